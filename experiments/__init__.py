@@ -1,0 +1,1 @@
+"""The experiments, shipped as the package `nngp_experiments`."""

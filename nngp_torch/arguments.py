@@ -1,0 +1,67 @@
+"""Checks of scalar arguments. Every message starts with the argument's name."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+class AccuracyError(ValueError):
+    """The result can't be computed to the promised accuracy; the message names the fix."""
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """`value` as an int in [low, high]. 1e5 counts as whole."""
+    value = _plain(value)
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole or not low <= value <= high:
+        limits = f"at least {low}" if high == math.inf else f"from {low} to {int(high):,}"
+        raise ValueError(f"{name} must be a whole number, {limits}; got {value!r}")
+    return int(value)
+
+
+def finite_number(name: str, value: Any) -> float:
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number; got {value!r}")
+    return float(value)
+
+
+def positive_number(name: str, value: Any, *, or_zero: bool = False) -> float:
+    number = finite_number(name, value)
+    if number < 0 or (number == 0 and not or_zero):
+        raise ValueError(f"{name} must be {'zero or ' * or_zero}positive; got {value!r}")
+    return number
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false; got {value!r}")
+    return value
+
+
+def nearest(word: str, options: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word, list(options), n=1)), None)
+
+
+def choice(name: str, value: Any, options: Iterable[str]) -> str:
+    """One of `options`, in any letter case."""
+    options = list(options)
+    word = str(value).strip().lower()
+    if word not in options:
+        guess = nearest(word, options)
+        hint = f" (did you mean {guess}?)" if guess else ""
+        raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}{hint}")
+    return word
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of a sequence or array; any other value as a list of one."""
+    if isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1):
+        return list(value)
+    return [value]

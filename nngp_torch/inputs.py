@@ -1,0 +1,53 @@
+"""Turning users' arrays into checked float64 tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .arguments import AccuracyError
+
+SMALLEST_KERNEL, LARGEST_KERNEL = 1e-305, 1e305
+
+
+def as_float64(name: str, values: Any) -> Tensor:
+    """A finite float64 tensor, on the device of `values` if it has one."""
+    try:
+        tensor = values if isinstance(values, Tensor) else torch.as_tensor(np.array(values))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers") from error
+    if tensor.is_complex():
+        raise ValueError(f"{name} must be real")
+    tensor = tensor.to(torch.float64)
+    if not tensor.isfinite().all():
+        where = (~tensor.isfinite()).nonzero()[0].tolist()
+        raise ValueError(f"{name} has a NaN or an infinity at index {where}")
+    return tensor
+
+
+def as_inputs(name: str, values: Any) -> Tensor:
+    """Inputs [P, n₀] whose K⁰ float64 can hold."""
+    x = as_float64(name, values)
+    if x.ndim != 2 or not x.numel():
+        raise ValueError(f"{name} must have shape [inputs, dimension]; got {list(x.shape)}")
+    squares = x.detach().square().mean(1)
+    if (squares > LARGEST_KERNEL).any() or ((squares < SMALLEST_KERNEL) & x.any(1)).any():
+        raise AccuracyError(f"{name} gives a K⁰ outside float64's range; rescale the inputs")
+    return x
+
+
+def distinct_rows(x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The rows of x without repeats, and the index that restores x (None without repeats)."""
+    if len(x.sum(1).unique()) == len(x):  # the usual case, settled without sorting whole rows
+        return x, None
+    rows, index = x.unique(dim=0, return_inverse=True)
+    return (x, None) if len(rows) == len(x) else (rows, index)
+
+
+def out_of_range(layer: int, too_large: bool) -> AccuracyError:
+    verb, fix = ("overflows", "lower") if too_large else ("underflows", "raise")
+    return AccuracyError(
+        f"the kernel {verb} float64's range at layer {layer}; {fix} weight_var toward its "
+        "critical value (2 for relu), or reduce depth"
+    )

@@ -1,0 +1,1 @@
+"""Running it: command line, configs, data, run folders and reports."""

@@ -1,0 +1,1 @@
+"""What is studied: architectures and activations."""

@@ -1,0 +1,101 @@
+"""Activations: the named ones, and users' own."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..arguments import as_list, choice, finite_number
+from . import closed_forms
+from .closed_forms import ClosedForm
+from .elementwise import Function, UserFunction, require_elementwise
+
+
+class Activation:
+    """An elementwise, deterministic function.
+
+    `kinks` lists where it or a derivative jumps. The integrator finds most kinks unaided;
+    declaring them is faster, and certain.
+    """
+
+    closed_form: ClosedForm | None = None
+    degree: int | None = None  # φ(s h) = s^degree φ(h) for s > 0, where known
+
+    def __init__(self, fn: Function, kinks: Iterable[float] = (), name: str | None = None) -> None:
+        self.name = name or str(getattr(fn, "__name__", type(fn).__name__))
+        self.kinks = tuple(sorted({finite_number("kinks", kink) for kink in as_list(kinks)}))
+        self.fn = self._checked(fn)
+
+    def _checked(self, fn: Function) -> Function:
+        safe = UserFunction(fn)
+        require_elementwise(safe, self.name)
+        return safe
+
+    def __call__(self, h: Tensor) -> Tensor:
+        return self.fn(h)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class KnownActivation(Activation):
+    """One of the library's own, which needs no checks."""
+
+    def __init__(
+        self,
+        name: str,
+        fn: Function,
+        kinks: Iterable[float] = (),
+        closed_form: ClosedForm | None = None,
+        degree: int | None = None,
+    ) -> None:
+        super().__init__(fn, kinks, name)
+        self.closed_form, self.degree = closed_form, degree
+
+    def _checked(self, fn: Function) -> Function:
+        return fn
+
+
+def _two_slopes(name: str, fn: Function, left: float) -> Activation:
+    return KnownActivation(name, fn, closed_form=closed_forms.two_slopes(left), degree=1)
+
+
+def leaky_relu(slope: float = 0.01) -> Activation:
+    """Leaky ReLU with any slope below zero, in closed form."""
+    slope = finite_number("slope", slope)
+    return _two_slopes("leaky_relu", partial(functional.leaky_relu, negative_slope=slope), slope)
+
+
+NAMED = {
+    activation.name: activation
+    for activation in (
+        _two_slopes("identity", torch.positive, 1),
+        _two_slopes("relu", torch.relu, 0),
+        leaky_relu(),
+        _two_slopes("abs", torch.abs, -1),
+        KnownActivation("sign", torch.sign, closed_form=closed_forms.SIGN, degree=0),
+        KnownActivation("erf", torch.erf, closed_form=closed_forms.ERF),
+        KnownActivation("gelu", functional.gelu, closed_form=closed_forms.GELU),
+        KnownActivation("sin", torch.sin, closed_form=closed_forms.SIN),
+        KnownActivation("cos", torch.cos, closed_form=closed_forms.COS),
+        KnownActivation("tanh", torch.tanh),
+        KnownActivation("sigmoid", torch.sigmoid),
+        KnownActivation("silu", functional.silu),
+        # torch's default threshold of 20 leaves a jump of 2e-9.
+        KnownActivation("softplus", partial(functional.softplus, threshold=40)),
+        KnownActivation("elu", functional.elu),
+        KnownActivation("selu", functional.selu),
+        KnownActivation("hardtanh", functional.hardtanh, kinks=(-1, 1)),
+    )
+}
+
+
+def as_activation(value: Any) -> Activation:
+    if isinstance(value, Activation):
+        return value
+    if isinstance(value, type) and issubclass(value, torch.nn.Module):
+        raise ValueError(f"activation {value.__name__} is a class; pass an instance of it")
+    return Activation(value) if callable(value) else NAMED[choice("activation", value, NAMED)]

@@ -1,0 +1,96 @@
+"""Gaussian expectations in closed form.
+
+Each function takes the correlation `rho` of (u, v) and their standard deviations `su` and `sv`,
+which broadcast against it. None overflows or cancels for any variance that float64 holds.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+PairFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """E[φ(u) φ(v)], and E[φ′(u) φ′(v)] unless φ jumps."""
+
+    values: PairFunction
+    slopes: PairFunction | None
+
+
+def _sine(cosine: Tensor) -> Tensor:
+    # 1 − ρ² would lose the digits that matter near ρ = ±1.
+    return (1 - cosine).mul_(1 + cosine).sqrt_()
+
+
+def _two_slopes_values(left: float, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    if left == 1:
+        return rho * su * sv
+    bend, sine = (1 - left) ** 2 / (2 * math.pi), _sine(rho)
+    angle = torch.atan2(rho, sine).add_(math.pi / 2 + left / bend)
+    return torch.addcmul(sine, rho, angle) * (bend * su) * sv
+
+
+def _two_slopes_slopes(left: float, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    return (1 + left) ** 2 / 4 + (1 - left) ** 2 / (2 * math.pi) * torch.asin(rho)
+
+
+def two_slopes(left: float) -> ClosedForm:
+    """Slope `left` below zero and 1 above: relu at 0, abs at −1, the identity at 1."""
+    return ClosedForm(partial(_two_slopes_values, left), partial(_two_slopes_slopes, left))
+
+
+def _sign_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    return torch.asin(rho) / (math.pi / 2) * su.sign() * sv.sign()
+
+
+def _saturation(s: Tensor, knee: float) -> Tensor:
+    return s / (s * s + knee).sqrt()
+
+
+def _erf_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    return torch.asin(rho * _saturation(su, 0.5) * _saturation(sv, 0.5)) * (2 / math.pi)
+
+
+def _erf_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    qu, qv = su * su, sv * sv
+    return 2 / math.pi * (0.25 + (qu + qv) / 2 + (su * sv * _sine(rho)).square()).rsqrt()
+
+
+def _gelu_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    damping = _saturation(su, 1) * _saturation(sv, 1)
+    damped = rho * damping
+    # The floor only acts at variances above 1e16, where the term that it divides is negligible.
+    root = ((1 - damped) * (1 + damped)).clamp(min=1e-32).sqrt()
+    curved = rho * (1 / (1 + su * su)) * (1 / (1 + sv * sv)) / root
+    angle = torch.addcmul(torch.atan2(damped, root), curved, damping) + math.pi / 2
+    return torch.addcmul(damping * root, rho, angle) * (su / (2 * math.pi)) * sv
+
+
+def _gelu_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    wu, wv = 1 / (1 + su * su), 1 / (1 + sv * sv)
+    damping = _saturation(su, 1) * _saturation(sv, 1)
+    root = (wu + wv - wu * wv + (damping * _sine(rho)).square()).sqrt()
+    tangent = rho * damping / root
+    curved = tangent * (wu + wv + (wu * tangent) * (wv * tangent) + wu * wv)
+    return 0.25 + (torch.atan(tangent) + curved) / (2 * math.pi)
+
+
+def _wave_values(odd: bool, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    """exp(−(su² + sv²)/2) times sinh (odd) or cosh of the covariance."""
+    side = torch.ones_like(rho).copysign(rho)
+    envelope = torch.exp(-(su - sv).square() / 2 - su * sv * (1 - side * rho)) / 2
+    decay = torch.expm1(-2 * side * rho * su * sv)
+    return envelope * (-side * decay if odd else 2 + decay)
+
+
+SIGN = ClosedForm(_sign_values, None)
+ERF = ClosedForm(_erf_values, _erf_slopes)
+GELU = ClosedForm(_gelu_values, _gelu_slopes)
+SIN = ClosedForm(partial(_wave_values, True), partial(_wave_values, False))
+COS = ClosedForm(partial(_wave_values, False), partial(_wave_values, True))

@@ -1,0 +1,63 @@
+"""Checking that a user's callable is an activation, and making it safe to call."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Function = Callable[[Tensor], Tensor]
+
+
+class UserFunction:
+    """A callable that keeps its argument intact, and that answers in the argument's dtype."""
+
+    def __init__(self, fn: Function) -> None:
+        self._fn = fn
+        self._module_copies: dict[tuple[torch.dtype, torch.device], Function] = {}
+
+    def __call__(self, h: Tensor) -> Tensor:
+        fn = self._fn
+        if isinstance(fn, torch.nn.Module):  # its parameters must match the argument
+            key = (h.dtype, h.device)
+            if key not in self._module_copies:
+                self._module_copies[key] = copy.deepcopy(fn).to(h).requires_grad_(False)
+            fn = self._module_copies[key]
+        result = fn(h.clone())
+        if not isinstance(result, Tensor) or result.is_complex():
+            raise TypeError("it must return a real tensor")
+        return result.to(h.dtype)
+
+
+def require_elementwise(fn: Function, name: str) -> None:
+    """Refuse a function that mixes entries, draws random numbers or isn't defined everywhere."""
+    generator = torch.Generator().manual_seed(0)
+    h = 2 * torch.randn(8, 16, 32, generator=generator, dtype=torch.float64, device="cpu")
+    order = torch.randperm(h.numel(), generator=generator, device="cpu")
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            state = torch.get_rng_state()
+            first, second = fn(h), fn(h)
+            used_generator = not torch.equal(state, torch.get_rng_state())
+            shuffled = fn(h.flatten()[order])
+            alone = torch.cat([fn(value.view(1, 1)).flatten() for value in h[0, 0]])
+    except Exception as error:
+        raise ValueError(
+            f"activation {name} is not an elementwise function of one tensor: {error}"
+        ) from error
+    if first.isnan().any():
+        raise ValueError(f"activation {name} gives NaN; it must be defined for every real number")
+    if used_generator or not torch.equal(first, second):
+        raise ValueError(f"activation {name} is not deterministic")
+    if not (
+        first.shape == h.shape
+        and _close(shuffled, first.flatten()[order])
+        and _close(alone, first[0, 0])
+    ):
+        raise ValueError(f"activation {name} is not elementwise: each output must need one input")
+
+
+def _close(a: Tensor, b: Tensor) -> bool:
+    # Vectorised and scalar kernels may round differently.
+    slack = 1e-12 * float(b.abs().quantile(0.9).nan_to_num())
+    return a.shape == b.shape and torch.allclose(a, b, rtol=1e-6, atol=slack)

@@ -1,0 +1,1 @@
+"""What does happen: finite networks, drawn in chunks."""

@@ -1,0 +1,1 @@
+"""Whether they agree: estimates with errors, tests, fits and verdicts."""

@@ -1,0 +1,1 @@
+"""What should happen: the kernel recursion and its Gaussian expectations."""

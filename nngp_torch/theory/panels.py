@@ -1,0 +1,101 @@
+"""Adaptive Gauss-Legendre panels for many one-dimensional functions at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.polynomial import legendre
+from torch import Tensor
+
+EPS = 2.0**-52
+ORDER = 24
+_TOLERANCE = 2e-14  # of one panel, relative to the function's L² norm
+_MAX_ROUNDS = 60
+_MAX_PANELS = 4096  # for one function
+
+
+@cache
+def _rule(order: int) -> tuple[Tensor, Tensor]:
+    nodes, weights = legendre.leggauss(order)
+    return torch.from_numpy((nodes + 1) / 2), torch.from_numpy(weights / 2)
+
+
+def gauss_rule(low: Tensor, high: Tensor, order: int = ORDER) -> tuple[Tensor, Tensor]:
+    """Nodes and weights [..., order] on the panels [low, high]."""
+    nodes, weights = _rule(order)
+    width = (high - low)[..., None]
+    return torch.addcmul(low[..., None], width, nodes), width * weights
+
+
+@cache
+def _operators() -> tuple[Tensor, Tensor]:
+    """From a panel's values to (two ends, top three coefficients), and to its derivative."""
+    nodes, _ = legendre.leggauss(ORDER)
+    to_series = np.linalg.inv(legendre.legvander(nodes, ORDER - 1))
+    ends = legendre.legvander(np.array([-1.0, 1.0]), ORDER - 1) @ to_series
+    derivative = 2 * legendre.legvander(nodes, ORDER - 2) @ legendre.legder(to_series)
+    return torch.from_numpy(np.vstack([ends, to_series[-3:]]).T), torch.from_numpy(derivative.T)
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Panels on which each function is a polynomial, to rounding. `owner` names the function."""
+
+    owner: Tensor
+    low: Tensor
+    high: Tensor
+    values: Tensor  # [panels, ORDER]
+    misfit: Tensor  # each panel's bound on its share of an integral's error
+    count: int
+
+    def total(self, by_panel: Tensor) -> Tensor:
+        return by_panel.new_zeros(self.count).index_add_(0, self.owner, by_panel)
+
+    def integrate(self, values: Tensor) -> Tensor:
+        return self.total((values @ _rule(ORDER)[1]) * (self.high - self.low))
+
+    def derivative(self) -> Tensor:
+        return self.values @ _operators()[1] / (self.high - self.low)[:, None]
+
+
+def refine(
+    function: Callable[[Tensor, Tensor], Tensor], edges: Tensor, noise: float = 0.0
+) -> Panels:
+    """Bisect the panels between `edges` [functions, points] until each one is resolved.
+
+    `function(owner, z)` evaluates function `owner[i]` at `z[i]`. Values are also taken just
+    inside both ends, so that a kink can't hide between an end and the first node. Rounding errors
+    of `noise` times the root of a function's size are not chased.
+    """
+    edges = edges.sort(1).values
+    count, kept = len(edges), edges[:, 1:] > edges[:, :-1]
+    owner, low, high = kept.nonzero()[:, 0], edges[:, :-1][kept], edges[:, 1:][kept]
+    finished: list[tuple[Tensor, ...]] = []
+    settled_squares = edges.new_zeros(count)
+    for round_number in range(1, _MAX_ROUNDS + 1):
+        nodes, weights = gauss_rule(low, high)
+        width = high - low
+        inset = 4 * EPS * torch.maximum(low.abs(), high.abs())
+        evaluated = function(owner, torch.column_stack([nodes, low + inset, high - inset]))
+        values = evaluated[:, :ORDER]
+        residuals = values @ _operators()[0]
+        residuals[:, :2] -= evaluated[:, ORDER:]
+        squares = (values.square() * weights).sum(1)
+        size = settled_squares.index_add(0, owner, squares).sqrt()[owner]
+        # Near a pole the square of the function, which we also integrate, converges more slowly.
+        height = (evaluated.abs().amax(1) / size.clamp(min=1e-300)).clamp(min=1)
+        misfit = residuals.abs().amax(1) * width * height
+        split = misfit > _TOLERANCE * size + noise * size.sqrt()
+        split &= torch.bincount(owner[split], minlength=count)[owner] < _MAX_PANELS // 2
+        split &= round_number < _MAX_ROUNDS
+        finished.append(tuple(each[~split] for each in (owner, low, high, values, misfit)))
+        if not split.any():
+            break
+        settled_squares.index_add_(0, owner[~split], squares[~split])
+        owner, low, high = owner[split].repeat(2), low[split], high[split]
+        middle = (low + high) / 2
+        low, high = torch.cat([low, middle]), torch.cat([middle, high])
+    owner, low, high, values, misfit = (torch.cat(parts) for parts in zip(*finished))
+    return Panels(owner, low, high, values, misfit, count)

@@ -1,0 +1,135 @@
+"""E[f(u) g(v)] for activations without a closed form.
+
+Mehler's series Σ c_k(s_u) c_k(s_v) ρ^k serves wherever Parseval's identity bounds its tail below
+the tolerance. Two-dimensional quadrature takes the remaining pairs.
+"""
+
+import math
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..arguments import AccuracyError
+from ..networks.activations import Activation
+from .pair_quadrature import Side, integrate_pairs
+from .profile import Profile
+
+_TERM_LADDER = (128, 1024, 8192)
+_TERMS_WORTH_A_QUADRATURE = 200  # computing this many costs as much as integrating one pair
+_SCALES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    values: Tensor  # [terms, inputs]
+    tails: Tensor  # [terms]: the largest share of any input's E[φ²] left after each term, on the CPU
+    matters: list[bool]  # false where a term vanishes by symmetry
+
+
+class Expansion:
+    """φ(s z) for each input's s: its norm, and its Hermite coefficients on demand."""
+
+    def __init__(self, activation: Activation, scale: Tensor) -> None:
+        self.activation, self.scale = activation, scale
+        distinct, self._index = scale.unique(return_inverse=True)
+        self._profiles = [Profile(activation, s) for s in distinct.cpu().split(_SCALES_AT_ONCE)]
+        self.norm = self._for_each_input([profile.norm for profile in self._profiles])
+        self.inverse_norm = torch.where(self.norm > 0, 1 / self.norm, 0.0)
+        self._coefficients: dict[int, Coefficients] = {}
+        self._lock = threading.Lock()
+
+    def _for_each_input(self, parts: list[Tensor]) -> Tensor:
+        return torch.cat(parts, -1).to(self.scale.device)[..., self._index]
+
+    @cached_property
+    def sensitivities(self) -> Tensor:
+        """Rows: `Profile`'s norm_error, elasticity, drift and steepness."""
+        return self._for_each_input(
+            [
+                torch.stack([p.norm_error(), p.elasticity(), p.drift(), p.steepness()])
+                for p in self._profiles
+            ]
+        )
+
+    def coefficients(self, terms: int) -> Coefficients:
+        with self._lock:
+            if terms not in self._coefficients:
+                values = self._for_each_input([p.hermite(terms) for p in self._profiles])
+                shares = (values * self.inverse_norm).square()
+                tails = ((self.norm > 0).double() - shares.cumsum(0)).abs().amax(1)
+                matters = (shares.amax(1) > 1e-24).tolist()
+                self._coefficients[terms] = Coefficients(values, tails.cpu(), matters)
+            return self._coefficients[terms]
+
+
+def expect_product(
+    f: Expansion, g: Expansion, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+) -> Tensor:
+    """E[f(u) g(v)] to `tolerance` times the two norms. `rows` and `columns` broadcast to `rho`."""
+    return _by_series(f, g, rho, rows, columns, tolerance, _TERM_LADDER)
+
+
+def _by_series(
+    f: Expansion,
+    g: Expansion,
+    rho: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    tolerance: float,
+    ladder: tuple[int, ...],
+) -> Tensor:
+    left, right = f.coefficients(ladder[0]), g.coefficients(ladder[0])
+    # After k terms the rest is at most |ρ|^k √(tail_f tail_g), by Cauchy-Schwarz.
+    tails = (left.tails * right.tails).sqrt()
+    reach = (tolerance / tails) ** (1 / torch.arange(1, len(tails) + 1, dtype=tails.dtype))
+    low, high = rho.aminmax()
+    enough = (reach >= max(-float(low), float(high))).nonzero()
+    terms = int(enough[0]) + 1 if len(enough) else len(tails)
+    result = _horner(left, right, terms, rho, rows, columns)
+    if not len(enough):
+        beyond = (rho.abs() > float(reach[-1])).nonzero(as_tuple=True)
+        rest = rho[beyond], rows.expand_as(rho)[beyond], columns.expand_as(rho)[beyond]
+        if len(ladder) > 1 and len(rest[0]) * _TERMS_WORTH_A_QUADRATURE > ladder[1]:
+            result[beyond] = _by_series(f, g, *rest, tolerance, ladder[1:])
+        elif len(rest[0]):
+            result[beyond] = _by_quadrature(f, g, *rest, tolerance)
+    return result
+
+
+def _horner(
+    left: Coefficients, right: Coefficients, terms: int, rho: Tensor, rows: Tensor, columns: Tensor
+) -> Tensor:
+    powers = [k for k in range(terms) if left.matters[k] and right.matters[k]]
+    result, square = torch.zeros_like(rho), rho * rho
+    for power, lower in reversed(list(zip(powers, [0, *powers]))):
+        result.addcmul_(left.values[power][rows], right.values[power][columns])
+        if step := power - lower:
+            result *= rho if step == 1 else square if step == 2 else rho**step
+    return result
+
+
+def _by_quadrature(
+    f: Expansion, g: Expansion, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+) -> Tensor:
+    result = f.norm[rows] * g.norm[columns]
+    su, sv = f.scale[rows], g.scale[columns]
+    apart = torch.ones_like(rho, dtype=torch.bool)
+    if f is g:  # deep ordered networks drive every pair together, and those need no integral
+        _, _, drift, steepness = f.sensitivities[:, rows]
+        mismatch = (su / sv).log().abs()
+        chord = (drift + 1) * mismatch + (2 * steepness * (1 - rho)).sqrt()
+        apart = ~(chord < math.sqrt(tolerance)) | ((steepness > 1e9) & (mismatch > 0))
+    if apart.any():
+        u = Side(f.activation, su[apart], f.inverse_norm[rows][apart])
+        v = Side(g.activation, sv.copysign(rho)[apart], g.inverse_norm[columns][apart])
+        value, error = integrate_pairs(torch.mul, u, v, 1 - rho[apart].abs())
+        if not (error < 1e-10).all():
+            raise AccuracyError(
+                f"activation {f.activation}: E[φ(u) φ(v)] does not converge; declare its kinks "
+                "with Activation(fn, kinks=[...])"
+            )
+        result[apart] *= value
+    return result

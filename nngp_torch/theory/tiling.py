@@ -1,0 +1,45 @@
+"""Filling a large matrix tile by tile, on all cores."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..workers import require_memory, run_in_order
+
+Tile = tuple[slice, slice]
+
+
+def tiles(height: int, width: int, symmetric: bool, device: torch.device) -> list[Tile]:
+    """Tiles that cover a matrix, or its upper triangle. On the CPU each one stays in cache."""
+    side = 256 if device.type == "cpu" else 4096
+    across = side if symmetric else max(side, side**2 // height)
+    down = side if symmetric else max(side, side**2 // width)
+    return [
+        (slice(top, min(top + down, height)), slice(left, min(left + across, width)))
+        for top in range(0, height, down)
+        for left in range(top if symmetric else 0, width, across)
+    ]
+
+
+def fill(
+    compute: Callable[[Tensor, Tensor], Tensor], layers: int, rows: Tensor, columns: Tensor | None
+) -> Tensor:
+    """`compute` over rows × columns, as [layers, rows, columns]; symmetric without `columns`."""
+    symmetric = columns is None
+    others = rows if columns is None else columns
+    shape = (layers, len(rows), len(others))
+    require_memory(8 * layers * len(rows) * len(others), rows.device, "the number of inputs")
+    result = torch.empty(shape, dtype=torch.float64, device=rows.device)
+
+    def work(tile: Tile) -> None:
+        down, across = tile
+        values = compute(rows[down], others[across])
+        if symmetric and down == across:
+            values = values.triu() + values.triu(1).mT
+        elif symmetric:
+            result[:, across, down] = values.mT
+        result[:, down, across] = values
+
+    run_in_order(work, tiles(*shape[1:], symmetric, rows.device), lambda _: None, rows.device)
+    return result

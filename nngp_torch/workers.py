@@ -1,0 +1,96 @@
+"""Devices, their memory, and a thread pool whose results don't depend on its size."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import psutil
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def pick_device(device: Any) -> torch.device:
+    name = str(device).strip().lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    match = re.fullmatch(r"cuda(?::(\d+))?", name)
+    if not match:
+        raise ValueError(f"device must be auto, cpu, cuda or cuda:<index>; got {device!r}")
+    count = torch.cuda.device_count()
+    if int(match[1] or 0) >= count:
+        raise ValueError(f"device {name} is missing: torch sees {count} CUDA devices; use cpu")
+    return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
+
+
+def memory_of(device: torch.device) -> int:
+    """Bytes that a job may count on."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    total = int(psutil.virtual_memory().total)
+    return min(total, int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or total)
+
+
+def require_memory(needed: float, device: torch.device, reduce: str) -> None:
+    if needed > (limit := memory_of(device)):
+        raise ValueError(
+            f"this needs about {needed / 1e9:,.1f} GB of memory and {device} has "
+            f"{limit / 1e9:,.1f} GB; reduce {reduce}"
+        )
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """One thread for each operation and true float32 products; the caller's settings return.
+
+    A reduction split over threads rounds differently for each thread count, and TF32 or bfloat16
+    products keep three digits of a kernel.
+    """
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    threads, precisions = torch.get_num_threads(), [each.fp32_precision for each in backends]
+    try:
+        torch.set_num_threads(1)
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        with torch.autocast("cpu", enabled=False), torch.no_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        for backend, precision in zip(backends, precisions):
+            backend.fp32_precision = precision
+
+
+def run_in_order(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    receive: Callable[[Result], object],
+    device: torch.device,
+    bytes_each: float = 1,
+) -> None:
+    """Run `work` on all cores, and hand its results to `receive` in the order of `items`."""
+    cores = torch.get_num_threads() if device.type == "cpu" else 1
+    workers = max(1, min(cores, int(memory_of(device) / 2 / bytes_each)))
+    pending: deque[Future[Result]] = deque()
+    with exact_arithmetic():
+        pool = ThreadPoolExecutor(workers, initializer=_start_worker)
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > 2 * workers:
+                    receive(pending.popleft().result())
+            while pending:
+                receive(pending.popleft().result())
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
