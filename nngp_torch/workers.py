@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
-import psutil
 import torch
 
 Item = TypeVar("Item")
@@ -34,7 +34,7 @@ def memory_of(device: torch.device) -> int:
     """Bytes that a job may count on."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    total = int(psutil.virtual_memory().total)
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(total, int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or total)
 
 
@@ -46,6 +46,13 @@ def require_memory(needed: float, device: torch.device, reduce: str) -> None:
         )
 
 
+@cache
+def _keep_freed_memory() -> None:
+    # glibc hands each freed megabyte back to the system, and faulting it in again costs more than
+    # filling it with normals. Once it has seen a larger block freed, it keeps the smaller ones.
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
     """One thread for each operation and true float32 products; the caller's settings return.
@@ -55,6 +62,7 @@ def exact_arithmetic() -> Iterator[None]:
     """
     backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     threads, precisions = torch.get_num_threads(), [each.fp32_precision for each in backends]
+    _keep_freed_memory()
     try:
         torch.set_num_threads(1)
         for backend in backends:

@@ -80,7 +80,9 @@ def test_against_quadpack(name, su, sv, rho):
 def test_known_values():
     tanh = nngp.kernels(nngp.MLP(1, "tanh"), [[1.0], [10.0]])[1].diagonal()
     assert tanh.tolist() == pytest.approx([0.3942944904, 0.9205368634], abs=1e-10)
-    assert nngp.kernels(nngp.MLP(1, torch.relu), X2)[1, 0, 1] == pytest.approx(1 / 2 / math.pi, 1e-9)
+    assert nngp.kernels(nngp.MLP(1, torch.relu), X2)[1, 0, 1] == pytest.approx(
+        1 / 2 / math.pi, 1e-9
+    )
     huge = torch.full((2, 1), 2.0**40, dtype=torch.float32)
     assert torch.allclose(nngp.kernels(nngp.MLP(1), huge)[1], f64(2.0**79), rtol=1e-14)
     zero = nngp.kernels(nngp.MLP(1), np.array([[0], [1]]))[1]

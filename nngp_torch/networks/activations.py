@@ -1,7 +1,7 @@
 """Activations: the named ones, and users' own."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,13 @@ from ..arguments import as_list, choice, finite_number
 from . import closed_forms
 from .closed_forms import ClosedForm
 from .elementwise import Function, UserFunction, require_elementwise
+
+_IN_PLACE: dict[Function, Function] = {
+    torch.relu: torch.relu_,
+    torch.abs: torch.abs_,
+    torch.erf: torch.erf_,
+    torch.tanh: torch.tanh_,
+}
 
 
 class Activation:
@@ -34,8 +41,19 @@ class Activation:
         require_elementwise(safe, self.name)
         return safe
 
+    @cached_property
+    def unit_square(self) -> float:
+        """E[φ(z)²] for a homogeneous activation, and otherwise 1."""
+        if self.degree is None:
+            return 1.0
+        return float(self(torch.tensor([-1, 1], dtype=torch.float64, device="cpu")).square().mean())
+
     def __call__(self, h: Tensor) -> Tensor:
         return self.fn(h)
+
+    def overwriting(self, h: Tensor) -> Tensor:
+        """φ(h), free to reuse the memory of h."""
+        return _IN_PLACE.get(self.fn, self.fn)(h)
 
     def __repr__(self) -> str:
         return self.name

@@ -42,9 +42,7 @@ def grown(
     return torch.minimum(steepest, secant) * error
 
 
-def from_scales(
-    turn: Tensor, step: Step, rows: Tensor, columns: Tensor, gap: Tensor
-) -> Tensor:
+def from_scales(turn: Tensor, step: Step, rows: Tensor, columns: Tensor, gap: Tensor) -> Tensor:
     """The error of a gap from errors in the two scales, which turn features at the rate `turn`.
 
     Unequal scales add to the squared distance, so equal ones feel this only at second order.

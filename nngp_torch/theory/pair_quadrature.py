@@ -72,7 +72,9 @@ def _integrate_batch(
     def over_b(owner: Tensor, b: Tensor) -> Tensor:
         rows = max(1, _NODES_AT_ONCE // (_INNER_ORDER * edges_u.shape[1]))
         pairs = owner.repeat_interleave(b.shape[1])
-        inner = torch.cat([over_a(*each) for each in zip(pairs.split(rows), b.flatten().split(rows))])
+        inner = torch.cat(
+            [over_a(*each) for each in zip(pairs.split(rows), b.flatten().split(rows))]
+        )
         return inner.view_as(b) * root_density(b).square()
 
     crossings = (kinks_u[:, :, None] - kinks_v[:, None, :]).flatten(1) / (2 * across[:, None])

@@ -85,7 +85,9 @@ class Profile:
     def _nodes(self) -> tuple[Tensor, Tensor]:
         """The panels' nodes, and the amplitude there at unit norm."""
         panels = self.panels
-        return gauss_rule(panels.low, panels.high)[0], panels.values / self._size[panels.owner, None]
+        return gauss_rule(panels.low, panels.high)[0], panels.values / self._size[
+            panels.owner, None
+        ]
 
     def _unit(self, scales: Tensor, z: Tensor) -> Tensor:
         owner = self.panels.owner

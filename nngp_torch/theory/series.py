@@ -25,7 +25,9 @@ _SCALES_AT_ONCE = 64
 @dataclass(frozen=True)
 class Coefficients:
     values: Tensor  # [terms, inputs]
-    tails: Tensor  # [terms]: the largest share of any input's E[φ²] left after each term, on the CPU
+    tails: (
+        Tensor  # [terms]: the largest share of any input's E[φ²] left after each term, on the CPU
+    )
     matters: list[bool]  # false where a term vanishes by symmetry
 
 

@@ -1,0 +1,61 @@
+"""A network of given widths as a chain of layer steps."""
+
+import torch
+from torch import Tensor
+
+from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
+from ..networks.mlp import MLP
+from .step import Affine, Drawing, Scaled, exact_factor, gram
+
+
+class Chain:
+    """Homogeneous activations are drawn at unit size; `units` holds each kernel's true size."""
+
+    def __init__(self, net: MLP, x: Tensor, widths: list[int], method: str) -> None:
+        self._net, self._widths, rows = net, widths, len(x)
+        self.first_kernel = x @ x.T / x.shape[1]
+        self.units = [float(self.first_kernel.max()) or 1.0]
+        self._affines: list[Affine] = []
+        self._scales: list[float] = []
+        zero, silent, scale, fan_in = x.new_zeros(1), (~x.any(1)).double(), 1.0, x.shape[1]
+        some_silent, multipliers, self.largest_array = bool(silent.any()), [], 0
+        for number, (layer, n) in enumerate(zip(net.layers, widths), start=1):
+            phi, variance = layer.activation, net.weight_var * self.units[-1] + net.bias_var
+            if not SMALLEST_KERNEL < variance < LARGEST_KERNEL:
+                raise out_of_range(number, variance > 1)
+            h_scale = 1.0 if phi.degree is None else variance**0.5
+            rank, some_silent = fan_in + bool(net.bias_var), some_silent and not net.bias_var
+            conditional = method == "conditional" or (method == "auto" and rank > rows)
+            gain = scale / h_scale * (net.weight_var / fan_in) ** 0.5
+            mask = silent if some_silent else None
+            self._affines.append(Affine(gain, net.bias_var**0.5 / h_scale, conditional, mask))
+            self._scales.append(h_scale)
+            size = (rows if conditional else max(rank, rows)) * max(n, rows)
+            self.largest_array = max(self.largest_array, size)
+            scale, fan_in = h_scale if phi.degree == 1 else 1.0, n
+            some_silent = some_silent and not phi(zero).any()
+            self.units.append(scale**2 * phi.unit_square)
+            multipliers.append(scale**2 / n)
+        self._multipliers = x.new_tensor(multipliers)[:, None, None]
+        self._first_factor = exact_factor(self._affines[0], x[None])
+
+    def walk(self, drawing: Drawing) -> list[Tensor]:
+        """Draw every layer, and return the Gram matrices of their activations."""
+        factor, grams = self._first_factor, []
+        for index, (layer, n) in enumerate(zip(self._net.layers, self._widths)):
+            h = drawing.multiply(factor, n)
+            kept_whole = drawing.keep(Scaled(h, self._scales[index]))
+            a = layer.activation(h) if kept_whole else layer.activation.overwriting(h)
+            grams.append(gram(a))
+            if index + 1 < len(self._affines):
+                factor = drawing.factor(self._affines[index + 1], a, grams[-1])
+            del h, a  # the next layer reuses their memory while it is in cache
+        drawing.watch(grams[-1])
+        return grams
+
+    def kernels(self, grams: list[Tensor]) -> Tensor:
+        """K⁰ … Kᴸ in float64, from the Gram matrices of `walk`."""
+        result = self.first_kernel.new_empty(len(grams[0]), len(grams) + 1, *grams[0].shape[1:])
+        result[:, 0] = self.first_kernel
+        result[:, 1:].copy_(torch.stack(grams, 1)).mul_(self._multipliers)
+        return result

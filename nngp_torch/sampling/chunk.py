@@ -1,0 +1,77 @@
+"""What an observable sees: a chunk of sampled networks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..networks.mlp import MLP
+from .step import Scaled
+
+
+@dataclass(frozen=True)
+class Block:
+    """Networks drawn from one stream, on the distinct inputs, with `kept` neurons of each layer."""
+
+    kernels: Tensor
+    fields: list[Scaled]
+    kept: int
+
+
+class Chunk:
+    """Draws `start`, `start` + 1, … of the networks of one width.
+
+    `kernels` is [len, L+1, P, P]. `h[ℓ]` is [len, n_ℓ, P] for ℓ = 1 … L. Both are float64.
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        redraw: Callable[[int], Block],
+        start: int,
+        count: int,
+        net: MLP,
+        width: int,
+        widths: list[int],
+        index: Tensor | None,
+    ) -> None:
+        self.start, self.net, self.width, self.widths = start, net, width, widths
+        self._block, self._redraw, self._index = block, redraw, index
+        kernels = block.kernels[:count]
+        self.kernels = kernels if index is None else kernels[:, :, index[:, None], index]
+
+    def __len__(self) -> int:
+        return len(self.kernels)
+
+    @property
+    def h(self) -> Mapping[int, Tensor]:
+        return _Preactivations(self)
+
+    def neurons(self, layer: int, count: int | None = None) -> Tensor:
+        """The pre-activations [len, count, P] of the layer's first neurons."""
+        return self.field(layer, count).dense().mT
+
+    def field(self, layer: int, count: int | None = None) -> Scaled:
+        """The same without a copy: values [len, P, count] as drawn, and their common scale."""
+        if not 1 <= layer <= len(self.widths):
+            raise KeyError(f"layer must be from 1 to {len(self.widths)}; got {layer}")
+        count = max(self.widths) if count is None else count
+        if self._block.kept < min(count, self.widths[layer - 1]):
+            self._block = self._redraw(count)
+        field = self._block.fields[layer - 1]
+        values = field.values[: len(self), :, :count]
+        return Scaled(values if self._index is None else values[:, self._index], field.scale)
+
+
+class _Preactivations(Mapping[int, Tensor]):
+    def __init__(self, chunk: Chunk) -> None:
+        self._chunk = chunk
+
+    def __getitem__(self, layer: int) -> Tensor:
+        return self._chunk.neurons(layer)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(1, len(self) + 1))
+
+    def __len__(self) -> int:
+        return len(self._chunk.widths)

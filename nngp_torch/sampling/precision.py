@@ -1,0 +1,83 @@
+"""Deciding whether a block of networks was drawn precisely enough.
+
+A block that wasn't is drawn again from the same normals at the next level. All levels compute the
+same function of those normals, so the retry selects nothing and the law is untouched.
+"""
+
+import math
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
+from ..networks.activations import Activation
+from ..networks.mlp import MLP
+from .chain import Chain
+from .step import Drawing, Level
+
+
+LEVELS = (Level(torch.float32, False), Level(torch.float64, False), Level(torch.float64, True))
+
+_FLOAT32_SCALES: WeakKeyDictionary[Activation, tuple[float, float]] = WeakKeyDictionary()
+
+
+def float32_scales(activation: Activation) -> tuple[float, float]:
+    """The deviations of h between which float32 holds φ(h), its square and their fluctuations."""
+    if activation not in _FLOAT32_SCALES:
+        scales = 2.0 ** torch.arange(-40, 41, dtype=torch.float64)
+        h = scales[:, None] * torch.special.ndtri(torch.arange(0.3, 256, dtype=torch.float64) / 256)
+        exact = activation(h)
+        error = (activation(h.float()) - exact).square().mean(1).sqrt()
+        square = exact.square().mean(1)
+        good = (error < 3e-6 * exact.std(1)) & (exact.square().std(1) > 0.02 * square)
+        good &= (square > 1e-20) & (square < 1e20)
+        run = (~good).cumsum(0)[good]
+        longest = scales[good][run == run.mode().values].tolist() if len(run) else [math.inf, 0.0]
+        _FLOAT32_SCALES[activation] = longest[0], longest[-1]
+    return _FLOAT32_SCALES[activation]
+
+
+class Audit:
+    """The checks on a finished block. They stay on the device until one flag is read."""
+
+    def __init__(self, net: MLP, chain: Chain, widest: int) -> None:
+        self._widest = widest
+        # For each of K⁰ … Kᴸ, the diagonal entries that float32 can work with.
+        limits = [[1e-24 * unit, 1e24 * unit] for unit in chain.units]
+        for below, layer in zip(limits, net.layers):
+            if layer.activation.degree is None:
+                low, high = float32_scales(layer.activation)
+                below[0] = max(below[0], (low**2 - net.bias_var) / net.weight_var)
+                below[1] = min(below[1], (high**2 - net.bias_var) / net.weight_var)
+        self._low, self._high = chain.first_kernel.new_tensor(limits).T[..., None]
+        self.allows_float32 = widest <= 2**24
+
+    def passed(self, kernels: Tensor, drawing: Drawing) -> bool:
+        # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
+        least_gap = 100 * torch.finfo(drawing.level.dtype).eps * math.sqrt(self._widest)
+        checks = [kernels.sum().isfinite(), *drawing.factors_hold(least_gap)]
+        if drawing.level.dtype == torch.float32:
+            squares = kernels.diagonal(dim1=-2, dim2=-1).contiguous()
+            lowest = torch.where(squares > 0, squares, math.inf).amin(0)
+            checks += [(lowest >= self._low).all(), (squares.amax(0) <= self._high).all()]
+        return bool(torch.stack(checks).all())
+
+
+def require_range(kernels: Tensor) -> None:
+    """Refuse kernels [draws, layers, P, P] that float64 can't hold."""
+    squares = kernels.diagonal(dim1=-2, dim2=-1)
+    low, high = squares.aminmax()
+    if low > SMALLEST_KERNEL and high < LARGEST_KERNEL:
+        return
+    too_large = ~(squares.amax((0, 2)) < LARGEST_KERNEL)
+    # One network's tiny value is negligible beside others of ordinary size: GELU far below zero.
+    tiny = ((squares > 0) & (squares < SMALLEST_KERNEL)).any(0)
+    largest = squares.amax(0)
+    vanished = (largest[1:] == 0) & (largest[:-1] > 0) & (largest[:-1] < 1e-100)
+    too_small = (tiny & (largest < 1e-100)).any(1)
+    too_small[1:] |= vanished.any(1)
+    for layer in (too_large | too_small).nonzero()[:1, 0].tolist():
+        if squares[:, layer].isnan().any() and not squares[:, layer].isinf().any():
+            raise ValueError(f"activation of layer {layer} gave NaN for a sampled pre-activation")
+        raise out_of_range(layer, bool(too_large[layer]))

@@ -1,0 +1,78 @@
+"""Random streams: an independent one for each seed, width and block of draws."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from torch import Tensor
+
+_AT_ONCE = 2**18  # normals; it keeps the transform's temporaries in cache
+_ZEROS = memoryview(bytes(4 * _AT_ONCE))
+
+
+class Stream(Protocol):
+    def normal(self, *shape: int) -> Tensor: ...
+
+
+class _CpuStream:
+    """Normals from AES in counter mode, under a 128-bit key.
+
+    torch's CPU generator keeps 32 bits of a seed, so its streams collide, and NumPy's fastest
+    makes bits four times more slowly than the processor's AES instructions.
+    """
+
+    def __init__(self, key: np.random.SeedSequence, dtype: torch.dtype) -> None:
+        self._cipher, self._calls = algorithms.AES(key.generate_state(4).tobytes()), 0
+        self._ziggurat = np.random.default_rng(key) if dtype == torch.float64 else None
+
+    def normal(self, *shape: int) -> Tensor:
+        if self._ziggurat:
+            return torch.from_numpy(self._ziggurat.standard_normal(shape))
+        self._calls += 1
+        # GCM's output for zeros is the counter-mode stream, and OpenSSL's is the faster.
+        source = Cipher(self._cipher, modes.GCM(self._calls.to_bytes(12))).encryptor()
+        count = math.prod(shape)
+        result = np.empty(count + count % 2, np.float32)
+        words = np.empty(min(len(result), _AT_ONCE) + 4, np.uint32)
+        for start in range(0, count, _AT_ONCE):
+            out = result[start : start + _AT_ONCE]
+            source.update_into(_ZEROS[: out.nbytes], words.view(np.uint8).data)
+            _box_muller(words[: len(out)].reshape(2, -1), out.reshape(2, -1))
+        return torch.from_numpy(result[:count].reshape(shape))
+
+
+def _box_muller(words: np.ndarray, out: np.ndarray) -> None:
+    """Normals from as many 32-bit words. They reach 6.7 standard deviations."""
+    radius = words[0].astype(np.float32)
+    radius += 0.5
+    radius *= 2.0**-32
+    np.log2(radius, out=radius)
+    radius *= -2 * math.log(2)
+    np.sqrt(radius, out=radius)
+    angle = out[1]
+    np.copyto(angle, words[1].view(np.int32), "unsafe")
+    angle *= math.pi * 2.0**-31
+    np.cos(angle, out=out[0])
+    np.sin(angle, out=angle)
+    out *= radius
+
+
+class _DeviceStream:
+    def __init__(self, key: np.random.SeedSequence, dtype: torch.dtype, device: torch.device):
+        self._dtype, self._device = dtype, device
+        self._generator = torch.Generator(device)
+        self._generator.manual_seed(int(key.generate_state(1, np.uint64)[0]))
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._generator, dtype=self._dtype, device=self._device)
+
+
+def open_stream(
+    seed: int, key: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Stream:
+    sequence = np.random.SeedSequence(seed, spawn_key=key)
+    if device.type == "cpu":
+        return _CpuStream(sequence, dtype)
+    return _DeviceStream(sequence, dtype, device)
