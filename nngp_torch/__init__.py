@@ -1,7 +1,8 @@
 """Sample wide random networks and hold them against the NNGP limit."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from .lazy import lazy_names
 
 if TYPE_CHECKING:
     from .arguments import AccuracyError as AccuracyError
@@ -14,26 +15,14 @@ if TYPE_CHECKING:
     from .theory.api import kernel as kernel
     from .theory.api import kernels as kernels
 
-# Loaded on first use, so that the command line can answer before torch has been imported.
-_HOMES = {
-    "AccuracyError": "arguments",
-    "Activation": "networks.activations",
-    "leaky_relu": "networks.activations",
-    "MLP": "networks.mlp",
-    "estimate": "sampling.api",
-    "sample": "sampling.api",
-    "Chunk": "sampling.chunk",
-    "kernel": "theory.api",
-    "kernels": "theory.api",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__, __getattr__ = lazy_names(
+    __name__,
+    {
+        ".arguments": ["AccuracyError"],
+        ".networks.activations": ["Activation", "leaky_relu"],
+        ".networks.mlp": ["MLP"],
+        ".sampling.api": ["estimate", "sample"],
+        ".sampling.chunk": ["Chunk"],
+        ".theory.api": ["kernel", "kernels"],
+    },
+)

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -28,6 +28,15 @@ def pick_device(device: Any) -> torch.device:
     if int(match[1] or 0) >= count:
         raise ValueError(f"device {name} is missing: torch sees {count} CUDA devices; use cpu")
     return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
+
+
+def using(device: torch.device) -> AbstractContextManager[Any]:
+    """Make `device` the one that "cuda" and "auto" mean."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def device_name(device: torch.device) -> str:
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
 
 
 def memory_of(device: torch.device) -> int:
@@ -54,7 +63,7 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def exact_arithmetic() -> Iterator[None]:
+def exact_arithmetic(keep_threads: bool = False) -> Iterator[None]:
     """One thread for each operation and true float32 products; the caller's settings return.
 
     A reduction split over threads rounds differently for each thread count, and TF32 or bfloat16
@@ -64,7 +73,7 @@ def exact_arithmetic() -> Iterator[None]:
     threads, precisions = torch.get_num_threads(), [each.fp32_precision for each in backends]
     _keep_freed_memory()
     try:
-        torch.set_num_threads(1)
+        torch.set_num_threads(threads if keep_threads else 1)
         for backend in backends:
             backend.fp32_precision = "ieee"
         with torch.autocast("cpu", enabled=False), torch.no_grad():

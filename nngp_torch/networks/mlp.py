@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..arguments import as_list, choice, positive_number, whole_number
+from ..options import MAX_DEPTH, MAX_WIDTH
 from .activations import Activation, as_activation
-
-MAX_DEPTH = 100_000
-MAX_WIDTH = 10**9
 
 # The ratio as a function of position: 0 at the first hidden layer, 1 at the last.
 PROFILES: dict[str, Callable[[float], float]] = {

@@ -96,15 +96,16 @@ Accumulator = Moments | JointMoments | Prefix
 class Tally(dict[str, Any]):
     """Named accumulators."""
 
-    def absorb(self, other: "Tally") -> None:
-        if self and self.keys() != other.keys():
+    def merged(self, other: "Tally") -> "Tally":
+        if not self:
+            return other
+        if self.keys() != other.keys():
             names = ", ".join(sorted(self.keys() ^ other.keys()))
             raise ValueError(f"observe must return the same names for every chunk; {names} varied")
         for name, part in other.items():
-            mine = self.get(name)
-            if isinstance(mine, Moments) and mine.mean.shape != part.mean.shape:
+            if isinstance(part, Moments) and part.mean.shape != self[name].mean.shape:
                 raise ValueError(f"observe must return {name} in one shape for every chunk")
-            self[name] = part if mine is None else mine.merge(part)
+        return Tally({name: part.merge(other[name]) for name, part in self.items()})
 
     def to(self, device: torch.device | str) -> "Tally":
         def moved(part: Accumulator) -> Accumulator:

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from ..arguments import whole_number
 from ..networks.mlp import MLP
+from ..options import MAX_DRAWS
 from ..workers import require_memory
 from .accumulators import Moments, Tally
 from .chunk import Chunk
-from .ensemble import MAX_DRAWS, Ensemble
+from .ensemble import Ensemble
 from .observing import Observer, observed
 
 
@@ -95,8 +96,8 @@ def estimate(
         return own, observed(observe, chunk) if observe else Tally()
 
     def receive(parts: tuple[Tally, Tally]) -> None:
-        kernels.absorb(parts[0])
-        observables.absorb(parts[1])
+        nonlocal kernels, observables
+        kernels, observables = kernels.merged(parts[0]), observables.merged(parts[1])
 
     ensemble.run(measure, receive, draws)
     total = kernels.to(home_of(x))["kernels"]

@@ -9,6 +9,7 @@ import torch
 from ..arguments import choice, whole_number
 from ..inputs import as_inputs, distinct_rows
 from ..networks.mlp import MLP, require_network
+from ..options import DTYPES, MAX_SEED, METHODS
 from ..workers import exact_arithmetic, pick_device, require_memory, run_in_order
 from .chain import Chain
 from .chunk import Block, Chunk
@@ -18,9 +19,6 @@ from .streams import Stream, open_stream
 
 Result = TypeVar("Result")
 
-METHODS = ("auto", "conditional", "weights")
-DTYPES = ("auto", "float32", "float64")
-MAX_DRAWS = 10**12
 # Numbers in one layer's array, and draws, for each block: within cache, or enough to fill a GPU.
 _BLOCK_LIMITS = {"cpu": (2**19, 2**12), "cuda": (2**26, 2**18)}
 _PILOT_DRAWS = 8
@@ -41,7 +39,7 @@ class Ensemble:
     ) -> None:
         self.net = require_network(net)
         self.widths, self.width = net.widths(width), int(width)
-        self.seed = whole_number("seed", seed, low=0, high=2**128 - 1)
+        self.seed = whole_number("seed", seed, low=0, high=MAX_SEED)
         self.device = pick_device(device)
         method = choice("method", method, METHODS)
         dtype = choice("dtype", str(dtype).removeprefix("torch."), DTYPES)

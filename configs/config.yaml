@@ -1,0 +1,25 @@
+defaults:
+  - network: mlp
+  - data: digits
+  - _self_
+  - experiment: convergence
+  - sweep: null
+  - launcher: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+widths: [32, 64, 128, 256, 512, 1024, 2048]
+draws: 10000 # networks at each width
+seed: 0
+method: auto # conditional, weights, or the cheaper of the two at each layer
+device: auto # cpu, cuda or cuda:<index>
+dtype: auto # float64 draws its normals in float64 too
+observables: [] # as in [my_file.py:top_eigenvalue]
+shards: 1 # parts that a launcher may run in parallel
+out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+
+hydra:
+  run:
+    dir: ${out}
+  sweep:
+    dir: ${out}

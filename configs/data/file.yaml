@@ -1,0 +1,16 @@
+# Your own CSV, TSV, .npy, .npz or .pt file.
+_target_: nngp_torch.lab.data.sources.file
+path: ???
+points: null # all rows; a number takes the first ones, a list those rows
+preprocess: []
+dimension_ratio: null
+columns: null
+labels: null
+key: null # the array of inputs in an .npz or .pt
+# For text tables. Null leaves the question to the file.
+header: null
+index: null
+separator: null
+decimal: null
+skip_rows: 0
+encoding: utf-8-sig

@@ -1,0 +1,92 @@
+"""Do wide networks become a Gaussian process, and how fast?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import torch
+
+import nngp_torch as nngp
+from nngp_torch.arguments import positive_number, whole_number
+from nngp_torch.lab import Experiment, Findings
+from nngp_torch.lab.observables import observable_rows
+from nngp_torch.options import MAX_WIDTH
+from nngp_torch.sampling.accumulators import Tally
+from nngp_torch.stats import limit_tables
+from nngp_torch.stats.limit import LimitAnalysis
+from nngp_torch.stats.probe import Probe
+from nngp_torch.stats.rung import Rung
+from nngp_torch.workers import require_memory
+
+from .figures.convergence import plot
+
+SCALING_COLUMNS = ["quantity", "layer", "exponent", "stderr", "expected", "low", "high"]
+
+
+@dataclass
+class Convergence(Experiment):
+    tested_inputs: int = 8
+    theory_weight_var: float | None = None
+    theory_bias_var: float | None = None
+
+    neurons = MAX_WIDTH
+    plot = staticmethod(plot)
+
+    def __post_init__(self) -> None:
+        self.tested_inputs = whole_number("tested_inputs", self.tested_inputs, high=64)
+        if self.theory_weight_var is not None:
+            positive_number("theory_weight_var", self.theory_weight_var)
+        if self.theory_bias_var is not None:
+            positive_number("theory_bias_var", self.theory_bias_var, or_zero=True)
+
+    def check_memory(self) -> None:
+        entries = (self.job.net.depth + 1) * len(self.job.data.x) ** 2
+        needed = 8 * entries * (6 * len(self.job.studies) + 8)
+        require_memory(needed, torch.device("cpu"), "data.points, network.depth or the widths")
+
+    @cached_property
+    def probe(self) -> Probe:
+        theory = self.job.net.all_wide(self.theory_weight_var, self.theory_bias_var)
+        return Probe.against(theory, nngp.kernels(theory, self.job.data.x), self.tested_inputs)
+
+    def prepare(self) -> None:
+        _ = self.probe
+
+    def measure(self, chunk: nngp.Chunk) -> dict[str, Any]:
+        return self.probe(chunk)
+
+    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
+        net, studies = self.job.net, self.job.studies
+        rungs = [Rung(self.probe, n, net.widths(n), tally) for n, tally in tallies.items()]
+        analysis = LimitAnalysis(net, rungs)
+        own = limit_tables.estimates(rungs, analysis)
+        taken = {row["quantity"] for row in own}
+        users = [
+            row | {"quantity": "observed_" * (row["quantity"] in taken) + row["quantity"]}
+            for row in observable_rows(studies, tallies)
+        ]
+        tables = {
+            "kernel": limit_tables.kernel_entries(rungs),
+            "convergence": pd.DataFrame(own + users).drop(columns="std", errors="ignore"),
+            "scaling": pd.DataFrame(analysis.exponents, columns=SCALING_COLUMNS),
+            **limit_tables.tests(rungs),
+            **limit_tables.marginals(rungs),
+        }
+        arrays = {
+            "widths": list(tallies),
+            "kernel_theory": self.probe.kernels,
+            "kernel_estimate": torch.stack([tally["kernel"].mean for tally in tallies.values()]),
+            "kernel_stderr": torch.stack([tally["kernel"].stderr for tally in tallies.values()]),
+        }
+        return Findings(tables, analysis.verdicts, list(self._notes()), arrays)
+
+    def _notes(self) -> Iterator[str]:
+        if fixed := self.job.net.fixed_widths:
+            yield (
+                f"Layer {', '.join(map(str, fixed))} has a fixed width, so the limit is no Gaussian "
+                "process. The comparison is with the network in which every layer is wide."
+            )
+        if (self.theory_weight_var, self.theory_bias_var) != (None, None):
+            yield "The theory uses experiment.theory_* variances in place of the network's."

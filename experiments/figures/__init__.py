@@ -1,0 +1,1 @@
+"""Each experiment's figures, drawn from its tables."""

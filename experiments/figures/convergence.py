@@ -1,0 +1,167 @@
+"""The figures of `convergence`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from nngp_torch.lab.experiment import Tables
+from nngp_torch.lab.style import (
+    THEORY,
+    Plot,
+    by_layer,
+    log_scale,
+    nothing_to_show,
+    panels,
+    points,
+    shades,
+    spread_out,
+    width_axis,
+)
+
+
+def plot(tables: Tables) -> Iterator[Plot]:
+    table = tables["convergence"]
+    layers = spread_out(table[table["quantity"] == "kernel_rms_error"]["layer"], 5)
+    colours = shades(layers)
+    yield _errors(table, colours)
+    yield _dependence(table, colours)
+    yield _kernels(tables["kernel"])
+    yield _marginals(tables["histogram"], tables["quantiles"])
+
+
+def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float) -> None:
+    """Sizes on logarithmic axes, for the layers that stand clear of their noise."""
+    width_axis(axis, rows["width"] if len(rows) else [1])
+    rows = rows.assign(estimate=rows["estimate"].abs())
+    clear = rows["estimate"] > 4 * rows["stderr"]
+    rows = rows[rows["layer"].isin(rows["layer"][clear]) & rows["layer"].isin(list(colours))]
+    if rows.empty:
+        nothing_to_show(axis, "zero within errors")
+        return
+    by_layer(axis, rows, colours, linestyle="")
+    loose = rows[~rows["reliable"].astype(bool)]
+    for layer, part in loose.groupby("layer"):
+        axis.plot(part["width"], part["estimate"], "o", color=colours[layer], mfc="white", zorder=3)
+    label = r"slope $-1/2$" if power == -0.5 else "slope $-1$"
+    for _, part in rows.groupby("layer"):
+        weights = part["width"] * (part["estimate"] / part["stderr"].clip(lower=1e-300)) ** 2
+        height = np.average(part["estimate"] / part["width"] ** power, weights=weights)
+        axis.plot(part["width"], height * part["width"] ** power, **THEORY, alpha=0.6, label=label)
+        label = ""
+    log_scale(axis, rows["estimate"][rows["estimate"] > rows["stderr"]])
+
+
+def _around_zero(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any]) -> None:
+    axis.axhline(0, **THEORY)
+    for place, (layer, colour) in enumerate(colours.items()):
+        part = rows[rows["layer"] == layer]
+        aside = 1.05 ** (place - (len(colours) - 1) / 2)
+        points(
+            axis, part["width"] * aside, part, color=colour, linestyle="", label=f"layer {layer:g}"
+        )
+    width_axis(axis, rows["width"])
+
+
+def _legend(axes: list[Axes]) -> None:
+    entries = {n: h for axis in axes for h, n in zip(*axis.get_legend_handles_labels())}
+    if entries:
+        names = sorted(entries, key=lambda name: not name.startswith("layer"))
+        handles = [entries[name] for name in names]
+        axes[0].figure.legend(handles, names, loc="outside upper center", ncols=len(names))
+
+
+def _errors(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
+    of = dict(list(table.groupby("quantity")))
+    figure, axes = panels(3, size=(3.3, 3.0))
+    _decay(axes[0], of["kernel_rms_error"], colours, -0.5)
+    axes[0].set_ylabel(r"RMS of $\|K - K_\infty\| \,/\, \|K_\infty\|$")
+    _around_zero(axes[1], of["kernel_bias"], colours)
+    axes[1].set_ylabel(r"relative bias of $\mathbb{E}\,K$")
+    _around_zero(axes[2], of["characteristic_real_gap"], colours)
+    axes[2].set_ylabel(r"Re $Z - Z_\infty$")
+    _legend(axes)
+    return Plot(
+        "kernel_error",
+        figure,
+        "Left: how far one network's kernel is from the limit. Middle: the mean kernel's difference "
+        "from it, projected on the limit. Right: the characteristic function against its Gaussian "
+        "value. Bars are standard errors; open points are too heavy-tailed or too few to trust.",
+    )
+
+
+def _dependence(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
+    titles = {
+        "excess_kurtosis": "excess kurtosis",
+        "neuron_dependence": r"Cov$(h_i^2, h_j^2)$, between neurons",
+        "layer_dependence": r"Cov$(h_i^2, h_j^2)$, adjacent layers",
+    }
+    figure, axes = panels(3, size=(3.3, 3.0))
+    for axis, (quantity, title) in zip(axes, titles.items()):
+        _decay(axis, table[table["quantity"] == quantity], colours, -1.0)
+        axis.set_ylabel(title)
+    _legend(axes)
+    return Plot(
+        "dependence",
+        figure,
+        "What is left of non-Gaussianity and dependence, in size, for unit-variance neurons. Layers "
+        "that are zero within errors, as layer 1 must be, are left out.",
+    )
+
+
+def _kernels(table: pd.DataFrame) -> Plot:
+    width = table["width"].max()
+    table = table[(table["width"] == width) & (table["layer"] > 0)]
+    layers = spread_out(table["layer"], 2)
+    figure, axes = panels(3 * len(layers), size=(3.2, 2.6))
+    for row, layer in enumerate(layers):
+        entries = table[table["layer"] == layer]
+        sampled, theory = (
+            entries.pivot(index="mu", columns="nu", values=name).to_numpy()
+            for name in ("estimate", "theory")
+        )
+        unit = np.abs(theory).max()
+        unit, suffix = (1.0, "") if 1e-3 < unit < 1e4 else (unit, f" / {unit:.2g}")
+        low, high = min(0, theory.min() / unit), theory.max() / unit
+        reach = np.abs(sampled - theory).max() / unit or 1.0
+        images = (
+            (f"sampled, $N = {width}$", sampled, "viridis", low, high),
+            ("predicted", theory, "viridis", low, high),
+            ("sampled − predicted", sampled - theory, "RdBu_r", -reach, reach),
+        )
+        for axis, (title, values, colours, lowest, highest) in zip(axes[3 * row :], images):
+            figure.colorbar(axis.imshow(values / unit, colours, vmin=lowest, vmax=highest), ax=axis)
+            axis.set(
+                title=f"$K^{{{layer}}}${suffix} {title}",
+                xlabel=r"input $\nu$",
+                ylabel=r"input $\mu$",
+            )
+            for ticks in (axis.xaxis, axis.yaxis):
+                ticks.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    return Plot("kernels", figure, "Mean kernels at the largest width, beside the recursion's.")
+
+
+def _marginals(histogram: pd.DataFrame, quantiles: pd.DataFrame) -> Plot:
+    widths = spread_out(histogram["width"], 3)
+    figure, axes = panels(2 * len(widths), len(widths), size=(3.2, 2.4))
+    grid = np.linspace(-5, 5, 200)
+    for top, bottom, width in zip(axes, axes[len(widths) :], widths):
+        bins, rows = histogram[histogram["width"] == width], quantiles[quantiles["width"] == width]
+        top.stairs(bins["density"], [*bins["low"], bins["high"].iloc[-1]], fill=True, alpha=0.55)
+        top.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), **THEORY)
+        top.set(title=f"$N = {width}$", xlabel=r"$h / \sqrt{\Sigma}$", ylabel="density")
+        top.set_ylim(0, max(0.42, 1.05 * histogram["density"].max()))
+        z, band = rows["normal"], 1.96 * rows["stderr_if_normal"]
+        bottom.fill_between(z, z - band, z + band, color="0.85", linewidth=0)
+        bottom.plot(z, z, **THEORY)
+        bottom.plot(z, rows["sampled"], "o", markersize=2.5)
+        bottom.set(xlabel="normal quantile", ylabel="sampled quantile")
+    return Plot(
+        "gaussianity",
+        figure,
+        f"Pre-activations of layer {histogram['layer'].iloc[0]}, one from each network, against the "
+        "predicted normal law (dashed), with a pointwise 95% band.",
+    )

@@ -1,0 +1,104 @@
+"""The commands `nngp` and `nngp-report`."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from hydra._internal.utils import get_args_parser
+
+from .composing import Composer
+from .folder import Folder
+from .outcome import one_line
+
+
+def _guarded(command: str, work: Callable[[], int]) -> int:
+    """Any failure becomes one line and an exit status."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return work()
+    except KeyboardInterrupt:
+        print(
+            f"{command}: interrupted; the same command with out=<its folder> continues",
+            file=sys.stderr,
+        )
+        return 130
+    except Exception as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print(f"{command}: {one_line(error)}", file=sys.stderr)
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if "--version" in argv:
+        print(version("nngp-torch"))
+        return 0
+    parser = get_args_parser()
+    parser.prog = "nngp"
+    return _guarded("nngp", partial(_dispatch, parser, parser.parse_intermixed_args(argv)))
+
+
+def _dispatch(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    composer = Composer(arguments)
+    hydra, name, overrides = composer.hydra, composer.name, composer.overrides
+    if arguments.help:
+        from .help import help_text
+
+        print(help_text(composer))
+    elif arguments.hydra_help:
+        hydra.hydra_help(name, parser, arguments)
+    elif arguments.cfg:
+        composer.compose(overrides)
+        hydra.show_cfg(name, overrides, arguments.cfg, arguments.package, arguments.resolve)
+    elif arguments.info:
+        hydra.show_info(arguments.info, name, overrides)
+    elif arguments.shell_completion:
+        hydra.shell_completion(name, overrides)
+    elif arguments.experimental_rerun:
+        raise ValueError(
+            "--experimental-rerun reads a pickle; repeat the command with out= instead"
+        )
+    else:
+        from .launching import launch
+
+        return launch(composer, arguments.multirun)
+    return 0
+
+
+def report_main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="nngp-report",
+        description="Rebuild the figures and report of a run or a sweep, finished or not.",
+    )
+    parser.add_argument("folder", type=Path)
+    return _guarded("nngp-report", partial(_rebuild, Folder(parser.parse_args(argv).folder)))
+
+
+def _rebuild(folder: Folder) -> int:
+    manifest = folder.require_manifest()
+    from . import console
+    from .combining import combine
+    from .finishing import rebuild
+
+    with folder.owned():
+        if not folder.is_sweep:
+            rebuild(folder)
+            console.show_run(folder)
+            return 0
+        errors = {}
+        for name in (job["run"] for job in manifest["jobs"] if not job["error"]):
+            try:
+                if folder.run(name).has_results:
+                    rebuild(folder.run(name))
+            except Exception as error:
+                errors[name] = one_line(error)
+        console.show_sweep(folder, combine(folder, errors))
+        return int(bool(errors))

@@ -1,0 +1,82 @@
+"""What the terminal shows."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from ..stats.verdicts import FAILS, HOLDS, NOT_RESOLVED
+from .folder import FINISHED, Folder
+from .outcome import condensed
+
+_STYLES = {HOLDS: "green", FAILS: "bold red", NOT_RESOLVED: "yellow"}
+_RUNS_LISTED = 40
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+    if not console.is_terminal:
+        console.width = 160
+    return console
+
+
+def say(text: str, stderr: bool = False) -> None:
+    _console(stderr).print(text, soft_wrap=True)
+
+
+def announce(descriptions: list[str], out: Path) -> None:
+    for description in list(dict.fromkeys(descriptions))[:3]:
+        say(description)
+    say(f"Writing to {out}")
+
+
+@contextmanager
+def progress(tasks: int) -> Iterator[Callable[[float], None]]:
+    console = _console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        handle = bar.add_task("Sampling", total=tasks)
+        yield lambda share: bar.advance(handle, share)
+
+
+@contextmanager
+def waiting(message: str) -> Iterator[None]:
+    with _console(stderr=True).status(Text(message)):
+        yield
+
+
+def _table(*headings: str) -> Table:
+    return Table(*headings, box=None, pad_edge=False)
+
+
+def show_run(folder: Folder) -> None:
+    summary, table = folder.summary, _table("Claim", "Layers", "Verdict", "Why")
+    table.columns[2].no_wrap = True
+    for row in condensed(summary["verdicts"]):
+        status = Text(row["verdict"], _STYLES.get(row["verdict"], ""))
+        table.add_row(row["claim"], row["layers"], status, row["reason"])
+    if table.rows:
+        _console().print(table)
+    for note in summary["notes"]:
+        say(note)
+    say(f"Report: {folder.path / 'report.html'}")
+
+
+def show_sweep(folder: Folder, summary: dict[str, Any]) -> int:
+    """Print a line for each run and every failure; return the exit status."""
+    counts = Counter((verdict["run"], verdict["verdict"]) for verdict in summary["verdicts"])
+    table, jobs = _table("Run", "Overrides", "Status", *_STYLES), summary["jobs"]
+    for job in jobs[:_RUNS_LISTED]:
+        tallies = (str(counts[job["run"], status] or "") for status in _STYLES)
+        table.add_row(job["run"], job["label"], job["status"], *tallies)
+    _console().print(table)
+    say(f"{sum(job['status'] == FINISHED for job in jobs)} of {len(jobs)} runs finished.")
+    for job in (job for job in jobs if job["error"]):
+        say(f"nngp: run {job['run']} ({job['label']}) failed: {job['error']}", stderr=True)
+    say(f"Report: {folder.path / 'report.html'}")
+    return int(summary["status"] != FINISHED)

@@ -1,0 +1,1 @@
+"""Inputs: bundled, synthetic, downloaded, or from a user's file."""

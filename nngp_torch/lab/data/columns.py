@@ -1,0 +1,33 @@
+"""Choosing columns by name or by number."""
+
+from typing import Any
+
+from ...arguments import as_list, nearest, whole_number
+
+
+def _place(key: str, column: Any, names: list[str], count: int) -> int:
+    if not isinstance(column, str):
+        return whole_number(key, column, low=-count, high=count - 1) % count
+    if names.count(column) == 1:
+        return names.index(column)
+    if column in names:
+        raise ValueError(f"{key}: several columns are named {column!r}; give its number, from 0")
+    guess = nearest(column, names)
+    hint = (
+        f"did you mean {guess!r}?" if guess else "give a name from the header, or a number from 0"
+    )
+    raise ValueError(f"{key}: the file has no column {column!r}; {hint}")
+
+
+def split_columns(
+    columns: Any, labels: Any, names: list[str], count: int
+) -> tuple[list[int], list[int]]:
+    """The places of the features, by default all but the labels, and of the labels."""
+    targets = [] if labels is None else [_place("labels", c, names, count) for c in as_list(labels)]
+    if columns is None:
+        features = [place for place in range(count) if place not in targets]
+    else:
+        features = [_place("columns", column, names, count) for column in as_list(columns)]
+    if not features:
+        raise ValueError("columns: no column is left as a feature")
+    return features, targets

@@ -1,0 +1,119 @@
+"""The inputs of a run, and how they are chosen from a larger set."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...arguments import as_list, choice, positive_number, whole_number
+from ...inputs import as_inputs
+from ...workers import exact_arithmetic, require_memory
+from ..files import replacing
+
+
+def _divided(x: np.ndarray, by: np.ndarray) -> np.ndarray:
+    return np.divide(x, by, out=np.zeros_like(x), where=by > 0)
+
+
+def _standardized(x: np.ndarray, axis: int) -> np.ndarray:
+    varies = np.ptp(x, axis, keepdims=True) > 0
+    return _divided(x - x.mean(axis, keepdims=True), x.std(axis, keepdims=True) * varies)
+
+
+PREPROCESSING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "center": lambda x: x - x.mean(0),
+    "standardize_features": lambda x: _standardized(x, 0),
+    "standardize_inputs": lambda x: _standardized(x, 1),
+    "normalize": lambda x: _divided(x, np.sqrt((x * x).mean(1, keepdims=True))),
+    "divide_by_255": lambda x: x / 255,
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    x: Tensor  # [P, n₀]
+    y: np.ndarray | None = None
+    description: str = ""
+    shape: tuple[int, ...] = ()  # of one input, if it is more than a vector
+    dimension_ratio: float | None = None
+
+    @classmethod
+    def of(cls, value: Any) -> "Dataset":
+        """A user's data function may return a plain array."""
+        if isinstance(value, cls):
+            return value
+        return chosen(np.asarray(value), None, "Your data")
+
+    def at_width(self, width: int) -> Tensor:
+        """The inputs; with `dimension_ratio`, turned at random into n₀ = ratio · N dimensions."""
+        if self.dimension_ratio is None:
+            return self.x
+        dimension, rank = round(width * self.dimension_ratio), min(self.x.shape)
+        if dimension < rank:
+            raise ValueError(
+                f"data.dimension_ratio gives n₀ = {dimension} at width {width}, too few for these "
+                f"inputs; it needs at least {rank}"
+            )
+        require_memory(32 * dimension * len(self.x), self.x.device, "data.dimension_ratio")
+        with exact_arithmetic():
+            noise = np.random.default_rng(dimension).standard_normal((dimension, rank))
+            frame = torch.linalg.qr(torch.from_numpy(noise)).Q
+            distinct, index = self.x.unique(dim=0, return_inverse=True)
+            coordinates = torch.linalg.qr(distinct.T, mode="r").R.T
+            turned = coordinates @ frame[:, : coordinates.shape[1]].T
+        return turned[index] * math.sqrt(dimension / self.x.shape[1])
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr(self.x.shape).encode())
+        for array in (self.x.numpy(), *([] if self.y is None else [self.y])):
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def save(self, path: Path) -> None:
+        fields: dict[str, Any] = {k: v for k, v in vars(self).items() if v is not None}
+        with replacing(path) as file:
+            np.savez(file, **fields)
+
+    @classmethod
+    def load(cls, path: Path) -> "Dataset":
+        with np.load(path, allow_pickle=False) as file:
+            ratio = float(file["dimension_ratio"]) if "dimension_ratio" in file else None
+            x, shape = torch.from_numpy(file["x"]), tuple(file["shape"].tolist())
+            return cls(x, file.get("y"), str(file["description"]), shape, ratio)
+
+
+def chosen(
+    x: np.ndarray,
+    y: np.ndarray | None,
+    source: str,
+    points: Any = None,
+    preprocess: Any = None,
+    dimension_ratio: float | None = None,
+    remarks: tuple[str, ...] = (),
+) -> Dataset:
+    """Preprocess all the rows of x [rows, ...], then take the first `points`, or those listed."""
+    steps = [choice("preprocess", step, PREPROCESSING) for step in as_list(preprocess or [])]
+    total, shape = len(x), x.shape[1:] if x.ndim > 2 else ()
+    if isinstance(points, list) and points:
+        rows: Any = [whole_number("points", row, low=0, high=total - 1) for row in points]
+    else:
+        rows = slice(total if points is None else whole_number("points", points, high=total))
+    flat = x.reshape(total, -1)
+    needs_all_rows = bool({"center", "standardize_features"} & set(steps))
+    flat = (flat if needs_all_rows else flat[rows]).astype(np.float64)
+    for step in steps:
+        flat = PREPROCESSING[step](flat)
+    inputs = as_inputs("data", flat[rows] if needs_all_rows else flat)
+    if dimension_ratio is not None:
+        dimension_ratio = positive_number("dimension_ratio", dimension_ratio)
+    details = [f"using {len(inputs):,}", f"preprocessing: {', '.join(steps) or 'none'}", *remarks]
+    description = (
+        f"{source}: {total:,} inputs × {inputs.shape[1]:,} features; {'; '.join(details)}."
+    )
+    return Dataset(inputs, None if y is None else y[rows], description, shape, dimension_ratio)

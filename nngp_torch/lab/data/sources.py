@@ -1,0 +1,120 @@
+"""The `data` group's targets."""
+
+import json
+import math
+import warnings
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...arguments import choice, finite_number, whole_number
+from ...workers import pick_device, require_memory
+from .arrays import ARRAY_SUFFIXES, read_arrays
+from .dataset import Dataset, chosen
+from .table import TableOptions, read_table
+
+# OpenML's id, and the shape of an image.
+OPENML = {
+    "mnist": (554, (1, 28, 28)),
+    "fashion-mnist": (40996, (1, 28, 28)),
+    "cifar-10": (40927, (3, 32, 32)),
+}
+
+
+@cache
+def _digits() -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.datasets import load_digits
+
+    bunch = load_digits()
+    return bunch.images[:, None] / 16, bunch.target
+
+
+def digits(points: Any, preprocess: Any, dimension_ratio: float | None) -> Dataset:
+    return chosen(*_digits(), "scikit-learn's digits", points, preprocess, dimension_ratio)
+
+
+def _synthetic_size(points: Any, dimension: Any, least_dimension: int = 1) -> tuple[int, int]:
+    size = whole_number("points", points), whole_number("dimension", dimension, least_dimension)
+    require_memory(32 * math.prod(size), pick_device("cpu"), "data.points or data.dimension")
+    return size
+
+
+def sphere(points: int, dimension: int, seed: int, dimension_ratio: float | None) -> Dataset:
+    """Uniform on the sphere of radius √n₀, so that K⁰ has a unit diagonal."""
+    generator = np.random.default_rng(whole_number("seed", seed, low=0))
+    x = generator.standard_normal(_synthetic_size(points, dimension))
+    return chosen(x, None, "Points on a sphere", None, "normalize", dimension_ratio)
+
+
+def circle(points: int, dimension_ratio: float | None) -> Dataset:
+    angles = np.linspace(0, 2 * math.pi, _synthetic_size(points, 2)[0], endpoint=False)
+    x = math.sqrt(2) * np.column_stack([np.cos(angles), np.sin(angles)])
+    return chosen(x, None, "Points on a circle", None, None, dimension_ratio)
+
+
+def pair(correlation: float, dimension: int, dimension_ratio: float | None) -> Dataset:
+    rho = finite_number("correlation", correlation)
+    if abs(rho) > 1:
+        raise ValueError(f"correlation must be from -1 to 1; got {correlation!r}")
+    x = np.zeros(_synthetic_size(2, dimension, least_dimension=2))
+    x[:, :2] = [[1, 0], [rho, math.sqrt((1 - rho) * (1 + rho))]]
+    source = f"A pair at correlation {rho:g}"
+    return chosen(x * math.sqrt(x.shape[1]), None, source, None, None, dimension_ratio)
+
+
+@cache
+def _fetched(name: str, cache_dir: str | None) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.datasets import fetch_openml
+
+    number, shape = OPENML[name]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            bunch = fetch_openml(data_id=number, data_home=cache_dir, as_frame=False, n_retries=1)
+    except OSError as error:
+        raise ValueError(
+            f"name: {name} is not in the cache and OpenML can't be reached, so you may be offline "
+            f"({error}); run once with a connection, or use data=file"
+        ) from error
+    return bunch.data.astype(np.uint8).reshape(-1, *shape), bunch.target.astype(int)
+
+
+def openml(
+    name: str, cache_dir: str | None, points: Any, preprocess: Any, dimension_ratio: float | None
+) -> Dataset:
+    name = choice("name", str(name).replace("_", "-"), OPENML)
+    return chosen(
+        *_fetched(name, cache_dir), f"OpenML's {name}", points, preprocess, dimension_ratio
+    )
+
+
+def file(
+    path: str,
+    points: Any,
+    preprocess: Any,
+    dimension_ratio: float | None,
+    columns: Any,
+    labels: Any,
+    key: str | None,
+    header: bool | None,
+    index: bool | None,
+    separator: str | None,
+    decimal: str | None,
+    skip_rows: int,
+    encoding: str,
+) -> Dataset:
+    source = Path(str(path)).expanduser()
+    if not source.is_file():
+        raise ValueError(f"path: there is no file {source}")
+    options = [columns, labels, key, header, index, separator, decimal, skip_rows, encoding]
+    x, y, remarks = _read(source, source.stat().st_mtime_ns, json.dumps(options))
+    return chosen(x, y, source.name, points, preprocess, dimension_ratio, remarks)
+
+
+@lru_cache(1)  # a sweep's jobs read the file once
+def _read(path: Path, modified: int, options: str) -> tuple[np.ndarray, Any, tuple[str, ...]]:
+    columns, labels, key, *layout = json.loads(options)
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return read_arrays(path, key, columns, labels)
+    return read_table(path, columns, labels, TableOptions(*layout))

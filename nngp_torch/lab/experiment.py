@@ -1,0 +1,80 @@
+"""What an experiment is: `measure`, `analyse` and `plot`. The lab runs the loop around them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+from torch import Tensor
+
+from ..networks.mlp import MLP
+from ..sampling.accumulators import Tally
+from ..sampling.chunk import Chunk
+from ..stats.verdicts import Verdict
+from .style import Plot
+
+if TYPE_CHECKING:
+    from .job import Job
+
+Tables = Mapping[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A population of networks to draw."""
+
+    net: MLP
+    x: Tensor
+    width: int
+    label: dict[str, Any] = field(default_factory=dict)  # table columns that tell it from others
+
+    def columns(self, layer: int | None = None) -> dict[str, Any]:
+        """The leading columns of a table row about `layer`."""
+        widths = self.net.widths(self.width)[:layer]
+        return self.label | {
+            "width": self.width,
+            "layer": layer,
+            "n": widths[-1] if layer else None,
+            "sum_inverse_width": sum(1 / n for n in widths),
+        }
+
+
+@dataclass
+class Findings:
+    """Each table is a data frame, or a list of rows."""
+
+    tables: dict[str, Any]
+    verdicts: list[Verdict] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    arrays: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Experiment:
+    """Subclass it as a dataclass, whose fields are the keys under `experiment` in the config."""
+
+    job: "Job"
+    neurons: ClassVar[int] = 0  # how many of each layer `measure` reads, for the memory estimate
+
+    def studies(self) -> dict[Any, Study]:
+        """The networks to draw: by default the job's network at each width, keyed by width."""
+        return {n: Study(self.job.net, self.job.data.at_width(n), n) for n in self.job.widths}
+
+    def check_memory(self) -> None:
+        """Refuse if the experiment's own arrays can't fit."""
+
+    def prepare(self) -> None:
+        """Work that should succeed, or fail, before any network is drawn."""
+
+    def measure(self, chunk: Chunk) -> Mapping[str, Any]:
+        """Named tensors [len(chunk), ...], as for `observe`, or ready accumulators."""
+        return {}
+
+    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
+        """Tables and verdicts. In an unfinished run, some studies have no tally yet."""
+        raise NotImplementedError(f"{type(self).__name__} must define analyse")
+
+    @staticmethod
+    def plot(tables: Tables) -> Iterable[Plot]:
+        """Figures from the tables alone, so that they can be redrawn from disk."""
+        return ()

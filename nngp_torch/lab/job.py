@@ -1,0 +1,81 @@
+"""One resolved config, checked and turned into objects."""
+
+import inspect
+from typing import Any
+
+from ..networks.mlp import MLP
+from ..sampling.ensemble import Ensemble
+from ..sampling.observing import Observer
+from .data.dataset import Dataset
+from .experiment import Experiment, Study
+from .schema import Config, flatten, normalised, unknown_key
+from .user_code import CodeLoader, names_code
+
+# These may change between runs on one folder: they alter no network that was already drawn.
+_FREE_KEYS = ("draws", "shards", "out")
+
+
+class Job:
+    """Building one raises `ValueError`, naming the key, for any bad value."""
+
+    def __init__(self, config: Config, data: Dataset | None = None) -> None:
+        self.config = config = normalised(config)
+        self.widths: list[int] = config["widths"]
+        self.draws: int = config["draws"]
+        self.seed: int = config["seed"]
+        self._code = CodeLoader()
+        self.net: MLP = self._build("network", **self._activations())
+        self.data = Dataset.of(self._build("data")) if data is None else data
+        self.observables: list[Observer] = [
+            self._code.load("observables", spec) for spec in config["observables"]
+        ]
+        self.experiment: Experiment = self._build("experiment", job=self)
+        if not isinstance(self.experiment, Experiment):
+            raise ValueError("experiment._target_ must be a subclass of nngp_torch.lab.Experiment")
+        self.studies = self.experiment.studies()
+
+    def _activations(self) -> dict[str, Any]:
+        def load(value: Any) -> Any:
+            if isinstance(value, list):
+                return [load(each) for each in value]
+            if not names_code(value):
+                return value
+            found = self._code.load("network.activation", value)
+            return found() if isinstance(found, type) else found
+
+        network = self.config["network"]
+        return {"activation": load(network["activation"])} if "activation" in network else {}
+
+    def _build(self, group: str, **given: Any) -> Any:
+        options = dict(self.config[group])
+        target = self._code.load(f"{group}._target_", options.pop("_target_"))
+        parameters = inspect.signature(target).parameters
+        if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+            for key in options.keys() - parameters.keys():
+                raise unknown_key(f"{group}.{key}", dict(flatten(self.config)))
+        try:
+            return target(**options | given)
+        except ValueError as error:
+            if str(error).split(" ")[0].rstrip(":") in options:
+                raise ValueError(f"{group}.{error}") from error
+            raise
+
+    def ensemble(self, study: Study, device: str | None = None) -> Ensemble:
+        config = self.config
+        device = device or config["device"]
+        return Ensemble(
+            study.net, study.x, study.width, self.seed, config["method"], device, config["dtype"]
+        )
+
+    def check_resources(self) -> None:
+        """Refuse now what would fail later for want of a device or of memory."""
+        self.experiment.check_memory()
+        for study in self.studies.values():
+            self.ensemble(study).require_memory(self.experiment.neurons)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that must be equal for two runs' draws to be pooled."""
+        settings = {key: value for key, value in self.config.items() if key not in _FREE_KEYS}
+        code = {f"the code of {spec}": digest for spec, digest in self._code.digests.items()}
+        return dict(flatten(settings)) | code | {"the inputs": self.data.digest()}

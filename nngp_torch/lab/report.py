@@ -1,0 +1,107 @@
+"""Saving figures, and the self-contained `report.html`."""
+
+import base64
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from omegaconf import OmegaConf
+
+from .files import replacing, write_text
+from .folder import Folder
+from .outcome import condensed, worst_by_claim
+from .results import output_name
+from .style import SETTINGS, Plot
+
+_ROWS_SHOWN = 40
+Figures = list[dict[str, str]]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if value != value else f"{value:.5g}"
+    return str(value)
+
+
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("nngp_torch.lab", "pages"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_PAGES.filters["cell"] = _cell
+
+
+def save_plots(folder: Folder, plots: Iterable[Plot]) -> Figures:
+    """Write each plot as PNG and PDF. `plots` is lazy, so that it is drawn in our style."""
+    figures = []
+    with matplotlib.rc_context(SETTINGS):
+        for plot in plots:
+            name, image = output_name(plot.name), io.BytesIO()
+            plot.figure.savefig(image, format="png", pil_kwargs={"compress_level": 3})
+            plot.figure.set_layout_engine("none")  # the layout is settled, and is half of the cost
+            with replacing(folder.path / "plots" / f"{name}.png") as file:
+                file.write(image.getvalue())
+            with replacing(folder.path / "plots" / f"{name}.pdf") as file:
+                plot.figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+            encoded = base64.b64encode(image.getvalue()).decode()
+            width = f"{plot.figure.get_figwidth() * 105:.0f}"
+            figures.append({"name": name, "caption": plot.caption, "png": encoded, "width": width})
+    return figures
+
+
+def _write(
+    page: str,
+    folder: Folder,
+    summary: dict[str, Any],
+    tables: dict[str, pd.DataFrame],
+    figures: Figures,
+    **more: Any,
+) -> None:
+    previews = [
+        {
+            "name": name,
+            "length": len(table),
+            "columns": list(table),
+            "rows": list(table.head(_ROWS_SHOWN).itertuples(index=False)),
+        }
+        for name, table in tables.items()
+    ]
+    html = _PAGES.get_template(page).render(
+        summary=summary,
+        name=folder.path.resolve().name,
+        config=OmegaConf.to_yaml(summary["config"]),
+        tables=previews,
+        figures=figures,
+        **more,
+    )
+    write_text(folder.path / "report.html", html)
+
+
+def write_run_report(
+    folder: Folder, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
+) -> None:
+    title = summary["config"]["experiment"]["_target_"].replace(":", ".").rpartition(".")[2]
+    claims = condensed(summary["verdicts"])
+    _write("run.jinja", folder, summary, tables, figures, title=title, claims=claims)
+
+
+def write_sweep_report(
+    folder: Folder, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
+) -> None:
+    by_run: dict[str, list[dict[str, Any]]] = {job["run"]: [] for job in summary["jobs"]}
+    for verdict in summary["verdicts"]:
+        by_run[verdict["run"]].append(verdict)
+    jobs = [
+        job
+        | {
+            "claims": worst_by_claim(by_run[job["run"]]),
+            "linked": (folder.path / job["run"] / "report.html").exists(),
+        }
+        for job in summary["jobs"]
+    ]
+    claims = list(dict.fromkeys(claim for job in jobs for claim in job["claims"]))
+    _write("sweep.jinja", folder, summary, tables, figures, title="Sweep", jobs=jobs, claims=claims)

@@ -1,0 +1,46 @@
+"""Sharing one machine's cores and GPUs among parallel jobs."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+from .files import lock
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Share:
+    threads: int
+    slot: int
+
+    def device(self, wanted: str, gpus: int) -> str:
+        """Slots take the GPUs in turn, unless the config names one."""
+        return f"cuda:{self.slot % gpus}" if gpus and wanted in ("auto", "cuda") else wanted
+
+
+@dataclass(frozen=True)
+class Slots:
+    """At most `count` jobs run at once, each holding one slot's lock in `folder`."""
+
+    folder: Path
+    count: int
+    cores: int
+
+    @contextmanager
+    def take(self) -> Iterator[Share]:
+        with ExitStack() as stack:
+            for slot in cycle(range(self.count)):
+                try:
+                    stack.enter_context(lock(self.folder / f"slot-{slot}.lock"))
+                    break
+                except BlockingIOError:
+                    time.sleep(0.2 / self.count)
+            threads = self.cores // self.count + (slot < self.cores % self.count)
+            yield Share(max(1, threads), slot)

@@ -1,0 +1,108 @@
+"""How figures look."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255"]
+THEORY: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
+SETTINGS: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+    "text.usetex": False,
+}
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    figure: Figure
+    caption: str = ""
+
+
+def panels(
+    count: int = 1, columns: int = 3, size: tuple[float, float] = (3.3, 2.8)
+) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` panels, each of `size` inches."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    width = size[0] * (columns if count > 1 else 1.4)
+    figure = Figure(figsize=(width, size[1] * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def plain(text: Any, width: int = 40) -> str:
+    """Users' text as a label: wrapped, and never read as mathematics."""
+    return textwrap.fill(str(text), width, max_lines=3, placeholder="…").replace("$", r"\$")
+
+
+def spread_out(values: Any, most: int) -> list[Any]:
+    """At most `most` of the distinct values, in order, with the first and the last."""
+    distinct = list(dict.fromkeys(values))
+    places = np.linspace(0, len(distinct) - 1, min(most, len(distinct))).round().astype(int)
+    return [distinct[place] for place in places]
+
+
+def shades(values: Sequence[Any]) -> dict[Any, Any]:
+    """A colour for each of some ordered values."""
+    scale = matplotlib.colormaps["viridis"]
+    return dict(zip(values, scale(np.linspace(0.05, 0.82, len(values)))))
+
+
+def points(axis: Axes, x: Any, rows: pd.DataFrame, **style: Any) -> None:
+    """Estimates with one standard error."""
+    style = {"marker": "o", "elinewidth": 0.9} | style
+    axis.errorbar(x, rows["estimate"], rows.get("stderr"), **style)
+
+
+def by_layer(
+    axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any] | None = None, **style: Any
+) -> None:
+    """One series over width for each of a few layers."""
+    if rows["layer"].isna().all():
+        points(axis, rows["width"], rows, **style)
+        return
+    for layer, colour in (colours or shades(spread_out(rows["layer"], 5))).items():
+        if len(series := rows[rows["layer"] == layer]):
+            points(axis, series["width"], series, color=colour, label=f"layer {layer:g}", **style)
+
+
+def width_axis(axis: Axes, widths: Any, label: str = "width $N$") -> None:
+    ticks = spread_out(sorted(widths), 7)
+    axis.set_xscale("log")
+    if len(ticks) > 4 and ticks[-1] > 9999:
+        ticks = ticks[::2]
+    axis.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    axis.xaxis.set_minor_locator(NullLocator())
+    axis.set_xlabel(label)
+
+
+def log_scale(axis: Axes, values: Any) -> None:
+    """A logarithmic y axis if there is anything to show on it."""
+    values = np.asarray(values, float)
+    if (values > 0).any():
+        axis.set_yscale("log")
+        axis.set_ylim(values[values > 0].min() / 2, np.nanmax(values) * 2)
+
+
+def nothing_to_show(axis: Axes, why: str) -> None:
+    axis.text(0.5, 0.5, why, ha="center", va="center", transform=axis.transAxes, color="grey")
+    axis.set_yticks([])

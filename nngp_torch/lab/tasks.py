@@ -1,0 +1,92 @@
+"""One unit of work, a job or one of its shards, wherever a launcher runs it."""
+
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .files import read_json, write_json
+from .folder import Folder
+from .outcome import one_line
+from .schema import Config
+from .slots import Share, Slots, usable_cores
+
+if TYPE_CHECKING:
+    from .job import Job
+
+
+@dataclass(frozen=True)
+class Task:
+    path: Path
+    config: Config
+    identity: dict[str, Any]
+    shard: int
+
+
+def attempt(folder: Folder, work: Callable[[], None]) -> str | None:
+    """Do the work; on failure, record and return its cause."""
+    try:
+        work()
+    except (Exception, SystemExit) as error:
+        with suppress(OSError):  # the disk may be the cause
+            folder.record_failure(one_line(error), traceback.format_exc())
+        return one_line(error)
+    return None
+
+
+def run_task(
+    task: Task,
+    advance: Callable[[float], None],
+    share: Share | None = None,
+    job: "Job | None" = None,
+) -> str | None:
+    # Imported here: a task that waits for a slot shouldn't hold torch's memory meanwhile.
+    import torch
+
+    from ..workers import device_name, pick_device, using
+    from .drawing import draw_missing
+    from .finishing import finish
+    from .job import Job
+
+    folder = Folder(task.path)
+
+    def work() -> None:
+        built = job or Job(task.config)
+        if built.identity != task.identity or folder.manifest["identity"] != task.identity:
+            raise ValueError("the inputs or the code changed after this job was launched")
+        wanted = built.config["device"]
+        if share:
+            torch.set_num_threads(share.threads)
+            wanted = share.device(wanted, torch.cuda.device_count())
+        device = pick_device(wanted)
+        with using(device):
+            with _timed(folder, task.shard, device_name(device), torch.get_num_threads()):
+                built.experiment.prepare()
+                draw_missing(built, folder, task.shard, str(device), advance)
+            if built.config["shards"] == 1:
+                finish(built, folder)
+
+    with folder.worked_on():
+        return attempt(folder, work)
+
+
+@contextmanager
+def _timed(folder: Folder, shard: int, device: str, threads: int) -> Iterator[None]:
+    path, began = folder.path / "state" / f"shard-{shard}.json", time.perf_counter()
+    earlier = (read_json(path) or {}).get("seconds", 0.0)
+    try:
+        yield
+    finally:
+        seconds = earlier + time.perf_counter() - began
+        write_json(path, {"device": device, "threads": threads, "seconds": seconds})
+
+
+def run_launched(tasks: list[Task], slots: Slots | None, number: int) -> str | None:
+    """A launcher's entry. Without `slots`, a scheduler has already given the task its share."""
+    if slots is None:
+        return run_task(tasks[number], lambda _: None, Share(usable_cores(), 0))
+    with slots.take() as share:
+        return run_task(tasks[number], lambda _: None, share)

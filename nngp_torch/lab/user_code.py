@@ -1,0 +1,89 @@
+"""Loading what a config names: `my_file.py:name`, `module:name` or `module.name`."""
+
+import ast
+import hashlib
+import pkgutil
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_OURS = ("nngp_torch", "nngp_experiments", "torch")
+
+
+def names_code(value: Any) -> bool:
+    return isinstance(value, str) and ("." in value or ":" in value)
+
+
+class CodeLoader:
+    """Loads objects, and keeps a digest of the users' source behind each."""
+
+    def __init__(self) -> None:
+        self.digests: dict[str, str] = {}
+
+    def load(self, key: str, spec: Any) -> Any:
+        if not names_code(spec) or spec.endswith(".py"):
+            raise ValueError(f"{key} must name a function, as in my_file.py:name; got {spec!r}")
+        file, _, name = spec.rpartition(":")
+        try:
+            if file.endswith(".py"):
+                source: Path | None = Path(file).expanduser().resolve(strict=True)
+                found = getattr(_run_file(source, _digest(source)), name)
+            else:
+                found = pkgutil.resolve_name(spec)
+                source = _source_of(file or spec)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise ValueError(f"{key}: can't load {spec} ({cause})") from error
+        if not callable(found):
+            raise ValueError(f"{key}: {spec} is not callable")
+        if source:
+            self.digests[spec] = _digest(source)
+        return found
+
+
+def _source_of(dotted: str) -> Path | None:
+    while dotted not in sys.modules:
+        dotted = dotted.rpartition(".")[0]
+    file = getattr(sys.modules[dotted], "__file__", None) or ""
+    return Path(file) if file.endswith(".py") and dotted.split(".")[0] not in _OURS else None
+
+
+@cache
+def _run_file(path: Path, digest: str) -> ModuleType:
+    module = ModuleType(f"nngp_user_{digest[:16]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    if str(path.parent) not in sys.path:  # for its imports of the files beside it
+        sys.path.append(str(path.parent))
+    # Compiled here, since a bytecode cache can miss an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _digest(path: Path) -> str:
+    """Of a file, and of the files beside or below it that it imports."""
+    digest, queue = hashlib.sha256(), [path]
+    for file in queue:
+        source = file.read_bytes()
+        digest.update(source)
+        for module in _imports(source):
+            if module.split(".")[0] in _OURS:
+                continue
+            for folder in dict.fromkeys((path.parent, file.parent)):
+                stem = folder.joinpath(*module.split("."))
+                nearby = (stem.parent / f"{stem.name}.py", stem / "__init__.py")
+                queue += [each for each in nearby if each.is_file() and each not in queue]
+    return digest.hexdigest()
+
+
+def _imports(source: bytes) -> list[str]:
+    modules = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = [node.module] if node.module else []
+            modules += [*parent, *(".".join([*parent, alias.name]) for alias in node.names)]
+    return modules

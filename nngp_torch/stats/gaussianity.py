@@ -1,0 +1,49 @@
+"""Goodness-of-fit tests on independent samples: one neuron from each network."""
+
+from dataclasses import dataclass
+
+import torch
+from scipy import special, stats
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Outcome:
+    statistic: float
+    p_value: float
+
+
+def whitener(covariance: Tensor) -> Tensor:
+    """W [P, rank] such that h W is standard normal if h ~ N(0, covariance)."""
+    values, vectors = torch.linalg.eigh(covariance)
+    kept = values > 1e-8 * values[-1]  # below this, stored samples hold only rounding
+    return vectors[:, kept] / values[kept].sqrt()
+
+
+def _kolmogorov_smirnov(probabilities: Tensor) -> Outcome:
+    count, ordered = len(probabilities), probabilities.sort().values
+    below = ordered - torch.arange(count, dtype=ordered.dtype) / count
+    distance = max(float(below.max()), 1 / count - float(below.min()))
+    if count < 100:
+        return Outcome(distance, float(stats.kstwo.sf(distance, count)))
+    # The limiting law with Stephens's correction for the sample size.
+    return Outcome(
+        distance, float(special.kolmogorov(distance * (count**0.5 + 0.12 + 0.11 / count**0.5)))
+    )
+
+
+def marginal_values(h: Tensor) -> Tensor:
+    """One entry of each row of h [draws, P], going through the inputs in turn."""
+    rows = torch.arange(len(h))
+    return h[rows, rows % h.shape[1]]
+
+
+def marginal_test(h: Tensor) -> Outcome:
+    """Kolmogorov-Smirnov against N(0, 1), for h [draws, P] in units of its predicted deviation."""
+    return _kolmogorov_smirnov(torch.special.ndtr(marginal_values(h)))
+
+
+def mahalanobis_test(white: Tensor) -> Outcome:
+    """Kolmogorov-Smirnov of the squared length of whitened rows against χ²."""
+    half_rank = white.new_tensor(white.shape[1] / 2)
+    return _kolmogorov_smirnov(torch.special.gammainc(half_rank, white.square().sum(1) / 2))

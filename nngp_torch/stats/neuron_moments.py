@@ -1,0 +1,51 @@
+"""Skewness, kurtosis and covariances of squares, over all neurons, with errors across networks."""
+
+import torch
+from torch import Tensor
+
+from ..sampling.accumulators import JointMoments
+
+_SUMS = 7  # for each input: four powers, pairs of squares, the layer below's square, their product
+
+
+def power_means(h: Tensor) -> Tensor:
+    """Means [draws, 4, P] of h … h⁴ over the neurons of h [draws, P, neurons]."""
+    square = h * h
+    second, fourth = square.sum(-1), torch.linalg.vector_norm(square, dim=-1).square()
+    sums = torch.stack([h.sum(-1), second, square.mul_(h).sum(-1), fourth], 1)
+    return sums.double() / h.shape[-1]
+
+
+def joint_moments(means: Tensor, widths: list[int]) -> JointMoments:
+    """All that `moment_statistics` needs, from the `power_means` [draws, L, 4, P] of every layer."""
+    n = means.new_tensor(widths)[:, None]
+    second, fourth = means[:, :, 1], means[:, :, 3]
+    pairs = (n * second.square() - fourth) / (n - 1).clamp(min=1)  # h_i² h_j² over all i ≠ j
+    below = second.roll(1, 1)
+    extra = torch.stack([pairs, below, below * second], 2)
+    return JointMoments.of(torch.cat([means, extra], 2).flatten(2))
+
+
+def moment_statistics(joint: JointMoments, widths: list[int]) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each statistic [L], averaged over inputs, and its error by the delta method.
+
+    A statistic that doesn't exist is NaN: pairs in a layer of one neuron, or below layer 1.
+    """
+    with torch.enable_grad():
+        mean = joint.mean.clone().requires_grad_()
+        m1, m2, m3, m4, pairs, below, across = mean.unflatten(-1, (_SUMS, -1)).unbind(1)
+        variance = m2 - m1**2
+        by_input = {
+            "skewness": (m3 - 3 * m1 * m2 + 2 * m1**3) / variance**1.5,
+            "excess_kurtosis": (m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4) / variance**2 - 3,
+            "neuron_dependence": pairs / m2**2 - 1,
+            "layer_dependence": across / (m2 * below) - 1,
+        }
+        results = {}
+        for name, values in by_input.items():
+            (slope,) = torch.autograd.grad(values.mean(-1).sum(), mean, retain_graph=True)
+            spread = (slope[:, None] @ joint.covariance @ slope[..., None]).flatten().clamp(min=0)
+            results[name] = values.detach().mean(-1), (spread / joint.count).sqrt()
+    results["neuron_dependence"][0][torch.tensor(widths) < 2] = torch.nan
+    results["layer_dependence"][0][0] = torch.nan
+    return results

@@ -1,0 +1,86 @@
+"""What is measured on each chunk of networks to test the Gaussian-process limit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..networks.mlp import MLP
+from ..sampling.accumulators import Moments, Prefix
+from ..sampling.chunk import Chunk
+from . import characteristic
+from .neuron_moments import joint_moments, power_means
+
+_RAW_DRAWS, _RAW_NUMBERS = 4096, 2**21  # caps on the neurons kept for tests, at each width
+
+
+def correlations(covariance: Tensor) -> Tensor:
+    return covariance / entry_sizes(covariance)
+
+
+def entry_sizes(kernels: Tensor) -> Tensor:
+    """√(K_μμ K_νν), with 1 for a silent input."""
+    norm = kernels.diagonal(dim1=-2, dim2=-1).sqrt()
+    norm = torch.where(norm > 0, norm, 1.0)
+    return norm[..., :, None] * norm[..., None, :]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The prediction, and the measurements that are held against it."""
+
+    kernels: Tensor  # [L+1, P, P]
+    tested: Tensor  # the inputs whose neurons are tested
+    covariances: Tensor  # Σ [L, tested, tested]
+
+    @classmethod
+    def against(cls, net: MLP, kernels: Tensor, tested_inputs: int) -> "Probe":
+        covariances = net.weight_var * kernels[:-1] + net.bias_var
+        tested = (covariances.diagonal(dim1=1, dim2=2) > 0).all(0).nonzero()[:tested_inputs, 0]
+        if not len(tested):
+            raise ValueError("data: every input is zero, so there is nothing to measure")
+        return cls(kernels, tested, covariances[:, tested[:, None], tested])
+
+    @cached_property
+    def _sources(self) -> Tensor:
+        return characteristic.sources(correlations(self.covariances))
+
+    @cached_property
+    def _unit_kernels(self) -> tuple[Tensor, Tensor]:
+        """1 / ‖K‖ [L, 1, 1] and K / ‖K‖, without squaring a kernel that may be tiny."""
+        peak = self.kernels[1:].amax((1, 2), keepdim=True)
+        inverse = 1 / (peak * torch.linalg.matrix_norm(self.kernels[1:] / peak, keepdim=True))
+        return inverse, self.kernels[1:] * inverse
+
+    def __call__(self, chunk: Chunk) -> dict[str, Any]:
+        return self._of_kernels(chunk.kernels) | self._of_neurons(chunk)
+
+    def _of_kernels(self, kernels: Tensor) -> dict[str, Any]:
+        inverse, unit = (each.to(kernels.device) for each in self._unit_kernels)
+        scaled = kernels[:, 1:] * inverse
+        trace_ratio = torch.einsum("dlii->dl", scaled) / torch.einsum("lii->l", unit)
+        difference = scaled.sub_(unit)
+        bias = (difference * unit).sum((2, 3))
+        summary = [difference.square_().sum((2, 3)), bias, trace_ratio, trace_ratio.sqrt()]
+        return {"kernel": Moments.of(kernels), "errors": Moments.of(torch.stack(summary, 1))}
+
+    def _of_neurons(self, chunk: Chunk) -> dict[str, Any]:
+        depth, count = self.covariances.shape[:2]
+        limit = max(256, min(_RAW_DRAWS, _RAW_NUMBERS // (2 * depth * count)))
+        device = chunk.kernels.device
+        inverse = self.covariances.diagonal(dim1=1, dim2=2).rsqrt().to(device)[..., None]
+        rows = slice(count) if self.tested[-1] == count - 1 else self.tested.to(device)
+        means, phases, raw = [], [], []
+        for index, source in enumerate(self._sources.to(device)):
+            field = chunk.field(index + 1)
+            h = field.values[:, rows] * (inverse[index] * field.scale).to(field.values.dtype)
+            means.append(power_means(h))
+            phases.append(characteristic.phases(h, source))
+            raw.append(h[: max(0, limit - chunk.start), :, [0, -1]].float())
+        return {
+            "neurons": joint_moments(torch.stack(means, 1), chunk.widths),
+            "characteristic": Moments.of(characteristic.measured(phases)),
+            "raw": Prefix.of(torch.stack(raw, 1), chunk.start, limit),  # [draws, L, tested, 2]
+        }
