@@ -1,9 +1,20 @@
 import json
+import shlex
+from functools import cache, partial, reduce
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from hydra._internal.utils import get_args_parser
 from hypothesis import settings
+
+from nngp_torch.lab import combining, finishing
+from nngp_torch.lab.cli import main
+from nngp_torch.lab.composing import Composer
+from nngp_torch.lab.job import Job
+from nngp_torch.sampling.accumulators import Tally
+from nngp_torch.sampling.observing import observed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -35,3 +46,54 @@ def kernel_error(actual, expected):
     norm = expected.diagonal(dim1=-2, dim2=-1).sqrt()
     size = (norm[..., :, None] * norm[..., None, :]).clamp(min=1e-300)
     return float(((actual - expected).abs() / size).max())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread_for_each_test_worker():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs `nngp` in this process, in an empty folder. Figures are skipped unless asked for."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, plots=False, entry=main):
+        with monkeypatch.context() as patch:
+            for module in () if plots else (finishing, combining):
+                patch.setattr(module, "save_plots", lambda folder, plots: [])
+            code = entry(shlex.split(command))
+        captured = capsys.readouterr()
+        return SimpleNamespace(code=code, out=captured.out, err=captured.err)
+
+    return run
+
+
+def snapshot(folder):
+    return {
+        p: (p.read_bytes(), p.stat().st_mtime_ns) for p in Path(folder).rglob("*") if p.is_file()
+    }
+
+
+def findings(*overrides):
+    """An experiment's analysis, without the folder and the figures."""
+    return analyse(job_config(*overrides))
+
+
+@cache
+def job_config(*overrides):
+    composer = Composer(get_args_parser().parse_args([]))
+    return composer.job(list(overrides), Path("unused")).config
+
+
+def analyse(config, **changes):
+    job, tallies = Job(config | changes), {}
+    for key, study in job.studies.items():
+        parts = []
+        job.ensemble(study).run(partial(observed, job.experiment.measure), parts.append, job.draws)
+        tallies[key] = reduce(Tally.merged, parts).to("cpu")
+    return job.experiment.analyse(tallies)
+
+
+def statuses(result, claim="", layer=None):
+    return {v.verdict for v in result.verdicts if claim in v.claim and layer in (None, v.layer)}

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 import torch
-from conftest import f64, normal_inputs
+from conftest import normal_inputs
 from hypothesis import given
 from hypothesis import strategies as st
 from laws import Z_BOUND, features, is_uniform, largest_z, plain_mlp, sampled_features, z_of_mean

@@ -14,6 +14,9 @@ from .folder import Folder
 
 # A spreadsheet would run such a cell as a formula; a leading apostrophe keeps it text.
 _FORMULA = re.compile(r"'*[=+@-]")
+# From 3.1 on pandas reads floats exactly unasked, and deprecates the option.
+_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+_EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _OLD_PANDAS else {}
 _TEXT_COLUMNS = {"quantity": str}
 
 
@@ -45,11 +48,11 @@ def read_tables(folder: Folder) -> dict[str, pd.DataFrame]:
     def read(path: Path) -> pd.DataFrame:
         table = pd.read_csv(
             path,
-            float_precision="round_trip",
             keep_default_na=False,
             na_values=[""],
             dtype=_TEXT_COLUMNS,
             low_memory=False,
+            **_EXACT_FLOATS,
         )
         return _text_cells(table, lambda c: c.removeprefix("'") if _FORMULA.match(c) else c)
 

@@ -16,7 +16,6 @@ from ..networks.mlp import MLP
 from .chain import Chain
 from .step import Drawing, Level
 
-
 LEVELS = (Level(torch.float32, False), Level(torch.float64, False), Level(torch.float64, True))
 
 _FLOAT32_SCALES: WeakKeyDictionary[Activation, tuple[float, float]] = WeakKeyDictionary()

@@ -6,6 +6,7 @@ from torch import Tensor
 from ..sampling.accumulators import JointMoments
 
 _SUMS = 7  # for each input: four powers, pairs of squares, the layer below's square, their product
+_ROUNDING = 1e-8  # all the error there is where opposite inputs cancel each other's skewness
 
 
 def power_means(h: Tensor) -> Tensor:
@@ -45,7 +46,7 @@ def moment_statistics(joint: JointMoments, widths: list[int]) -> dict[str, tuple
         for name, values in by_input.items():
             (slope,) = torch.autograd.grad(values.mean(-1).sum(), mean, retain_graph=True)
             spread = (slope[:, None] @ joint.covariance @ slope[..., None]).flatten().clamp(min=0)
-            results[name] = values.detach().mean(-1), (spread / joint.count).sqrt()
+            results[name] = values.detach().mean(-1), (spread / joint.count + _ROUNDING**2).sqrt()
     results["neuron_dependence"][0][torch.tensor(widths) < 2] = torch.nan
     results["layer_dependence"][0][0] = torch.nan
     return results

@@ -126,7 +126,8 @@ def read_table(
     if names is not None and len(names) == width - 1:  # R leaves out the name of the row names
         names = ["", *names] if _named_rows(body) else None
     if options.index is None:
-        ask = columns is None and labels not in (0, names and names[0])
+        first_is_label = labels == 0 or (names is not None and labels == names[0])
+        ask = columns is None and not first_is_label
         index = has_index(names[0] if names else None, body, ask)
     else:
         index = flag("index", options.index)

@@ -1,0 +1,189 @@
+import urllib.error
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import job_config
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nngp_torch.lab.data import sources
+from nngp_torch.lab.data.table import TableOptions, read_table
+
+X = np.array([[0.5, -1.25, 3.0], [2.5, 0.125, -4.5], [-0.75, 1500.5, 0.001], [1.5, 2.0, 7.25]])
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+BODY = FRAME.to_csv(index=False, header=False)
+
+
+def built(group, *overrides, **changes):
+    options = job_config(f"data={group}", *overrides)["data"] | changes
+    return getattr(sources, options.pop("_target_").rpartition(".")[2])(**options)
+
+
+def read(path, **options):
+    return built("file", "data.path=set_below", path=str(path), **options)
+
+
+@pytest.fixture
+def text(tmp_path):
+    def read_text(content, **options):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.csv"
+        path.write_text(content, newline="")
+        return read(path, **options)
+
+    return read_text
+
+
+SAVED = {
+    "plain": BODY,
+    "header": FRAME.to_csv(index=False),
+    "pandas": FRAME.to_csv(),
+    "pandas without names": pd.DataFrame(X).to_csv(),
+    "pandas without names or index": pd.DataFrame(X).to_csv(index=False),
+    "pandas shuffled index": FRAME.set_axis([7, 2, 9, 4]).to_csv(),
+    "pandas named index": FRAME.rename_axis("id").to_csv(),
+    "pandas saved twice": FRAME.to_csv(index_label="Unnamed: 0"),
+    "tabs": FRAME.to_csv(sep="\t"),
+    "decimal commas": FRAME.to_csv(sep=";", decimal=",", index=False),
+    "quoted decimal commas": FRAME.to_csv(decimal=",", index=False),
+    "numpy": "\n".join(" ".join(f"{v:.18e}" for v in row) for row in X),
+    "numpy header": "# a,b,c\n" + BODY,
+    "aligned": FRAME.to_string(index=False),
+    "R write.csv": FRAME.set_axis(list("1234")).to_csv(quoting=2),
+    "R write.table": FRAME.set_axis(list("1234")).to_csv(sep=" ", quoting=2, index_label=False),
+    "Excel": "\ufeffMy data,,\r\n,,\r\n"
+    + FRAME.to_csv(index=False, lineterminator="\r\n")
+    + ",,\r\n",
+    "Excel sep": "sep=;\n" + FRAME.to_csv(sep=";", index=False),
+    "title without header": "Run 7, second try\n\n" + BODY,
+    "note above": "Exported,2024\n" + FRAME.to_csv(index=False),
+    "padded": "".join(f",{line},,\n" for line in FRAME.to_csv(index=False).splitlines()),
+    "thousands": BODY.replace("1500.5", '"1,500.5"'),
+    "spaces": BODY.replace(",", ", "),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_tables_as_people_save_them(text, name):
+    data = text(SAVED[name])
+    assert np.array_equal(data.x, X)
+    assert "4 inputs × 3 features" in data.description
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "fix", "expected"),
+    [
+        (FRAME.to_csv(header=False), "data.index", {"index": True}, X),
+        ("0,1\n1,0\n5,5\n", "data.header", {"header": False}, [[0, 1], [1, 0], [5, 5]]),
+        ("a,2020,2021\n" + BODY, "data.header", {"header": True}, X),
+        (
+            "1,234;2,500\n7,100;3,000\n",
+            "data.decimal",
+            {"decimal": "comma"},
+            [[1.234, 2.5], [7.1, 3]],
+        ),
+        ("x\n1,5\n2,05\n", "data.decimal", {"decimal": "comma"}, [[1.5], [2.05]]),
+        (
+            "a,kind\n1.5,cat\n2.5,dog\n",
+            r"row 2, column 2 \(kind\)",
+            {"labels": "kind"},
+            [[1.5], [2.5]],
+        ),
+        ("a,b\n1.5,\n2.5,3\n", r"row 2, column 2 \(b\).*empty", {"columns": ["a"]}, [[1.5], [2.5]]),
+    ],
+)
+def test_doubts_name_the_option_that_settles_them(text, content, words, fix, expected):
+    with pytest.raises(ValueError, match=words):
+        text(content)
+    assert np.array_equal(text(content, **fix).x, expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("1.5,2.5\nnan,3.5\n", "row 2, column 1"),
+        ("NA,NA\n1.5,3.5\n", "row 1, column 1"),
+        ("1.5,oops\n1.5,3.5\n", "row 1.*column 2"),
+        ("1.5,2.5\n#N/A,3.5\n", "row 2, column 1"),
+        ("1.5,2.5\n3.5\n4.5,5.5\n", "row 2 .* 1 cells"),
+        ('a\n1.5\n""\n2.5\n', "row 3, column 1"),
+        ("a,b\n", "no rows"),
+        ("", "no rows"),
+    ],
+)
+def test_no_row_is_dropped_silently(text, content, words):
+    with pytest.raises(ValueError, match=words):
+        text(content)
+
+
+@given(
+    seed=st.integers(0, 999),
+    shape=st.tuples(st.integers(2, 6), st.integers(2, 5)),
+    marks=st.sampled_from(
+        [(",", "."), (";", ","), ("\t", ","), ("|", "."), (" ", "."), (" ", ",")]
+    ),
+    header=st.booleans(),
+)
+def test_any_pandas_table_reads_back(tmp_path_factory, seed, shape, marks, header):
+    x, path = np.random.default_rng(seed).standard_normal(shape), tmp_path_factory.mktemp("t") / "x"
+    pd.DataFrame(x).to_csv(path, sep=marks[0], decimal=marks[1], header=header, index=header)
+    assert np.array_equal(read_table(path, None, None, TableOptions())[0], x)
+
+
+def test_columns_points_and_preprocessing(text):
+    data = text(FRAME.to_csv(), columns=["c", 0], labels="b", points=[3, 0], preprocess="center")
+    assert np.allclose(data.x, (X - X.mean(0))[[3, 0]][:, [2, 0]])
+    assert data.y.tolist() == [2.0, -1.25]
+
+
+def test_array_files(tmp_path):
+    np.save(tmp_path / "a.npy", X)
+    np.savez(tmp_path / "b.npz", images=X, target=np.arange(4))
+    torch.save({"x": torch.from_numpy(X), "y": torch.arange(4)}, tmp_path / "c.pt")
+    assert np.array_equal(read(tmp_path / "a.npy").x, X)
+    with pytest.raises(ValueError, match=r"key must name.*images, target"):
+        read(tmp_path / "b.npz")
+    for data in (read(tmp_path / "b.npz", key="images", labels="target"), read(tmp_path / "c.pt")):
+        assert np.array_equal(data.x, X)
+        assert data.y.tolist() == [0, 1, 2, 3]
+    np.save(tmp_path / "d.npy", np.where(X == 7.25, np.nan, X))
+    with pytest.raises(ValueError, match="row 3, column 2"):
+        read(tmp_path / "d.npy")
+
+
+def test_pickles_never_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    np.save(tmp_path / "a.npy", np.array([Trap()]))
+    torch.save(Trap(), tmp_path / "a.pt")
+    for name in ("a.npy", "a.pt"):
+        with pytest.raises(ValueError, match="pickles are never loaded"):
+            read(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_openml_online_and_offline(monkeypatch, tmp_path):
+    def offline(**_):
+        raise urllib.error.URLError("no route")
+
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", offline)
+    with pytest.raises(ValueError, match="offline"):
+        built("openml", cache_dir=str(tmp_path))
+    images = SimpleNamespace(data=np.full((9, 784), 255.0), target=np.array(["3"] * 9, object))
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", lambda **_: images)
+    data = built("openml", cache_dir=str(tmp_path))
+    assert (data.x.shape, data.x.max(), data.y[0], data.shape) == ((8, 784), 1, 3, (1, 28, 28))
+
+
+def test_synthetic_inputs_and_a_growing_dimension():
+    pair = built("pair", correlation=-0.3).x
+    assert np.allclose(pair @ pair.T / 2, [[1, -0.3], [-0.3, 1]])
+    data = built("sphere", dimension_ratio=2)
+    wide = data.at_width(100)
+    assert wide.shape == (8, 200)
+    assert torch.allclose(wide @ wide.T / 200, data.x @ data.x.T / 64)
