@@ -62,6 +62,7 @@ def choice(name: str, value: Any, options: Iterable[str]) -> str:
 
 def as_list(value: Any) -> list[Any]:
     """The items of a sequence or array; any other value as a list of one."""
-    if isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1):
+    scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
+    if isinstance(value, Iterable) and not scalar:
         return list(value)
     return [value]

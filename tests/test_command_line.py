@@ -109,7 +109,11 @@ def test_runs_in_the_same_second_get_two_folders(cli):
 
 
 def test_help_lists_experiments_without_loading_torch():
-    script = "import sys, nngp_torch.lab.cli as c; c.main(['--help']); c.main(['+widht=3']); assert 'torch' not in sys.modules"
+    script = """
+import sys, nngp_torch.lab.cli as cli
+cli.main(["--help"]), cli.main(["+widht=3"])
+assert "torch" not in sys.modules
+"""
     shown = subprocess.run(
         [sys.executable, "-c", script], check=True, capture_output=True, text=True
     )

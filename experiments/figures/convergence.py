@@ -43,11 +43,8 @@ def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float
         nothing_to_show(axis, "zero within errors")
         return
     by_layer(axis, rows, colours, linestyle="")
-    loose = rows[~rows["reliable"].astype(bool)]
-    for layer, part in loose.groupby("layer"):
-        axis.plot(part["width"], part["estimate"], "o", color=colours[layer], mfc="white", zorder=3)
     label = r"slope $-1/2$" if power == -0.5 else "slope $-1$"
-    for _, part in rows.groupby("layer"):
+    for _, part in rows[rows["reliable"].eq(True)].groupby("layer"):
         weights = part["width"] * (part["estimate"] / part["stderr"].clip(lower=1e-300)) ** 2
         height = np.average(part["estimate"] / part["width"] ** power, weights=weights)
         axis.plot(part["width"], height * part["width"] ** power, **THEORY, alpha=0.6, label=label)

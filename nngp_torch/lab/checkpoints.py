@@ -13,7 +13,7 @@ from torch import Tensor
 from ..sampling.accumulators import JointMoments, Moments, Prefix, Tally
 from .files import replacing
 
-_KINDS = {"moments": Moments, "joint": JointMoments, "prefix": Prefix}
+_KINDS: dict[str, Any] = {"moments": Moments, "joint": JointMoments, "prefix": Prefix}
 
 
 @dataclass(frozen=True)

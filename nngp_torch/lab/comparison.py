@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from .style import Plot, panels, plain, points, shades, spread_out
+from .style import Plot, log_scale, panels, plain, points, shades, spread_out
 
 _PANELS = 12
 _CURVES = 6  # a second key with more values than this gets a heat map
@@ -157,7 +157,7 @@ def _against_inverse_widths(axis: Axes, rows: pd.DataFrame, swept: list[str]) ->
 
 
 def _spans_decades(values: pd.Series) -> bool:
-    return bool(values.min() > 0 and values.max() > 15 * values.min())
+    return bool(values.min() > 0 and values.max() > 10 * values.min())
 
 
 def _scale_x(axis: Axes, values: pd.Series) -> None:
@@ -171,7 +171,7 @@ def _scale_y(axis: Axes, rows: pd.DataFrame) -> None:
     # Estimates that are zero within their errors shouldn't flatten those that aren't.
     clear = rows["estimate"][rows["estimate"].abs() > 3 * rows.get("stderr", 0)]
     if len(clear) > len(rows) / 2 and _spans_decades(clear):
-        axis.set(yscale="log", ylim=(clear.min() / 2, clear.max() * 2))
+        log_scale(axis, clear)
     if "expected" in rows:
         for expected in np.unique(rows["expected"]):
             axis.axhline(expected, color="black", linestyle="--", linewidth=1)

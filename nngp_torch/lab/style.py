@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullFormatter, NullLocator
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255"]
 THEORY: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
@@ -20,7 +20,7 @@ SETTINGS: dict[Any, Any] = {
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "legend.frameon": False,
     "legend.fontsize": 8,
     "lines.linewidth": 1.2,
@@ -68,9 +68,12 @@ def shades(values: Sequence[Any]) -> dict[Any, Any]:
 
 
 def points(axis: Axes, x: Any, rows: pd.DataFrame, **style: Any) -> None:
-    """Estimates with one standard error."""
-    style = {"marker": "o", "elinewidth": 0.9} | style
-    axis.errorbar(x, rows["estimate"], rows.get("stderr"), **style)
+    """Estimates with one standard error; open points where a table says they aren't reliable."""
+    style.setdefault("marker", "o")
+    line = axis.errorbar(x, rows["estimate"], rows.get("stderr"), elinewidth=0.9, **style).lines[0]
+    if "reliable" in rows and (loose := rows["reliable"].eq(False).to_numpy()).any():
+        place = np.asarray(x)[loose], rows["estimate"][loose]
+        axis.plot(*place, style["marker"], color=line.get_color(), mfc="white", zorder=3)
 
 
 def by_layer(
@@ -101,6 +104,8 @@ def log_scale(axis: Axes, values: Any) -> None:
     if (values > 0).any():
         axis.set_yscale("log")
         axis.set_ylim(values[values > 0].min() / 2, np.nanmax(values) * 2)
+        if np.nanmax(values) > 5 * values[values > 0].min():
+            axis.yaxis.set_minor_formatter(NullFormatter())
 
 
 def nothing_to_show(axis: Axes, why: str) -> None:

@@ -28,8 +28,9 @@ class CodeLoader:
         file, _, name = spec.rpartition(":")
         try:
             if file.endswith(".py"):
-                source: Path | None = Path(file).expanduser().resolve(strict=True)
-                found = getattr(_run_file(source, _digest(source)), name)
+                path = Path(file).expanduser().resolve(strict=True)
+                found = getattr(_run_file(path, _digest(path)), name)
+                source: Path | None = path
             else:
                 found = pkgutil.resolve_name(spec)
                 source = _source_of(file or spec)

@@ -59,7 +59,7 @@ def pair(correlation: float, dimension: int, dimension_ratio: float | None) -> D
     if abs(rho) > 1:
         raise ValueError(f"correlation must be from -1 to 1; got {correlation!r}")
     x = np.zeros(_synthetic_size(2, dimension, least_dimension=2))
-    x[:, :2] = [[1, 0], [rho, math.sqrt((1 - rho) * (1 + rho))]]
+    x[:, :2] = np.array([[1, 0], [rho, math.sqrt((1 - rho) * (1 + rho))]])
     source = f"A pair at correlation {rho:g}"
     return chosen(x * math.sqrt(x.shape[1]), None, source, None, None, dimension_ratio)
 
