@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from .sampling.chunk import Chunk as Chunk
     from .theory.api import kernel as kernel
     from .theory.api import kernels as kernels
+    from .theory.api import ntk as ntk
+    from .theory.criticality import critical_weight_var as critical_weight_var
+    from .theory.criticality import phases as phases
+    from .theory.regression import gradient_flow as gradient_flow
+    from .theory.regression import posterior as posterior
 
 __all__, __getattr__ = lazy_names(
     __name__,
@@ -23,6 +28,8 @@ __all__, __getattr__ = lazy_names(
         ".networks.mlp": ["MLP"],
         ".sampling.api": ["estimate", "sample"],
         ".sampling.chunk": ["Chunk"],
-        ".theory.api": ["kernel", "kernels"],
+        ".theory.api": ["ntk", "kernel", "kernels"],
+        ".theory.regression": ["posterior", "gradient_flow"],
+        ".theory.criticality": ["phases", "critical_weight_var"],
     },
 )

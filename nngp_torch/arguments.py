@@ -12,7 +12,7 @@ class AccuracyError(ValueError):
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    return value.item() if math.prod(getattr(value, "shape", [0])) == 1 else value
 
 
 def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:

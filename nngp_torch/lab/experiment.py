@@ -54,11 +54,14 @@ class Experiment:
     """Subclass it as a dataclass, whose fields are the keys under `experiment` in the config."""
 
     job: "Job"
+    large_matrices: ClassVar[bool] = (
+        False  # let `analyse` use all cores, at the cost of its last bits
+    )
     neurons: ClassVar[int] = 0  # how many of each layer `measure` reads, for the memory estimate
 
     def studies(self) -> dict[Any, Study]:
         """The networks to draw: by default the job's network at each width, keyed by width."""
-        return {n: Study(self.job.net, self.job.data.at_width(n), n) for n in self.job.widths}
+        return {n: Study(self.job.net, self.job.inputs(n), n) for n in self.job.widths}
 
     def check_memory(self) -> None:
         """Refuse if the experiment's own arrays can't fit."""

@@ -33,7 +33,7 @@ def finish(job: Job, folder: Folder) -> None:
     tallies = {key: tally for key, (tally, count) in totals.items() if count > 1}
     drawn = sum(count for _, count in totals.values())
     complete = drawn == job.draws * len(totals)
-    with exact_arithmetic(keep_threads=not totals):
+    with exact_arithmetic(keep_threads=job.experiment.large_matrices):
         findings = job.experiment.analyse(tallies) if tallies or complete else Findings({})
     if not complete:
         planned = job.draws * len(totals)

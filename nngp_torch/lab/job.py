@@ -3,9 +3,13 @@
 import inspect
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from ..networks.mlp import MLP
 from ..sampling.ensemble import Ensemble
 from ..sampling.observing import Observer
+from ..workers import pick_device
 from .data.dataset import Dataset
 from .experiment import Experiment, Study
 from .schema import Config, flatten, normalised, unknown_key
@@ -59,6 +63,19 @@ class Job:
             if str(error).split(" ")[0].rstrip(":") in options:
                 raise ValueError(f"{group}.{error}") from error
             raise
+
+    def inputs(self, width: int | None = None) -> Tensor:
+        """The data as the network takes it."""
+        return self.data.x if width is None else self.data.at_width(width)
+
+    def mlp(self, experiment: str) -> MLP:
+        """The network, for an experiment that has theory for no other architecture."""
+        return self.net
+
+    @property
+    def compute_device(self) -> torch.device:
+        """For theory at scale. A report may be rebuilt on a machine without the run's GPU."""
+        return pick_device("cpu" if self.config["device"] == "cpu" else "auto")
 
     def ensemble(self, study: Study, device: str | None = None) -> Ensemble:
         config = self.config

@@ -44,6 +44,7 @@ def unknown_key(key: str, known: Iterable[str]) -> ValueError:
 
 def normalised(raw: Config) -> Config:
     """The config with its own keys checked, and numbers and names in their standard form."""
+    raw = {key: value for key, value in raw.items() if key != "presets"}  # only for interpolation
     for key in raw.keys() - KEYS:
         raise unknown_key(key, [*KEYS, *dict(flatten(raw))])
     for key in KEYS:

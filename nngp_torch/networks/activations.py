@@ -48,6 +48,25 @@ class Activation:
             return 1.0
         return float(self(torch.tensor([-1, 1], dtype=torch.float64, device="cpu")).square().mean())
 
+    @cached_property
+    def derivative(self) -> "Activation":
+        """φ′, by autograd."""
+
+        def slope(h: Tensor) -> Tensor:
+            with torch.enable_grad():
+                leaf = h.detach().requires_grad_()
+                values = self(leaf)
+                if not values.requires_grad:
+                    return torch.zeros_like(h)
+                return torch.autograd.grad(values, leaf, torch.ones_like(values))[0]
+
+        return KnownActivation(f"{self}′", slope, self.kinks)
+
+    @cached_property
+    def stretched(self) -> "Activation":
+        """h φ′(h), the derivative of φ(s h) in log s."""
+        return KnownActivation(f"h·{self}′", lambda h: h * self.derivative(h), self.kinks)
+
     def __call__(self, h: Tensor) -> Tensor:
         return self.fn(h)
 

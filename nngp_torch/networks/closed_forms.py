@@ -17,10 +17,10 @@ PairFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """E[φ(u) φ(v)], and E[φ′(u) φ′(v)] unless φ jumps."""
+    """E[φ(u) φ(v)], and its derivative in the covariance, which is E[φ′(u) φ′(v)]."""
 
     values: PairFunction
-    slopes: PairFunction | None
+    slopes: PairFunction
 
 
 def _sine(cosine: Tensor) -> Tensor:
@@ -30,10 +30,10 @@ def _sine(cosine: Tensor) -> Tensor:
 
 def _two_slopes_values(left: float, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
     if left == 1:
-        return rho * su * sv
+        return (rho * su).mul_(sv)
     bend, sine = (1 - left) ** 2 / (2 * math.pi), _sine(rho)
     angle = torch.atan2(rho, sine).add_(math.pi / 2 + left / bend)
-    return torch.addcmul(sine, rho, angle) * (bend * su) * sv
+    return (sine.addcmul_(rho, angle) * (bend * su)).mul_(sv)
 
 
 def _two_slopes_slopes(left: float, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
@@ -47,6 +47,10 @@ def two_slopes(left: float) -> ClosedForm:
 
 def _sign_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
     return torch.asin(rho) / (math.pi / 2) * su.sign() * sv.sign()
+
+
+def _sign_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    return 2 / math.pi / (_sine(rho) * su * sv)
 
 
 def _saturation(s: Tensor, knee: float) -> Tensor:
@@ -89,7 +93,7 @@ def _wave_values(odd: bool, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
     return envelope * (-side * decay if odd else 2 + decay)
 
 
-SIGN = ClosedForm(_sign_values, None)
+SIGN = ClosedForm(_sign_values, _sign_slopes)
 ERF = ClosedForm(_erf_values, _erf_slopes)
 GELU = ClosedForm(_gelu_values, _gelu_slopes)
 SIN = ClosedForm(partial(_wave_values, True), partial(_wave_values, False))

@@ -41,8 +41,8 @@ class MLP:
         fixed_widths: Mapping[int, int] | None = None,
     ) -> None:
         self.depth = whole_number("depth", depth, high=MAX_DEPTH)
-        self.weight_var = positive_number("weight_var", weight_var)
-        self.bias_var = positive_number("bias_var", bias_var, or_zero=True)
+        self.variances = weight_var, bias_var  # as given: tensors among them get gradients
+        _ = self.weight_var, self.bias_var
         self.weights = choice("weights", weights, ["gaussian"])
         self.fixed_widths = _fixed_widths({} if fixed_widths is None else fixed_widths, self.depth)
         if isinstance(ratios, str):
@@ -54,6 +54,14 @@ class MLP:
             Layer(phi, alpha, self.fixed_widths.get(number))
             for number, (phi, alpha) in enumerate(zip(activations, alphas), start=1)
         )
+
+    @property
+    def weight_var(self) -> float:
+        return positive_number("weight_var", self.variances[0])
+
+    @property
+    def bias_var(self) -> float:
+        return positive_number("bias_var", self.variances[1], or_zero=True)
 
     def _for_each_layer(self, name: str, value: Any, check: Callable[[Any], Any]) -> list[Any]:
         values = [value] if callable(value) else as_list(value)

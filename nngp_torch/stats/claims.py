@@ -27,6 +27,15 @@ class Ladder:
             return NOT_RESOLVED, f"this needs at least {needed} widths"
         return NOT_RESOLVED, self.obstacle
 
+    def shallower_than(self, limit: float, inverse_widths: np.ndarray) -> "Ladder":
+        """Without the widths where Σ 1/n is too large for an expansion in it."""
+        shallow, why = (
+            inverse_widths <= limit,
+            "Σ 1/n is too large for a term in 1/N; use larger widths",
+        )
+        obstacle = self.obstacle if shallow.all() else why
+        return Ladder(self.widths, self.usable & shallow, obstacle, 5 * inverse_widths)
+
     def only(self, defined: np.ndarray) -> "Ladder":
         if (defined | ~self.usable).all():
             return self

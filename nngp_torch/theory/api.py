@@ -1,24 +1,35 @@
 """The limit kernel's public functions."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..inputs import as_inputs, distinct_rows
+from ..inputs import as_inputs
 from ..networks.mlp import MLP, require_network
-from ..workers import exact_arithmetic
-from .recursion import Recursion
-from .tiling import fill
+from .dense import DenseLimit, as_scalar
 
 
-def _prepare(net: MLP, x: Tensor) -> tuple[Recursion, Tensor]:
-    """The recursion over the distinct rows of x, and each row's place among them."""
-    with exact_arithmetic():
-        distinct, index = distinct_rows(x.detach())
-        recursion = Recursion(require_network(net), distinct)
-    return recursion, torch.arange(len(x), device=x.device) if index is None else index
+def limit_of(
+    net: MLP, x: Any, x2: Any = None, names: tuple[str, str] = ("x", "x2")
+) -> tuple[DenseLimit, int | None]:
+    """The limit over x and x2 together, and where x2 begins."""
+    require_network(net)
+    first = as_inputs(names[0], x)
+    if x2 is None:
+        return DenseLimit(net, first), None
+    second = as_inputs(names[1], x2).to(first.device)
+    if second.shape[1:] != first.shape[1:]:
+        raise ValueError(
+            f"{names[1]} has inputs of shape {list(second.shape[1:])} but {names[0]} of {list(first.shape[1:])}"
+        )
+    return DenseLimit(net, torch.cat([first, second])), len(first)
+
+
+def to_readout(net: MLP, last: Tensor) -> Tensor:
+    """Σ^(L+1) from Kᴸ, in its memory unless autograd needs both."""
+    weight, bias = (as_scalar(each, last) for each in net.variances)
+    return last * weight + bias if last.requires_grad else last.mul_(weight).add_(bias)
 
 
 def kernels(net: MLP, x: Any) -> Tensor:
@@ -26,22 +37,23 @@ def kernels(net: MLP, x: Any) -> Tensor:
 
     Raises `AccuracyError` where that accuracy can't be reached.
     """
-    recursion, index = _prepare(net, as_inputs("x", x))
-    return fill(partial(recursion.tile, every_layer=True), net.depth + 1, index, None)
+    return limit_of(net, x)[0].kernels(every_layer=True)
 
 
 def kernel(net: MLP, x: Any, x2: Any = None, readout: bool = False) -> Tensor:
-    """Kᴸ [P, P2] between x and x2, or with `readout` the readout's covariance Σ^(L+1)."""
-    x = as_inputs("x", x)
-    both = x if x2 is None else torch.cat([x, _matching(x2, x)])
-    recursion, index = _prepare(net, both)
-    columns = None if x2 is None else index[len(x) :]
-    result = fill(partial(recursion.tile, every_layer=False), 1, index[: len(x)], columns)[0]
-    return result.mul_(net.weight_var).add_(net.bias_var) if readout else result
+    """Kᴸ [P, P2] between x and x2, or with `readout` the readout's covariance Σ^(L+1).
+
+    Differentiable, once, in the inputs and in variances that were given to `net` as tensors.
+    """
+    limit, split = limit_of(net, x, x2)
+    last = limit.kernels(False, split).squeeze(0)
+    return to_readout(net, last) if readout else last
 
 
-def _matching(x2: Any, x: Tensor) -> Tensor:
-    other = as_inputs("x2", x2).to(x.device)
-    if other.shape[1] != x.shape[1]:
-        raise ValueError(f"x2 has dimension {other.shape[1]} but x has {x.shape[1]}")
-    return other
+def ntk(net: MLP, x: Any, x2: Any = None) -> Tensor:
+    """The readout's neural tangent kernel [P, P2], with respect to the N(0, 1) parameters."""
+    limit, split = limit_of(net, x, x2)
+    result = limit.tangent(split)
+    if not result.sum().isfinite():
+        raise ValueError("the NTK overflows float64's range; reduce depth or weight_var")
+    return result

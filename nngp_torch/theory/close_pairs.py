@@ -12,7 +12,7 @@ from .error_growth import BUDGET, from_scales, grown
 from .pair_quadrature import Side, integrate_pairs
 from .panels import EPS
 
-_PLAIN_GAP = 0.02  # above it, ρ holds the gap well enough
+_PLAIN_ERROR = 4e-12  # the relative error of a gap that may be taken from ρ
 
 
 def _exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,7 +98,7 @@ def _activate(
     new_rho = (new_rho * inverse[rows] * inverse[columns]).clamp(-1, 1)
     new_gap = 1 - new_rho.abs()
     fresh = torch.full_like(gap, moments.error(tolerance))
-    close = torch.minimum(gap, new_gap) < _PLAIN_GAP
+    close = torch.minimum(gap, new_gap) * _PLAIN_ERROR < fresh
     if close.any():
         side = torch.ones_like(gap).copysign(new_rho)
         u = Side(moments.activation, su[close], inverse[rows][close])
@@ -109,6 +109,8 @@ def _activate(
         # Rounding in φ(u) − φ(v) mostly averages out over the nodes; the misfit measures the rest.
         fresh[close] = misfit / 4 + EPS / 8 * value.sqrt()
         new_rho = side * (1 - new_gap)
+    # Elsewhere the gap went through ρ, and took on its rounding.
+    error = error + EPS * ~close
     twins = (gap == 0) & (error == 0) & (su == sv)
     fresh += ~twins * from_scales(moments.drift, step, rows, columns, new_gap)
     return new_gap, new_rho, grown(step, rows, columns, error, gap, new_gap) + fresh

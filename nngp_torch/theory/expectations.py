@@ -1,6 +1,7 @@
 """One layer's Gaussian expectations over a set of inputs, in closed form or numerically."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -30,6 +31,14 @@ class Expectations(ABC):
         """E[φ(u) φ(v)] for the inputs `rows` and `columns`, which broadcast to `rho`."""
 
     @abstractmethod
+    def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        """E[φ′(u) φ′(v)]."""
+
+    @abstractmethod
+    def stretched(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        """E[u φ′(u) φ(v)]."""
+
+    @abstractmethod
     def error(self, tolerance: float) -> float:
         """The error of `values`, relative to the two norms."""
 
@@ -44,14 +53,27 @@ class _Closed(Expectations):
         nudged_norm = form.values(one, nudged, nudged).sqrt()
         overlap = form.values(one, scale, nudged) / norm / nudged_norm
         self.norm_error = EPS * one
-        self.elasticity = (nudged_norm / norm).log().nan_to_num() / torch.log1p(nudge * one)
+        self.elasticity = (self._stretched(one, scale, scale) / self.square).nan_to_num()
         self.drift = (2 - 2 * overlap).nan_to_num().clamp(min=0).sqrt() / nudge
         self.drift *= activation.degree is None
-        slope = form.slopes(one, scale, scale) if form.slopes else torch.inf * one
+        slope = form.slopes(one, scale, scale)
         self.steepness = (slope * (scale / norm).square()).nan_to_num(posinf=1e100)
 
     def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return self._form.values(rho, self.scale[rows], self.scale[columns])
+
+    def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return self._form.slopes(rho, self.scale[rows], self.scale[columns])
+
+    def stretched(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return self._stretched(rho, self.scale[rows], self.scale[columns])
+
+    def _stretched(self, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+        if self.activation.degree is not None:
+            return self._form.values(rho, su, sv) * self.activation.degree
+        with torch.enable_grad():
+            leaf = su.expand_as(rho).clone().requires_grad_()
+            return torch.autograd.grad(self._form.values(rho, leaf, sv).sum(), leaf)[0] * su
 
     def error(self, tolerance: float) -> float:
         return 4 * EPS
@@ -66,6 +88,27 @@ class _Numerical(Expectations):
 
     def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return expect_product(self._phi, self._phi, rho, rows, columns, tolerance)
+
+    @cached_property
+    def _derivative(self) -> Expansion:
+        expansion = Expansion(self.activation.derivative, self.scale)
+        steepness = (expansion.norm * self.scale * self._phi.inverse_norm).square()
+        if not torch.allclose(steepness, self.steepness, rtol=1e-4, atol=1e-8):
+            raise ValueError(
+                f"activation {self.activation} jumps, or autograd doesn't give its derivative, so "
+                "it has no NTK and its kernel no gradient"
+            )
+        return expansion
+
+    @cached_property
+    def _stretch(self) -> Expansion:
+        return Expansion(self.activation.stretched, self.scale)
+
+    def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return expect_product(self._derivative, self._derivative, rho, rows, columns, tolerance)
+
+    def stretched(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return expect_product(self._stretch, self._phi, rho, rows, columns, tolerance)
 
     def error(self, tolerance: float) -> float:
         return tolerance

@@ -30,13 +30,21 @@ def gauss_rule(low: Tensor, high: Tensor, order: int = ORDER) -> tuple[Tensor, T
 
 
 @cache
+def to_series() -> Tensor:
+    """From values at a panel's nodes (rows) to Legendre coefficients (columns)."""
+    return torch.from_numpy(
+        np.linalg.inv(legendre.legvander(legendre.leggauss(ORDER)[0], ORDER - 1)).T
+    )
+
+
+@cache
 def _operators() -> tuple[Tensor, Tensor]:
     """From a panel's values to (two ends, top three coefficients), and to its derivative."""
     nodes, _ = legendre.leggauss(ORDER)
-    to_series = np.linalg.inv(legendre.legvander(nodes, ORDER - 1))
-    ends = legendre.legvander(np.array([-1.0, 1.0]), ORDER - 1) @ to_series
-    derivative = 2 * legendre.legvander(nodes, ORDER - 2) @ legendre.legder(to_series)
-    return torch.from_numpy(np.vstack([ends, to_series[-3:]]).T), torch.from_numpy(derivative.T)
+    series = to_series().numpy().T
+    ends = legendre.legvander(np.array([-1.0, 1.0]), ORDER - 1) @ series
+    derivative = 2 * legendre.legvander(nodes, ORDER - 2) @ legendre.legder(series)
+    return torch.from_numpy(np.vstack([ends, series[-3:]]).T), torch.from_numpy(derivative.T)
 
 
 @dataclass(frozen=True)
@@ -56,12 +64,24 @@ class Panels:
     def integrate(self, values: Tensor) -> Tensor:
         return self.total((values @ _rule(ORDER)[1]) * (self.high - self.low))
 
+    def at(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """A single function's values at any points, and a bound on their errors."""
+        low, order = self.low.sort()
+        panel = order[(torch.searchsorted(low, points, right=True) - 1).clamp(min=0)]
+        width = (self.high - self.low)[panel]
+        basis = legendre.legvander((2 * (points - self.low[panel]) / width - 1).numpy(), ORDER - 1)
+        series = self.values @ to_series()
+        return (series[panel] * torch.from_numpy(basis)).sum(-1), self.misfit[panel] / width
+
     def derivative(self) -> Tensor:
         return self.values @ _operators()[1] / (self.high - self.low)[:, None]
 
 
 def refine(
-    function: Callable[[Tensor, Tensor], Tensor], edges: Tensor, noise: float = 0.0
+    function: Callable[[Tensor, Tensor], Tensor],
+    edges: Tensor,
+    noise: float = 0.0,
+    rounds: int = _MAX_ROUNDS,
 ) -> Panels:
     """Bisect the panels between `edges` [functions, points] until each one is resolved.
 
@@ -74,7 +94,7 @@ def refine(
     owner, low, high = kept.nonzero()[:, 0], edges[:, :-1][kept], edges[:, 1:][kept]
     finished: list[tuple[Tensor, ...]] = []
     settled_squares = edges.new_zeros(count)
-    for round_number in range(1, _MAX_ROUNDS + 1):
+    for round_number in range(1, rounds + 1):
         nodes, weights = gauss_rule(low, high)
         width = high - low
         inset = 4 * EPS * torch.maximum(low.abs(), high.abs())
@@ -89,7 +109,7 @@ def refine(
         misfit = residuals.abs().amax(1) * width * height
         split = misfit > _TOLERANCE * size + noise * size.sqrt()
         split &= torch.bincount(owner[split], minlength=count)[owner] < _MAX_PANELS // 2
-        split &= round_number < _MAX_ROUNDS
+        split &= round_number < rounds
         finished.append(tuple(each[~split] for each in (owner, low, high, values, misfit)))
         if not split.any():
             break

@@ -119,6 +119,9 @@ class Profile:
         sides = self._unit(self.scales, torch.stack([panels.low - step, panels.low + step], 1))
         return panels.integrate(slope.square()) + panels.total(sides.diff()[:, 0] ** 2 / step)
 
+    def sensitivities(self) -> Tensor:
+        return torch.stack([self.norm_error(), self.elasticity(), self.drift(), self.steepness()])
+
     @cached_property
     def edges(self) -> Tensor:
         """Each scale's panel edges [scales, edges], padded with the reach."""

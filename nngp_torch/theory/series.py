@@ -15,11 +15,11 @@ from torch import Tensor
 from ..arguments import AccuracyError
 from ..networks.activations import Activation
 from .pair_quadrature import Side, integrate_pairs
-from .profile import Profile
+from .scale_groups import scale_groups
 
 _TERM_LADDER = (128, 1024, 8192)
 _TERMS_WORTH_A_QUADRATURE = 200  # computing this many costs as much as integrating one pair
-_SCALES_AT_ONCE = 64
+_TERMS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Expansion:
     def __init__(self, activation: Activation, scale: Tensor) -> None:
         self.activation, self.scale = activation, scale
         distinct, self._index = scale.unique(return_inverse=True)
-        self._profiles = [Profile(activation, s) for s in distinct.cpu().split(_SCALES_AT_ONCE)]
+        self._profiles = scale_groups(activation, distinct.cpu())
         self.norm = self._for_each_input([profile.norm for profile in self._profiles])
         self.inverse_norm = torch.where(self.norm > 0, 1 / self.norm, 0.0)
         self._coefficients: dict[int, Coefficients] = {}
@@ -49,12 +49,7 @@ class Expansion:
     @cached_property
     def sensitivities(self) -> Tensor:
         """Rows: `Profile`'s norm_error, elasticity, drift and steepness."""
-        return self._for_each_input(
-            [
-                torch.stack([p.norm_error(), p.elasticity(), p.drift(), p.steepness()])
-                for p in self._profiles
-            ]
-        )
+        return self._for_each_input([profile.sensitivities() for profile in self._profiles])
 
     def coefficients(self, terms: int) -> Coefficients:
         with self._lock:
@@ -106,10 +101,18 @@ def _horner(
 ) -> Tensor:
     powers = [k for k in range(terms) if left.matters[k] and right.matters[k]]
     result, square = torch.zeros_like(rho), rho * rho
-    for power, lower in reversed(list(zip(powers, [0, *powers]))):
-        result.addcmul_(left.values[power][rows], right.values[power][columns])
-        if step := power - lower:
-            result *= rho if step == 1 else square if step == 2 else rho**step
+    steps = list(zip(powers, [0, *powers]))[::-1]
+    for start in range(0, len(steps), _TERMS_AT_ONCE):
+        batch = steps[start : start + _TERMS_AT_ONCE]
+        index = torch.tensor([power for power, _ in batch], device=rho.device).view(
+            -1, *[1] * rows.ndim
+        )
+        for (power, lower), a, b in zip(
+            batch, left.values[index, rows], right.values[index, columns]
+        ):
+            result.addcmul_(a, b)
+            if step := power - lower:
+                result *= rho if step == 1 else square if step == 2 else rho**step
     return result
 
 

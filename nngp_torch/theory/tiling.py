@@ -10,9 +10,15 @@ from ..workers import require_memory, run_in_order
 Tile = tuple[slice, slice]
 
 
-def tiles(height: int, width: int, symmetric: bool, device: torch.device) -> list[Tile]:
-    """Tiles that cover a matrix, or its upper triangle. On the CPU each one stays in cache."""
+def tiles(
+    height: int, width: int, symmetric: bool, device: torch.device, held: int = 1
+) -> list[Tile]:
+    """Tiles that cover a matrix, or its upper triangle. On the CPU each one stays in cache.
+
+    They shrink when the work holds many arrays of a tile's size at once.
+    """
     side = 256 if device.type == "cpu" else 4096
+    side = max(16, min(side, int(side * (128 / held) ** 0.5)))
     across = side if symmetric else max(side, side**2 // height)
     down = side if symmetric else max(side, side**2 // width)
     return [
@@ -41,5 +47,7 @@ def fill(
             result[:, across, down] = values.mT
         result[:, down, across] = values
 
-    run_in_order(work, tiles(*shape[1:], symmetric, rows.device), lambda _: None, rows.device)
+    run_in_order(
+        work, tiles(*shape[1:], symmetric, rows.device, layers), lambda _: None, rows.device
+    )
     return result

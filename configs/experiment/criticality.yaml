@@ -1,0 +1,18 @@
+# @package _global_
+# Order, chaos and depth scales over the plane of the two variances.
+defaults:
+  - override /data: pair
+
+experiment:
+  _target_: nngp_experiments.criticality.Criticality
+  max_weight_var: 4.0
+  max_bias_var: 0.3
+  grid: 50
+  sampled_weight_vars: null # by default half, once and twice the critical value
+
+network:
+  depth: 30
+  activation: tanh
+  bias_var: 0.05
+widths: [256, 512, 1024]
+draws: 2000

@@ -1,0 +1,18 @@
+# @package _global_
+# Predict with the limit kernel: accuracy, calibration and evidence.
+experiment:
+  _target_: nngp_experiments.regression.Regression
+  task: auto # classification or regression
+  test: null # the last rows; by default a quarter, and at most 1,000
+  train_sizes: null # the first rows; by default doubling up to 4,096
+  noise_var: 0.001
+  grid: 9 # values of each variance for the evidence; 0 skips it
+
+network:
+  depth: 3
+  weight_var: 2.0
+  bias_var: 0.1
+data:
+  points: null
+widths: [256, 512, 1024, 2048, 4096]
+draws: 300

@@ -1,0 +1,172 @@
+"""How well does the limit kernel predict, and do finite networks predict the same?"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import nngp_torch as nngp
+from nngp_torch.arguments import as_list, positive_number, whole_number
+from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab.data.targets import encode_targets
+from nngp_torch.sampling.accumulators import Tally
+from nngp_torch.stats import scores
+from nngp_torch.stats.claims import plain_ladder, rule_on_rate
+from nngp_torch.stats.verdicts import Judge
+from nngp_torch.workers import require_memory
+
+from .figures.regression import plot
+
+FINITE_TRAIN, FINITE_TEST = 32, 16  # inputs of the sampled networks
+EVIDENCE_TRAIN = 500
+Rows = list[dict[str, Any]]
+
+
+@dataclass
+class Regression(Experiment):
+    task: str = "auto"
+    test: int | None = None
+    train_sizes: Any = None
+    noise_var: float = 1e-3
+    grid: int = 9
+
+    large_matrices = True
+    plot = staticmethod(plot)
+
+    def __post_init__(self) -> None:
+        self.y, self.classify = encode_targets(self.job.data.y, self.task)
+        total = whole_number("data.points", len(self.y), low=4)
+        default = min(1000, max(2, total // 4))
+        self.test = whole_number("test", default if self.test is None else self.test, 2, total - 1)
+        most = total - self.test
+        largest = min(most, 4096)
+        sizes = self.train_sizes or [
+            *[2**k for k in range(2, 13) if 2**k < largest / 1.3][-7:],
+            largest,
+        ]
+        self.sizes = sorted({whole_number("train_sizes", n, high=most) for n in as_list(sizes)})
+        self.noise_var = positive_number("noise_var", self.noise_var, or_zero=True)
+        self.grid = whole_number("grid", self.grid, low=0, high=100)
+        self.x = self.job.inputs()
+        self.x_test, self.y_test = self.x[most:], self.y[most:]
+        self.few = min(FINITE_TRAIN, self.sizes[-1])
+
+    def check_memory(self) -> None:
+        needed = 32 * self.sizes[-1] * (self.sizes[-1] + len(self.x_test))
+        require_memory(needed, torch.device("cpu"), "experiment.train_sizes or experiment.test")
+
+    def studies(self) -> dict[Any, Study]:
+        x = torch.cat([self.x[: self.few], self.x_test[:FINITE_TEST]])
+        return {width: Study(self.job.net, x, width) for width in self.job.widths}
+
+    def _fit(self, net: Any, count: int, x_test: Tensor) -> Any:
+        x = self.x[:count].to(self.job.compute_device)
+        result = nngp.posterior(net, x, self.y[:count], x_test, self.noise_var)
+        return type(result)(*(each.cpu() for each in vars(result).values()))
+
+    @cached_property
+    def limit_mean(self) -> Tensor:
+        return self._fit(self.job.net, self.few, self.x_test[:FINITE_TEST]).mean
+
+    def prepare(self) -> None:
+        _ = self.limit_mean
+
+    def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
+        """Each network predicts with its own kernel."""
+        covariance = self.job.net.weight_var * chunk.kernels[:, -1] + self.job.net.bias_var
+        train, cross = covariance[:, : self.few, : self.few], covariance[:, self.few :, : self.few]
+        train.diagonal(dim1=1, dim2=2).add_(self.noise_var)
+        mean = cross @ (
+            torch.linalg.pinv(train, hermitian=True, rtol=1e-12) @ self.y[: self.few].to(train)
+        )
+        return {"distance": (mean - self.limit_mean.to(mean)).square().mean((1, 2))}
+
+    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
+        curve: Rows = []
+        for count in self.sizes:
+            fit = self._fit(self.job.net, count, self.x_test)
+            curve += [
+                {"train_size": count} | row
+                for row in scores.errors(fit.mean, self.y_test, self.classify)
+            ]
+        variance, squares = fit.variance + self.noise_var, (fit.mean - self.y_test).square()
+        finite = [
+            {"width": n, "quantity": "prediction_rms_distance"} | scores.root(t["distance"])
+            for n, t in tallies.items()
+        ]
+        judge, ladder = (
+            Judge(2, self.job.draws),
+            plain_ladder(np.array([*tallies], float), self.job.draws),
+        )
+        ruling, power = rule_on_rate(judge, ladder, *scores.columns(finite), -0.5)
+        evidence, chosen, notes = self._by_evidence() if self.grid else ([], [], [])
+        tables = {
+            "learning_curve": curve,
+            "calibration": scores.by_variance(variance, squares),
+            "coverage": scores.coverage(variance, squares),
+            "slice": self._slice(),
+            "evidence": evidence,
+            "chosen": chosen,
+            "finite_width": finite,
+            "scaling": [power.row("prediction_rms_distance", self.job.net.depth, -0.5)]
+            if power
+            else [],
+        }
+        verdicts = [
+            Verdict("Sampled kernels' predictions approach the limit's as 1/√N", *ruling),
+            Verdict(
+                "A larger predicted variance means a larger error",
+                *scores.rule_on_ranks(variance, squares),
+            ),
+        ]
+        headline = scores.sentence(
+            curve[-1], f"{count:,} training and {len(self.x_test):,} test inputs"
+        )
+        return Findings(
+            tables, verdicts, [headline, *notes], {"mean": fit.mean, "variance": fit.variance}
+        )
+
+    def _by_evidence(self) -> tuple[Rows, Rows, list[str]]:
+        """The evidence over a grid of variances, and the test error at its maximum."""
+        count, net, rows = min(EVIDENCE_TRAIN, self.sizes[-1]), self.job.net, []
+        for weight_var in net.weight_var * np.geomspace(1 / 8, 2, self.grid):
+            for bias_var in np.geomspace(1e-3, 1, self.grid):
+                try:
+                    fit = self._fit(net.all_wide(weight_var, bias_var), count, self.x_test[:1])
+                except nngp.AccuracyError:
+                    continue  # a kernel this degenerate is no candidate
+                rows.append(
+                    {
+                        "weight_var": weight_var,
+                        "bias_var": bias_var,
+                        "log_evidence": float(fit.log_evidence),
+                    }
+                )
+        if not rows:
+            return [], [], ["No variances on the grid give a usable kernel; raise noise_var."]
+        best = max(rows, key=lambda row: row["log_evidence"])
+        fit = self._fit(
+            net.all_wide(best["weight_var"], best["bias_var"]), self.sizes[-1], self.x_test
+        )
+        chosen = [best | row for row in scores.errors(fit.mean, self.y_test, self.classify)]
+        where = f"the grid's best evidence, weight_var {best['weight_var']:.3g} and bias_var {best['bias_var']:.3g}"
+        return rows, chosen, [scores.sentence(chosen[-1], where)]
+
+    def _slice(self) -> dict[str, Tensor]:
+        """A one-dimensional problem: a known function on the ellipse through two of the inputs."""
+        angle = torch.linspace(-math.pi, math.pi, 201, dtype=torch.float64)
+        x = torch.einsum("ta,a...->t...", torch.stack([angle.cos(), angle.sin()], 1), self.x[:2])
+        train, truth = torch.tensor([20, 45, 60, 72, 105, 160]), (2 * angle).sin() / 2
+        fit = nngp.posterior(self.job.net, x[train], truth[train], x, max(self.noise_var, 1e-4))
+        marked = torch.isin(torch.arange(len(angle)), train)
+        return {
+            "angle": angle,
+            "truth": truth,
+            "train": marked,
+            "mean": fit.mean,
+            "std": fit.variance.sqrt(),
+        }

@@ -1,0 +1,33 @@
+"""From labels to regression targets."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...arguments import choice
+from ...inputs import as_float64
+
+_MOST_CLASSES = 100
+
+
+def encode_targets(labels: np.ndarray | None, task: str) -> tuple[Tensor, bool]:
+    """Targets [P, outputs], and whether they stand for classes: one-hot, less its mean.
+
+    With `task` auto, text is a class, and so are whole numbers that repeat often.
+    """
+    task = choice("task", task, ("auto", "classification", "regression"))
+    if labels is None:
+        raise ValueError("data has no labels; use digits, openml, or a file with data.labels")
+    if task != "regression" and labels.size == len(labels):
+        classes, index = np.unique(labels.ravel(), return_inverse=True)
+        whole = labels.dtype.kind != "f" or (labels == labels.round()).all()
+        few = len(classes) <= min(_MOST_CLASSES, max(10, len(labels) / 10))
+        if task == "classification" or labels.dtype.kind in "US" or (whole and few):
+            if not 2 <= len(classes) <= 10 * _MOST_CLASSES:
+                raise ValueError(
+                    f"task: classification needs 2 to 1,000 classes; got {len(classes):,}"
+                )
+            return torch.from_numpy(np.eye(len(classes))[index] - 1 / len(classes)), True
+    if task == "classification":
+        raise ValueError("task: classification needs one column of labels")
+    return as_float64("data.labels", labels).reshape(len(labels), -1), False

@@ -1,0 +1,72 @@
+"""Test errors and calibration of predictions. Errors are across test inputs."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special, stats
+from torch import Tensor
+
+from ..sampling.accumulators import Moments
+from .claims import Ruling
+from .verdicts import FAILS, HOLDS, NOT_RESOLVED, with_error
+
+Row = dict[str, Any]
+
+
+def average(values: Tensor) -> Row:
+    values = values.double()
+    return {
+        "estimate": float(values.mean()),
+        "stderr": float(values.std()) / math.sqrt(len(values)),
+    }
+
+
+def root(squares: Moments) -> Row:
+    """The root of a mean square."""
+    rms = float(squares.mean.sqrt())
+    return {"estimate": rms, "stderr": float(squares.stderr) / (2 * rms) if rms else 0.0}
+
+
+def columns(rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([row["estimate"] for row in rows]), np.array([row["stderr"] for row in rows])
+
+
+def errors(mean: Tensor, targets: Tensor, classify: bool) -> list[Row]:
+    rows = [{"quantity": "mean_squared_error"} | average((mean - targets).square().mean(1))]
+    if classify:
+        rows.append({"quantity": "accuracy"} | average(mean.argmax(1) == targets.argmax(1)))
+    return rows
+
+
+def sentence(row: Row, setting: str) -> str:
+    name = row["quantity"].replace("_", " ").capitalize()
+    return f"{name} {with_error(row['estimate'], row['stderr'])} with {setting}."
+
+
+def by_variance(variance: Tensor, squares: Tensor) -> list[Row]:
+    """The squared error [test, outputs] in ten bins of the predicted variance."""
+    bins = variance.argsort().tensor_split(min(10, len(variance) // 2))
+    return [{"predicted": float(variance[b].mean())} | average(squares[b].mean(1)) for b in bins]
+
+
+def coverage(variance: Tensor, squares: Tensor) -> list[Row]:
+    """How often central intervals hold the target."""
+    return [
+        {"nominal": level}
+        | average(
+            (squares <= special.ndtri((1 + level) / 2) ** 2 * variance[:, None]).double().mean(1)
+        )
+        for level in (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+    ]
+
+
+def rule_on_ranks(variance: Tensor, squares: Tensor) -> Ruling:
+    if len(variance) < 20 or torch.equal(variance.min(), variance.max()):
+        return NOT_RESOLVED, "this needs 20 test inputs or more, with different variances"
+    result = stats.spearmanr(variance, squares.mean(1))
+    found = f"rank correlation {result.statistic:.2f}, p = {result.pvalue:.1g}"
+    if not result.pvalue < 0.002:
+        return NOT_RESOLVED, f"{found}; more test inputs would resolve it"
+    return HOLDS if result.statistic > 0 else FAILS, found

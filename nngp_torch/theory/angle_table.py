@@ -1,0 +1,74 @@
+"""For inputs of equal norm, the whole network as one tabulated function of their angle."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .error_growth import BUDGET
+from .panels import refine
+from .recursion import Recursion
+
+_INTERVALS = 2**13
+_EQUAL = 1e-13  # relative spread of K⁰'s diagonal
+_LEAST_PAIRS = 2**16  # below this, the recursion itself is quicker
+_TOLERANCE = 1e-10
+_NODES = (0.038, 0.309, 0.691, 0.962)  # Chebyshev points within an interval
+
+
+def worth_a_table(recursion: Recursion, pairs: int) -> bool:
+    low, high = recursion.squares[0].aminmax()
+    plain = len(recursion.steps) < 3 and recursion.steps[0].moments.activation.closed_form
+    if pairs < _LEAST_PAIRS or plain or not high - low < _EQUAL * low:
+        return False
+    return all(
+        bool(square.max() - square.min() <= 1e-11 * square.min()) for square in recursion.squares
+    )
+
+
+class AngleTable:
+    """Cubic pieces. An interval where they, or the recursion, fall short of the accuracy is NaN."""
+
+    def __init__(self, recursion: Recursion) -> None:
+        self._recursion = recursion
+        self._square, self._size = float(recursion.squares[0][0]), float(recursion.squares[-1][0])
+        self._doubtful: list[Tensor] = []
+        edges = torch.linspace(0, math.pi, 5, dtype=torch.float64)[None]
+        panels = refine(self._correlation, edges, noise=recursion.tolerance, rounds=9)
+        starts, nodes = (
+            torch.arange(_INTERVALS, dtype=torch.float64)[:, None],
+            edges.new_tensor([*_NODES, 0.5]),
+        )
+        values, errors = panels.at((starts + nodes) * (math.pi / _INTERVALS))
+        powers = nodes[:, None] ** torch.arange(4)
+        pieces = torch.linalg.solve(powers[:4], values[:, :4].T).T
+        error = errors.amax(1) + (pieces @ powers[4] - values[:, 4]).abs()
+        angles = (starts[:, 0] + 0.5) * (math.pi / _INTERVALS)
+        for doubtful in (each for each in self._doubtful if len(each)):
+            # Rounding is amplified around a parallel or an opposite pair, so at the two ends.
+            margin = 2 * torch.minimum(doubtful, math.pi - doubtful).max() + math.pi / _INTERVALS
+            error[torch.minimum(angles, math.pi - angles) < margin] = math.inf
+        pieces[~(error < _TOLERANCE)] = math.nan
+        self._pieces = (pieces * self._size).to(recursion.x.device)
+
+    def _correlation(self, _: Tensor, angles: Tensor) -> Tensor:
+        gram = (self._square * angles.cos()).to(self._recursion.x.device)
+        first = torch.zeros(1, 1, dtype=torch.long, device=gram.device)
+        for stage in self._recursion.stages(gram, first, first, ()):
+            last = stage
+        if last.error is not None:
+            self._doubtful.append(angles[~(last.error.cpu() < BUDGET / 2)])
+        return last.kernel.cpu() / self._size
+
+    def kernel(self, gram: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        """Kᴸ [1, rows, columns]."""
+        place = (gram / self._square).clamp_(-1, 1).acos_().mul_(_INTERVALS / math.pi)
+        interval = place.int().clamp_(max=_INTERVALS - 1)
+        place -= interval
+        a, b, c, d = self._pieces.index_select(0, interval.flatten()).T.unflatten(1, gram.shape)
+        result = a.addcmul(place, b.addcmul(place, c.addcmul(place, d)))
+        rest = (result.isnan() | (rows == columns)).nonzero(as_tuple=True)
+        if len(rest[0]):
+            pairs = rows.expand_as(gram)[rest], columns.expand_as(gram)[rest]
+            result[rest] = self._recursion.kernels(gram[rest], *pairs, every_layer=False)[0]
+        return result[None]
