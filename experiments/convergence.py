@@ -18,6 +18,7 @@ from nngp_torch.stats import limit_tables
 from nngp_torch.stats.limit import LimitAnalysis
 from nngp_torch.stats.probe import Probe
 from nngp_torch.stats.rung import Rung
+from nngp_torch.theory.corrections import leading_terms
 from nngp_torch.workers import require_memory
 
 from .figures.convergence import plot
@@ -47,9 +48,28 @@ class Convergence(Experiment):
         require_memory(needed, torch.device("cpu"), "data.points, network.depth or the widths")
 
     @cached_property
+    def theory(self) -> nngp.MLP:
+        variances = {"weight_var": self.theory_weight_var, "bias_var": self.theory_bias_var}
+        return self.job.net.idealised().replace(
+            **{k: v for k, v in variances.items() if v is not None}
+        )
+
+    def _predictions(self) -> tuple[dict[str, torch.Tensor], list[str]]:
+        """The leading finite-width terms, or a note on why there are none."""
+        try:
+            self.job.net.require_limit()
+            self.job.net.require_gaussian("the predictions")
+            return leading_terms(self.theory, self.job.inputs(), self.probe.tested), []
+        except ValueError as error:
+            return {}, [
+                f"Dashed lines show only the expected slope, without 1/N predictions ({error})."
+            ]
+
+    @cached_property
     def probe(self) -> Probe:
-        theory = self.job.net.all_wide(self.theory_weight_var, self.theory_bias_var)
-        return Probe.against(theory, nngp.kernels(theory, self.job.data.x), self.tested_inputs)
+        return Probe.against(
+            self.theory, nngp.kernels(self.theory, self.job.inputs()), self.tested_inputs
+        )
 
     def prepare(self) -> None:
         _ = self.probe
@@ -61,7 +81,8 @@ class Convergence(Experiment):
         net, studies = self.job.net, self.job.studies
         rungs = [Rung(self.probe, n, net.widths(n), tally) for n, tally in tallies.items()]
         analysis = LimitAnalysis(net, rungs)
-        own = limit_tables.estimates(rungs, analysis)
+        predictions, notes = self._predictions()
+        own = limit_tables.estimates(rungs, analysis, predictions)
         taken = {row["quantity"] for row in own}
         users = [
             row | {"quantity": "observed_" * (row["quantity"] in taken) + row["quantity"]}
@@ -80,7 +101,7 @@ class Convergence(Experiment):
             "kernel_estimate": torch.stack([tally["kernel"].mean for tally in tallies.values()]),
             "kernel_stderr": torch.stack([tally["kernel"].stderr for tally in tallies.values()]),
         }
-        return Findings(tables, analysis.verdicts, list(self._notes()), arrays)
+        return Findings(tables, analysis.verdicts, [*self._notes(), *notes], arrays)
 
     def _notes(self) -> Iterator[str]:
         if fixed := self.job.net.fixed_widths:
@@ -88,5 +109,7 @@ class Convergence(Experiment):
                 f"Layer {', '.join(map(str, fixed))} has a fixed width, so the limit is no Gaussian "
                 "process. The comparison is with the network in which every layer is wide."
             )
+        if not self.job.net.gaussian:
+            yield "The comparison is with the limit of the same network with Gaussian weights."
         if (self.theory_weight_var, self.theory_bias_var) != (None, None):
             yield "The theory uses experiment.theory_* variances in place of the network's."

@@ -13,7 +13,7 @@ import nngp_torch as nngp
 from nngp_torch.arguments import as_list, positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings, Study, Verdict
 from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats.claims import plain_ladder, rule_on_limit
+from nngp_torch.stats.claims import rule_on_limit
 from nngp_torch.stats.probe import correlations
 from nngp_torch.stats.verdicts import Judge
 
@@ -58,7 +58,7 @@ class Criticality(Experiment):
         given = as_list(self.sampled_weight_vars or [centre / 2, centre, 2 * centre])
         return {
             (weight_var, width): Study(
-                self.net.all_wide(weight_var),
+                self.net.replace(weight_var=weight_var),
                 self.job.data.x[:2],
                 width,
                 {"weight_var": weight_var},
@@ -94,10 +94,7 @@ class Criticality(Experiment):
                 for row, width in enumerate(widths)
                 for index in range(len(theory))
             ]
-            depth = np.array(
-                [self.job.studies[weight_var, n].columns()["sum_inverse_width"] for n in widths]
-            )
-            ladder = plain_ladder(widths, self.job.draws).shallower_than(DEEPEST, depth)
+            ladder = self.ladder(widths, DEEPEST)
             judge, what = Judge(len(sampled), self.job.draws), "the difference"
             ruling = rule_on_limit(
                 judge, ladder, means - theory, np.hypot(errors, 1e-6), MARGIN, what

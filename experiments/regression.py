@@ -15,7 +15,7 @@ from nngp_torch.lab import Experiment, Findings, Study, Verdict
 from nngp_torch.lab.data.targets import encode_targets
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import scores
-from nngp_torch.stats.claims import plain_ladder, rule_on_rate
+from nngp_torch.stats.claims import rule_on_rate
 from nngp_torch.stats.verdicts import Judge
 from nngp_torch.workers import require_memory
 
@@ -100,7 +100,7 @@ class Regression(Experiment):
         ]
         judge, ladder = (
             Judge(2, self.job.draws),
-            plain_ladder(np.array([*tallies], float), self.job.draws),
+            self.ladder(tallies),
         )
         ruling, power = rule_on_rate(judge, ladder, *scores.columns(finite), -0.5)
         evidence, chosen, notes = self._by_evidence() if self.grid else ([], [], [])
@@ -136,7 +136,11 @@ class Regression(Experiment):
         for weight_var in net.weight_var * np.geomspace(1 / 8, 2, self.grid):
             for bias_var in np.geomspace(1e-3, 1, self.grid):
                 try:
-                    fit = self._fit(net.all_wide(weight_var, bias_var), count, self.x_test[:1])
+                    fit = self._fit(
+                        net.replace(weight_var=weight_var, bias_var=bias_var),
+                        count,
+                        self.x_test[:1],
+                    )
                 except nngp.AccuracyError:
                     continue  # a kernel this degenerate is no candidate
                 rows.append(
@@ -150,7 +154,9 @@ class Regression(Experiment):
             return [], [], ["No variances on the grid give a usable kernel; raise noise_var."]
         best = max(rows, key=lambda row: row["log_evidence"])
         fit = self._fit(
-            net.all_wide(best["weight_var"], best["bias_var"]), self.sizes[-1], self.x_test
+            net.replace(weight_var=best["weight_var"], bias_var=best["bias_var"]),
+            self.sizes[-1],
+            self.x_test,
         )
         chosen = [best | row for row in scores.errors(fit.mean, self.y_test, self.classify)]
         where = f"the grid's best evidence, weight_var {best['weight_var']:.3g} and bias_var {best['bias_var']:.3g}"

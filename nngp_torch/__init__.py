@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from .theory.api import kernel as kernel
     from .theory.api import kernels as kernels
     from .theory.api import ntk as ntk
+    from .theory.corrections import corrections as corrections
     from .theory.criticality import critical_weight_var as critical_weight_var
     from .theory.criticality import phases as phases
+    from .theory.exact_prior import exact_prior as exact_prior
     from .theory.regression import gradient_flow as gradient_flow
     from .theory.regression import posterior as posterior
 
@@ -31,5 +33,7 @@ __all__, __getattr__ = lazy_names(
         ".theory.api": ["ntk", "kernel", "kernels"],
         ".theory.regression": ["posterior", "gradient_flow"],
         ".theory.criticality": ["phases", "critical_weight_var"],
+        ".theory.corrections": ["corrections"],
+        ".theory.exact_prior": ["exact_prior"],
     },
 )

@@ -51,3 +51,18 @@ def out_of_range(layer: int, too_large: bool) -> AccuracyError:
         f"the kernel {verb} float64's range at layer {layer}; {fix} weight_var toward its "
         "critical value (2 for relu), or reduce depth"
     )
+
+
+def first_places(index: Tensor) -> Tensor:
+    """For the index of `distinct_rows`, where each distinct row first stands."""
+    places = torch.arange(len(index), device=index.device)
+    return places.new_zeros(int(index.max()) + 1).scatter_reduce(
+        0, index, places, "amin", include_self=False
+    )
+
+
+def entry_sizes(kernels: Tensor) -> Tensor:
+    """√(K_μμ K_νν), with 1 for a silent input."""
+    norm = kernels.diagonal(dim1=-2, dim2=-1).sqrt()
+    norm = torch.where(norm > 0, norm, 1.0)
+    return norm[..., :, None] * norm[..., None, :]

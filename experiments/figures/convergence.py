@@ -45,6 +45,16 @@ def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float
     by_layer(axis, rows, colours, linestyle="")
     label = r"slope $-1/2$" if power == -0.5 else "slope $-1$"
     for _, part in rows[rows["reliable"].eq(True)].groupby("layer"):
+        if part["predicted"].notna().all():
+            axis.plot(
+                part["width"],
+                part["predicted"].abs(),
+                **THEORY,
+                alpha=0.6,
+                label=label and "predicted",
+            )
+            label = ""
+            continue
         weights = part["width"] * (part["estimate"] / part["stderr"].clip(lower=1e-300)) ** 2
         height = np.average(part["estimate"] / part["width"] ** power, weights=weights)
         axis.plot(part["width"], height * part["width"] ** power, **THEORY, alpha=0.6, label=label)
@@ -53,9 +63,10 @@ def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float
 
 
 def _around_zero(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any]) -> None:
-    axis.axhline(0, **THEORY)
+    axis.axhline(0, color="0.6", linewidth=0.8)
     for place, (layer, colour) in enumerate(colours.items()):
         part = rows[rows["layer"] == layer]
+        axis.plot(part["width"], part["predicted"], **THEORY | {"color": colour})
         aside = 1.05 ** (place - (len(colours) - 1) / 2)
         points(
             axis, part["width"] * aside, part, color=colour, linestyle="", label=f"layer {layer:g}"
@@ -86,7 +97,7 @@ def _errors(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
         figure,
         "Left: how far one network's kernel is from the limit. Middle: the mean kernel's difference "
         "from it, projected on the limit. Right: the characteristic function against its Gaussian "
-        "value. Bars are standard errors; open points are too heavy-tailed or too few to trust.",
+        "value. Predicted lines have no fitted constant. Bars are standard errors; open points are too heavy-tailed or too few to trust.",
     )
 
 

@@ -1,15 +1,18 @@
 """What an experiment is: `measure`, `analyse` and `plot`. The lab runs the loop around them."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from ..networks.mlp import MLP
 from ..sampling.accumulators import Tally
 from ..sampling.chunk import Chunk
+from ..stats.claims import Ladder, plain_ladder
 from ..stats.verdicts import Verdict
 from .style import Plot
 
@@ -62,6 +65,14 @@ class Experiment:
     def studies(self) -> dict[Any, Study]:
         """The networks to draw: by default the job's network at each width, keyed by width."""
         return {n: Study(self.job.net, self.job.inputs(n), n) for n in self.job.widths}
+
+    def ladder(self, widths: Iterable[int], deepest: float = math.inf) -> Ladder:
+        """The widths for a verdict, without those where Σ 1/n exceeds `deepest`."""
+        widths = list(widths)
+        inverse = np.array([sum(1 / n for n in self.job.net.widths(width)) for width in widths])
+        return plain_ladder(np.array(widths, float), self.job.draws).shallower_than(
+            deepest, inverse
+        )
 
     def check_memory(self) -> None:
         """Refuse if the experiment's own arrays can't fit."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..networks.mlp import MLP
+from ..networks.mlp import MLP, require_mlp
 from ..sampling.ensemble import Ensemble
 from ..sampling.observing import Observer
 from ..workers import pick_device
@@ -70,7 +70,7 @@ class Job:
 
     def mlp(self, experiment: str) -> MLP:
         """The network, for an experiment that has theory for no other architecture."""
-        return self.net
+        return require_mlp(self.net, f"experiment={experiment}")
 
     @property
     def compute_device(self) -> torch.device:

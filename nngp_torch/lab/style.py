@@ -111,3 +111,10 @@ def log_scale(axis: Axes, values: Any) -> None:
 def nothing_to_show(axis: Axes, why: str) -> None:
     axis.text(0.5, 0.5, why, ha="center", va="center", transform=axis.transAxes, color="grey")
     axis.set_yticks([])
+
+
+def against_theory(axis: Axes, rows: pd.DataFrame, **style: Any) -> None:
+    """Estimates over width, with the table's `theory` column dashed."""
+    points(axis, rows["width"], rows, linestyle="", **style)
+    axis.plot(rows["width"], rows["theory"], **THEORY | {"color": style.get("color", "black")})
+    width_axis(axis, rows["width"])

@@ -67,6 +67,9 @@ class Activation:
         """h φ′(h), the derivative of φ(s h) in log s."""
         return KnownActivation(f"h·{self}′", lambda h: h * self.derivative(h), self.kinks)
 
+    def power(self, exponent: int) -> "Activation":
+        return KnownActivation(f"{self}^{exponent}", lambda h: self(h) ** exponent, self.kinks)
+
     def __call__(self, h: Tensor) -> Tensor:
         return self.fn(h)
 

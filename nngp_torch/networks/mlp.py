@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ..arguments import as_list, choice, positive_number, whole_number
 from ..options import MAX_DEPTH, MAX_WIDTH
 from .activations import Activation, as_activation
+from .weights import WeightLaw, as_law
 
 # The ratio as a function of position: 0 at the first hidden layer, 1 at the last.
 PROFILES: dict[str, Callable[[float], float]] = {
@@ -21,12 +22,13 @@ class Layer:
     activation: Activation
     ratio: float
     fixed_width: int | None
+    law: WeightLaw
 
 
 class MLP:
     """h^ℓ = σ_w a^(ℓ-1) W / √n_(ℓ-1) + σ_b b and a^ℓ = φ_ℓ(h^ℓ), with n_ℓ = round(N α_ℓ).
 
-    `activation` and `ratios` take one value or one for each hidden layer. `ratios` also takes the
+    `activation`, `ratios` and `weights` take one value or one for each hidden layer. `ratios` also takes the
     name of a profile. `fixed_widths={2: 4}` keeps layer 2 at width 4 whatever N is.
     """
 
@@ -37,22 +39,22 @@ class MLP:
         ratios: Any = 1.0,
         weight_var: float = 1.0,
         bias_var: float = 0.0,
-        weights: str = "gaussian",
+        weights: Any = "gaussian",
         fixed_widths: Mapping[int, int] | None = None,
     ) -> None:
         self.depth = whole_number("depth", depth, high=MAX_DEPTH)
         self.variances = weight_var, bias_var  # as given: tensors among them get gradients
         _ = self.weight_var, self.bias_var
-        self.weights = choice("weights", weights, ["gaussian"])
         self.fixed_widths = _fixed_widths({} if fixed_widths is None else fixed_widths, self.depth)
         if isinstance(ratios, str):
             profile = PROFILES[choice("ratios", ratios, PROFILES)]
             ratios = [profile(index / max(1, self.depth - 1)) for index in range(self.depth)]
         activations = self._for_each_layer("activation", activation, as_activation)
         alphas = self._for_each_layer("ratios", ratios, lambda r: positive_number("ratios", r))
+        laws = self._for_each_layer("weights", weights, as_law)
         self.layers = tuple(
-            Layer(phi, alpha, self.fixed_widths.get(number))
-            for number, (phi, alpha) in enumerate(zip(activations, alphas), start=1)
+            Layer(phi, alpha, self.fixed_widths.get(number), law)
+            for number, (phi, alpha, law) in enumerate(zip(activations, alphas, laws), start=1)
         )
 
     @property
@@ -85,16 +87,50 @@ class MLP:
             )
         return widths
 
-    def all_wide(self, weight_var: float | None = None, bias_var: float | None = None) -> "MLP":
-        """This network without its fixed widths, optionally at other variances."""
-        return MLP(
-            self.depth,
-            [layer.activation for layer in self.layers],
-            [layer.ratio for layer in self.layers],
-            self.weight_var if weight_var is None else weight_var,
-            self.bias_var if bias_var is None else bias_var,
-            self.weights,
-        )
+    def _arguments(self) -> dict[str, Any]:
+        def each(values: list[Any]) -> Any:
+            return values[0] if all(value == values[0] for value in values) else values
+
+        return {
+            "depth": self.depth,
+            "activation": each([layer.activation for layer in self.layers]),
+            "ratios": each([layer.ratio for layer in self.layers]),
+            "weight_var": self.weight_var,
+            "bias_var": self.bias_var,
+            "weights": each([layer.law for layer in self.layers]),
+            "fixed_widths": self.fixed_widths,
+        }
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other arguments."""
+        return type(self)(**self._arguments() | changes)
+
+    def idealised(self) -> Self:
+        """The same network with Gaussian weights and no fixed widths: the one that theory describes."""
+        return self.replace(weights="gaussian", fixed_widths=None)
+
+    @property
+    def gaussian(self) -> bool:
+        return all(layer.law.gaussian for layer in self.layers)
+
+    def require_gaussian(self, feature: str) -> None:
+        if not self.gaussian:
+            raise ValueError(
+                f"weights must be gaussian for {feature}: other laws have other 1/N terms"
+            )
+
+    def require_limit(self) -> None:
+        """Refuse a network whose limit isn't the Gaussian process of eq. 32."""
+        first = self.layers[0].law
+        if self.fixed_widths:
+            cause = "fixed_widths: a network with a fixed-width layer"
+        elif any(layer.law.moments <= 2 for layer in self.layers):
+            cause = "weights: a network with weights of infinite variance"
+        elif first.entries and not first.gaussian:
+            cause = f"weights: at fixed n₀, a network with {first.name} weights in layer 1"
+        else:
+            return
+        raise ValueError(f"{cause} doesn't have the NNGP as its limit; net.idealised() does")
 
     def __repr__(self) -> str:
         names = "/".join(dict.fromkeys(layer.activation.name for layer in self.layers))
@@ -120,3 +156,7 @@ def _fixed_widths(fixed: Any, depth: int) -> dict[int, int]:
         ): whole_number("fixed_widths: a width", width, high=MAX_WIDTH)
         for layer, width in fixed.items()
     }
+
+
+def require_mlp(net: Any, feature: str) -> MLP:
+    return require_network(net)

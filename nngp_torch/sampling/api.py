@@ -1,19 +1,24 @@
 """The sampler's public functions."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..arguments import whole_number
+from ..arguments import flag, positive_number, whole_number
+from ..inputs import entry_sizes
 from ..networks.mlp import MLP
 from ..options import MAX_DRAWS
 from ..workers import require_memory
 from .accumulators import Moments, Tally
 from .chunk import Chunk
+from .control_variate import THEORY_ERROR, ControlVariate
 from .ensemble import Ensemble
 from .observing import Observer, observed
+
+_PILOT_DRAWS = 200
 
 
 @dataclass(frozen=True)
@@ -74,31 +79,65 @@ def estimate(
     net: MLP,
     x: Any,
     width: int = 256,
-    draws: int = 10_000,
+    draws: int | None = None,
     seed: int = 0,
     observe: Observer | None = None,
+    control_variate: bool = False,
     method: str = "auto",
     device: Any = "auto",
     dtype: Any = "auto",
+    target_error: float | None = None,
 ) -> Estimate:
     """The mean kernel of every layer with its standard error, in memory that doesn't grow.
 
+    It draws 10,000 networks by default. With `target_error` it draws until every standard error is
+    below that share of √(K_μμ K_νν), and `draws` is the most that it may use.
     `observe(chunk)` returns named tensors [len(chunk), ...]; it runs on several threads at once.
     """
     ensemble = Ensemble(net, x, width, seed, method, device, dtype)
-    draws = whole_number("draws", draws, low=2, high=MAX_DRAWS)
+    default = 10_000 if target_error is None else 10**9
+    most = whole_number("draws", default if draws is None else draws, low=2, high=MAX_DRAWS)
     if observe is not None and not callable(observe):
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
+    steadier = (
+        ControlVariate(net, x, ensemble.device)
+        if flag("control_variate", control_variate)
+        else None
+    )
     kernels, observables = Tally(), Tally()
 
     def measure(chunk: Chunk) -> tuple[Tally, Tally]:
-        own = Tally(kernels=Moments.of(chunk.kernels))
+        own = Tally(kernels=Moments.of(steadier(chunk.kernels) if steadier else chunk.kernels))
         return own, observed(observe, chunk) if observe else Tally()
 
     def receive(parts: tuple[Tally, Tally]) -> None:
         nonlocal kernels, observables
         kernels, observables = kernels.merged(parts[0]), observables.merged(parts[1])
 
-    ensemble.run(measure, receive, draws)
+    done, wanted = 0, most
+    if target_error is not None:
+        target_error, wanted = positive_number("target_error", target_error), _PILOT_DRAWS
+    while wanted > done:
+        blocks = ensemble.blocks(min(wanted, most))[len(ensemble.blocks(done)) :]
+        done = min(most, blocks.stop * ensemble.block_size)
+        ensemble.run(measure, receive, done, blocks)
+        wanted = _draws_needed(kernels["kernels"], target_error, most) if target_error else 0
     total = kernels.to(home_of(x))["kernels"]
-    return Estimate(total.mean, total.stderr, total.count, observables.to(home_of(x)))
+    stderr = (
+        torch.hypot(total.stderr, THEORY_ERROR * entry_sizes(total.mean))
+        if steadier
+        else total.stderr
+    )
+    return Estimate(total.mean, stderr, total.count, observables.to(home_of(x)))
+
+
+def _draws_needed(total: Moments, target_error: float, most: int) -> int:
+    excess = float((total.stderr / entry_sizes(total.mean)).max()) / target_error
+    needed = total.count * excess**2
+    if excess > 1 and (needed > 2 * most or total.count >= most):
+        raise ValueError(
+            f"target_error {target_error:g} needs about {needed:.1e} draws, above the limit of "
+            f"{most:,}; loosen it, raise draws, or use control_variate=True"
+        )
+    # Overshooting makes a stop at a luckily small error unlikely, and with it any bias.
+    return 0 if excess <= 1 else min(most, math.ceil(1.15 * needed))

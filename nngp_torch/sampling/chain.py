@@ -25,31 +25,40 @@ class Chain:
                 raise out_of_range(number, variance > 1)
             h_scale = 1.0 if phi.degree is None else variance**0.5
             rank, some_silent = fan_in + bool(net.bias_var), some_silent and not net.bias_var
-            conditional = method == "conditional" or (method == "auto" and rank > rows)
+            if method == "conditional" and not layer.law.gaussian:
+                raise ValueError(
+                    f"method conditional is exact only for Gaussian weights, not {layer.law.name}"
+                )
+            cheaper = method == "auto" and rank > rows and layer.law.gaussian
+            conditional = method == "conditional" or cheaper
             gain = scale / h_scale * (net.weight_var / fan_in) ** 0.5
             mask = silent if some_silent else None
-            self._affines.append(Affine(gain, net.bias_var**0.5 / h_scale, conditional, mask))
+            self._affines.append(
+                Affine(gain, net.bias_var**0.5 / h_scale, conditional, layer.law, mask)
+            )
             self._scales.append(h_scale)
-            size = (rows if conditional else max(rank, rows)) * max(n, rows)
+            size = (rows if conditional or not layer.law.entries else max(rank, rows)) * max(
+                n, rows
+            )
             self.largest_array = max(self.largest_array, size)
             scale, fan_in = h_scale if phi.degree == 1 else 1.0, n
             some_silent = some_silent and not phi(zero).any()
             self.units.append(scale**2 * phi.unit_square)
             multipliers.append(scale**2 / n)
         self._multipliers = x.new_tensor(multipliers)[:, None, None]
-        self._first_factor = exact_factor(self._affines[0], x[None])
+        first = self._affines[0]
+        self._first_factor = exact_factor(first, x[None]) if first.law.gaussian else x[None]
 
     def walk(self, drawing: Drawing) -> list[Tensor]:
         """Draw every layer, and return the Gram matrices of their activations."""
-        factor, grams = self._first_factor, []
-        for index, (layer, n) in enumerate(zip(self._net.layers, self._widths)):
-            h = drawing.multiply(factor, n)
-            kept_whole = drawing.keep(Scaled(h, self._scales[index]))
-            a = layer.activation(h) if kept_whole else layer.activation.overwriting(h)
+        a, grams = self._first_factor, list[Tensor]()
+        for layer, n, affine, scale in zip(
+            self._net.layers, self._widths, self._affines, self._scales
+        ):
+            a = drawing.preactivate(affine, a, grams[-1] if grams else None, n)
+            kept_whole = drawing.keep(Scaled(a, scale))
+            a = layer.activation(a) if kept_whole else layer.activation.overwriting(a)
             grams.append(gram(a))
-            if index + 1 < len(self._affines):
-                factor = drawing.factor(self._affines[index + 1], a, grams[-1])
-            del h, a  # the next layer reuses their memory while it is in cache
         drawing.watch(grams[-1])
         return grams
 

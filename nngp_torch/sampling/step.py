@@ -5,10 +5,12 @@ the same and Z has one row for each input. Arrays are [draws, inputs, neurons].
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ..networks.weights import WeightLaw
 from .streams import Stream
 
 _GRAM_TERMS = 2**13  # longer float32 sums drop their small terms, which biases a kernel
@@ -40,6 +42,7 @@ class Affine:
     gain: float
     bias: float
     conditional: bool  # factor Σ, and don't draw the weights
+    law: WeightLaw
     silent: Tensor | None  # 1 for each input whose Σ_μμ is always zero
 
 
@@ -58,11 +61,13 @@ def exact_factor(affine: Affine, a: Tensor) -> Tensor:
     factor = a * affine.gain
     if affine.bias:
         factor = torch.nn.functional.pad(factor, (0, 1), value=affine.bias)
-    if not affine.conditional:
-        return factor
-    # QR gives Cholesky's factor, up to signs. The padding treats silent inputs as Cholesky does.
+    return triangular_factor(factor) if affine.conditional else factor
+
+
+def triangular_factor(factor: Tensor) -> Tensor:
+    """Cholesky's factor of factor · factorᵀ, by QR. The padding treats silent inputs as it does."""
     silent = ~factor.any(-1)
-    padded = torch.cat([factor, torch.diag_embed(silent.to(a.dtype))], -1)
+    padded = torch.cat([factor, torch.diag_embed(silent.to(factor.dtype))], -1)
     factor = torch.linalg.qr(padded.mT, mode="r").R.mT
     flipped = factor.diagonal(dim1=-2, dim2=-1)[:, None] < 0
     return torch.where(flipped, -factor, factor) * ~silent[..., None]
@@ -85,7 +90,37 @@ class Drawing:
             self.fields.append(h if whole else Scaled(h.values[..., : self._kept].clone(), h.scale))
         return whole
 
-    def factor(self, affine: Affine, a: Tensor, a_gram: Tensor) -> Tensor:
+    def preactivate(self, affine: Affine, a: Tensor, a_gram: Tensor | None, neurons: int) -> Tensor:
+        """The next layer's h from the activations a [draws or 1, inputs, fan-in].
+
+        `a_gram` is a aᵀ; without it, a is taken to be a ready factor of Σ.
+        """
+        if affine.law.gaussian:
+            return self._multiply(
+                a if a_gram is None else self._factor(affine, a, a_gram), neurons, affine.law
+            )
+        if a_gram is not None:
+            self.watch(a_gram)
+        h = (
+            self._multiply(a, neurons, affine.law)
+            if affine.law.entries
+            else self._rotate(a, neurons)
+        )
+        h *= affine.gain
+        if affine.bias:
+            h.add_(self._normals(1, neurons), alpha=affine.bias)
+        return h
+
+    def _rotate(self, a: Tensor, neurons: int) -> Tensor:
+        """a W for Haar-orthogonal W, of which only the rows that a spans need drawing."""
+        size = max(a.shape[-1], neurons)
+        factor = triangular_factor(a) if a.shape[-2] < a.shape[-1] else a
+        normals = self._normals(size, factor.shape[-1])
+        q, r = torch.linalg.qr(normals)
+        haar = q[:, :neurons] * (r.diagonal(dim1=1, dim2=2).sign() * size**0.5)[:, None]
+        return factor.to(haar) @ haar.mT
+
+    def _factor(self, affine: Affine, a: Tensor, a_gram: Tensor) -> Tensor:
         if self.level.by_qr or not affine.conditional:
             self.watch(a_gram)
             return exact_factor(affine, a)
@@ -119,13 +154,16 @@ class Drawing:
             return []
         return [torch.cat(self._pivots).min() > least_gap, ~torch.cat(self._failures).any()]
 
-    def multiply(self, factor: Tensor, neurons: int) -> Tensor:
+    def _multiply(self, factor: Tensor, neurons: int, law: WeightLaw) -> Tensor:
         """A Z, drawn a tile at a time so that a large weight matrix is never whole in memory."""
+        assert law.entries is not None
         left = factor.to(self.level.dtype).expand(self.draws, -1, -1)
-        rank = left.shape[-1]
+        rank, parts = left.shape[-1], []
         across = max(64, self._tile // (self.draws * rank))
-        parts = [
-            torch.bmm(left, self.stream.normal(self.draws, rank, count).to(left.dtype))
-            for count in (min(across, neurons - start) for start in range(0, neurons, across))
-        ]
+        for start in range(0, neurons, across):
+            normals = partial(self._normals, rank, min(across, neurons - start))
+            parts.append(torch.bmm(left, law.entries(normals)))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def _normals(self, *shape: int) -> Tensor:
+        return self.stream.normal(self.draws, *shape).to(self.level.dtype)

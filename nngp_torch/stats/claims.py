@@ -98,15 +98,23 @@ def rule_on_agreement(
 
 
 def rule_on_limit(
-    judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray, margin: float, what: str
+    judge: Judge,
+    ladder: Ladder,
+    values: np.ndarray,
+    errors: np.ndarray,
+    margin: float,
+    what: str,
+    slack: float = 0.0,
 ) -> Ruling:
-    """Do the values [widths, entries] tend to zero, allowing a term in 1/N?"""
+    """Do the values [widths, entries] tend to zero, allowing a term in 1/N and the theory's `slack`?"""
     if ruling := ladder.lacks(2):
         return ruling
     keep = ladder.usable
     limit = extrapolate(ladder.widths[keep], values[keep], errors[keep], ladder.smallness[keep])
     what = f"at N → ∞, {what}"
-    return rule_on_agreement(judge, limit.value, limit.stderr, margin, what, limit.remainder)
+    return rule_on_agreement(
+        judge, limit.value, limit.stderr, margin, what, limit.remainder + slack
+    )
 
 
 def rule_on_zero(
@@ -130,3 +138,39 @@ def rule_on_tests(judge: Judge, p_values: list[float]) -> Ruling:
     least, level = min(p_values), judge.level(len(p_values))
     reason = f"the least of {len(p_values)} p-values is {least:.2g}; {level:.1g} would reject"
     return FAILS if least < level else HOLDS, reason
+
+
+def rule_on_vanishing(
+    judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray
+) -> tuple[Ruling, PowerFit | None]:
+    """Does an error fall with width at all, at whatever rate?"""
+    if ruling := ladder.lacks(3):
+        return ruling, None
+    if (values < 1e-6).all():
+        return (HOLDS, "every network has the limit kernel, to rounding"), None
+    fit = fit_power(ladder.widths, values, np.maximum(errors, 1e-4 * values))
+    if fit is None:
+        return (NOT_RESOLVED, f"the error is lost in the noise; {judge.more_draws(3)}"), None
+    found = f"the error is {values[-1]:.2g} at N = {ladder.widths[-1]:.0f}, with exponent "
+    found += with_error(fit.exponent, fit.stderr)
+    if fit.exponent + Z95 * fit.stderr < -2 * RATE_MARGIN:
+        return (HOLDS, found), fit
+    if fit.exponent - judge.critical() * fit.stderr - fit.remainder > -RATE_MARGIN:
+        return (FAILS, found), fit
+    return (NOT_RESOLVED, f"{found}; use larger widths"), fit
+
+
+def rule_on_bound(
+    judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray, what: str
+) -> Ruling:
+    """Do the values stay bounded: within twice their size at the two smallest widths?"""
+    if ruling := ladder.lacks(4):
+        return ruling
+    size, errors = np.abs(values[ladder.usable]), errors[ladder.usable]
+    bound = 2 * (size + judge.critical() * errors)[:2].max()
+    found = f"{what} is {with_error(size[-1], errors[-1])} at the largest width, against a bound of {bound:.2g}"
+    if (size - judge.critical(len(size)) * errors > bound).any():
+        return FAILS, found
+    if (size + Z95 * errors <= bound).all():
+        return HOLDS, found
+    return NOT_RESOLVED, f"{found}; {judge.more_draws(4 * errors.max() / bound)}"

@@ -47,3 +47,17 @@ def mahalanobis_test(white: Tensor) -> Outcome:
     """Kolmogorov-Smirnov of the squared length of whitened rows against χ²."""
     half_rank = white.new_tensor(white.shape[1] / 2)
     return _kolmogorov_smirnov(torch.special.gammainc(half_rank, white.square().sum(1) / 2))
+
+
+def chi_square_test(observed: Tensor, expected: Tensor, count: int) -> Outcome:
+    """Pearson's test of shares in cells. Those that expect few draws join the least of the others."""
+    order = expected.argsort()
+    pooled = int((expected * count < 30).sum()) + 1
+    seen, due = (
+        count * torch.cat([t[order[:pooled]].sum()[None], t[order[pooled:]]])
+        for t in (observed, expected)
+    )
+    statistic = float(((seen - due).square() / due).sum())
+    return Outcome(
+        statistic, float(special.chdtrc(len(due) - 1, statistic)) if len(due) > 1 else 1.0
+    )

@@ -14,6 +14,7 @@ from .claims import (
     rule_on_limit,
     rule_on_rate,
     rule_on_tests,
+    rule_on_vanishing,
     rule_on_zero,
 )
 from .rung import GAUSSIANITY, INDEPENDENCE, Rung
@@ -90,6 +91,17 @@ class LimitAnalysis:
 
     def _rulings(self, layer: int, ladder: Ladder) -> Iterator[tuple[str, Ruling]]:
         judge = self._judge
+        laws = [each.law for each in self._net.layers[:layer]]
+        if any(law.moments <= 2 for law in laws):  # no average of activities means anything
+            values, errors = np.array(
+                [[each[layer - 1] for each in r.bounded_error] for r in self._rungs]
+            ).T
+            everywhere = plain_ladder(ladder.widths, judge.draws)
+            yield (
+                "Kernel tends to the recursion",
+                rule_on_vanishing(judge, everywhere, values, errors)[0],
+            )
+            return
         yield from self._on_the_mean_kernel(layer, ladder)
         for quantity in RATES:
             if quantity != "layer_dependence" or layer > 1:
@@ -102,8 +114,12 @@ class LimitAnalysis:
             "Z (eq. 7) tends to its Gaussian value",
             rule_on_limit(judge, ladder, gaps, errors, KERNEL_MARGIN, "the difference"),
         )
-        for family, claim in ((GAUSSIANITY, "Gaussian"), (INDEPENDENCE, "independent")):
-            if layer == 1:
+        exact = (
+            (GAUSSIANITY, "Gaussian", laws[0].gaussian),
+            (INDEPENDENCE, "independent", laws[0].entries),
+        )
+        for family, claim, expected in exact:
+            if layer == 1 and expected:
                 p_values = [
                     outcome.p_value
                     for rung in self._rungs
@@ -126,6 +142,8 @@ class LimitAnalysis:
             rule_on_limit(self._judge, ladder, gaps, errors, KERNEL_MARGIN, what),
         )
         # Above layer 1, a mean is exact only while the map from the layer below is linear.
+        if not self._net.layers[0].law.gaussian:
+            return
         above_first = [each.activation for each in self._net.layers[1:layer]]
         if all(phi.name == "identity" and phi.degree for phi in above_first):
             exact, claim = np.ones(len(rows), bool), "Mean kernel has no bias"
@@ -136,13 +154,19 @@ class LimitAnalysis:
         gaps, errors = gaps[:, exact], errors[:, exact]
         yield claim, rule_on_zero(self._judge, ladder, gaps, errors, KERNEL_MARGIN, what)
 
+    def _vanishes(self, quantity: str, layer: int) -> bool:
+        """Whether it is zero at every width, as it is above a layer whose variances don't vary."""
+        law = self._net.layers[layer - 1].law
+        needs = {"excess_kurtosis": law.gaussian, "neuron_dependence": law.entries is not None}
+        return needs.get(quantity, True) and all(r.fixed_variances[layer - 1] for r in self._rungs)
+
     def _on_decay(self, quantity: str, layer: int, ladder: Ladder) -> tuple[str, Ruling]:
         expected, decays, vanishes = RATES[quantity]
         values, errors = self.series(quantity, layer)
         if quantity == "kernel_rms_error":
             if (values < 1e-6).all():
                 return vanishes, (HOLDS, "every network has the limit kernel, to rounding")
-        elif all(rung.fixed_variances[layer - 1] for rung in self._rungs):
+        elif self._vanishes(quantity, layer):
             return vanishes, rule_on_zero(self._judge, ladder, values, errors, MOMENT_MARGIN, "it")
         ruling, fit = rule_on_rate(self._judge, ladder, values, errors, expected)
         if fit:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from torch import Tensor
 
 from .gaussianity import marginal_values
-from .limit import LimitAnalysis
+from .limit import RATES, LimitAnalysis
 from .rung import GAUSSIANITY, INDEPENDENCE, Rung
 
 Rows = list[dict[str, Any]]
@@ -15,12 +16,17 @@ KERNEL_INPUTS = 16
 _BINS = np.linspace(-5, 5, 41)
 
 
-def estimates(rungs: list[Rung], analysis: LimitAnalysis) -> Rows:
-    """`reliable` is false where heavy tails or too few draws make an average misleading."""
+def estimates(rungs: list[Rung], analysis: LimitAnalysis, coefficients: dict[str, Tensor]) -> Rows:
+    """`reliable` is false where heavy tails or too few draws make an average misleading.
+
+    `coefficients` [L] predict some quantities, as multiples of their expected power of N.
+    """
     rows = []
     for number, rung in enumerate(rungs):
         sums = list(accumulate(1 / n for n in rung.widths))
         for quantity, (values, errors) in rung.quantities.items():
+            power = RATES[quantity][0] if quantity in RATES else -1
+            predicted = (coefficients.get(quantity, values * np.nan) * rung.width**power).tolist()
             rows += [
                 {
                     "width": rung.width,
@@ -30,6 +36,7 @@ def estimates(rungs: list[Rung], analysis: LimitAnalysis) -> Rows:
                     "quantity": quantity,
                     "estimate": value,
                     "stderr": error,
+                    "predicted": predicted[index],
                     "reliable": bool(analysis.reliable[index][number]),
                 }
                 for index, (value, error) in enumerate(zip(values.tolist(), errors.tolist()))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..sampling.accumulators import JointMoments
+from .delta import delta_method
 
 _SUMS = 7  # for each input: four powers, pairs of squares, the layer below's square, their product
 _ROUNDING = 1e-8  # all the error there is where opposite inputs cancel each other's skewness
@@ -32,8 +33,8 @@ def moment_statistics(joint: JointMoments, widths: list[int]) -> dict[str, tuple
 
     A statistic that doesn't exist is NaN: pairs in a layer of one neuron, or below layer 1.
     """
-    with torch.enable_grad():
-        mean = joint.mean.clone().requires_grad_()
+
+    def statistics(mean: Tensor) -> dict[str, Tensor]:
         m1, m2, m3, m4, pairs, below, across = mean.unflatten(-1, (_SUMS, -1)).unbind(1)
         variance = m2 - m1**2
         by_input = {
@@ -42,11 +43,9 @@ def moment_statistics(joint: JointMoments, widths: list[int]) -> dict[str, tuple
             "neuron_dependence": pairs / m2**2 - 1,
             "layer_dependence": across / (m2 * below) - 1,
         }
-        results = {}
-        for name, values in by_input.items():
-            (slope,) = torch.autograd.grad(values.mean(-1).sum(), mean, retain_graph=True)
-            spread = (slope[:, None] @ joint.covariance @ slope[..., None]).flatten().clamp(min=0)
-            results[name] = values.detach().mean(-1), (spread / joint.count + _ROUNDING**2).sqrt()
+        return {name: values.mean(-1) for name, values in by_input.items()}
+
+    results = delta_method(joint, statistics, _ROUNDING)
     results["neuron_dependence"][0][torch.tensor(widths) < 2] = torch.nan
     results["layer_dependence"][0][0] = torch.nan
     return results

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..inputs import entry_sizes
 from ..networks.mlp import MLP
 from ..sampling.accumulators import Moments, Prefix
 from ..sampling.chunk import Chunk
@@ -20,11 +21,9 @@ def correlations(covariance: Tensor) -> Tensor:
     return covariance / entry_sizes(covariance)
 
 
-def entry_sizes(kernels: Tensor) -> Tensor:
-    """√(K_μμ K_νν), with 1 for a silent input."""
-    norm = kernels.diagonal(dim1=-2, dim2=-1).sqrt()
-    norm = torch.where(norm > 0, norm, 1.0)
-    return norm[..., :, None] * norm[..., None, :]
+def bounded(error: Tensor) -> Tensor:
+    """An error that saturates at 1, so that its average is sound however heavy the tails."""
+    return torch.tanh(error)
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,8 @@ class Probe:
         trace_ratio = torch.einsum("dlii->dl", scaled) / torch.einsum("lii->l", unit)
         difference = scaled.sub_(unit)
         bias = (difference * unit).sum((2, 3))
-        summary = [difference.square_().sum((2, 3)), bias, trace_ratio, trace_ratio.sqrt()]
+        square = difference.square_().sum((2, 3))
+        summary = [square, bias, trace_ratio, trace_ratio.sqrt(), bounded(square.sqrt())]
         return {"kernel": Moments.of(kernels), "errors": Moments.of(torch.stack(summary, 1))}
 
     def _of_neurons(self, chunk: Chunk) -> dict[str, Any]:

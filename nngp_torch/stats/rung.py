@@ -8,12 +8,13 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from ..inputs import entry_sizes
 from ..sampling.accumulators import Tally
 from . import characteristic
 from .dependence import hsic_test, kernel_features
 from .gaussianity import Outcome, mahalanobis_test, marginal_test, whitener
 from .neuron_moments import moment_statistics
-from .probe import Probe, correlations, entry_sizes
+from .probe import Probe, correlations
 
 GAUSSIANITY, INDEPENDENCE = "gaussianity", "independence"
 _MOMENT_TESTS = {
@@ -49,6 +50,10 @@ class Rung:
             "characteristic_imaginary": (z.mean[:, 1], z.stderr[:, 1]),
         }
 
+    @property
+    def bounded_error(self) -> tuple[Tensor, Tensor]:
+        return self.tally["errors"].mean[4], self.tally["errors"].stderr[4]
+
     @cached_property
     def kernel_gaps(self) -> tuple[Tensor, Tensor]:
         """Mean kernel minus limit [L, P, P] in units of √(K_μμ K_νν), and its error."""
@@ -62,7 +67,7 @@ class Rung:
     @cached_property
     def log_spread(self) -> Tensor:
         """Var log tr K [L] if it is lognormal. Unlike that variance, it survives dead networks."""
-        ratio, root = self.tally["errors"].mean[2:]
+        ratio, root = self.tally["errors"].mean[2:4]
         return (4 * (ratio / root.square()).log()).nan_to_num(nan=torch.inf)
 
     @cached_property

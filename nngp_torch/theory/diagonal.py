@@ -30,11 +30,7 @@ class Step:
 
 def diagonal_steps(net: MLP, square: Tensor) -> list[Step]:
     """The steps of layers 1 … L, from the diagonal of K⁰."""
-    if net.fixed_widths:
-        raise ValueError(
-            "fixed_widths: a network with a fixed-width layer has no Gaussian-process limit; "
-            "use net.all_wide() for the limit of the same network without it"
-        )
+    net.require_limit()
     steps: list[Step] = []
     error = torch.full_like(square, EPS)
     for number, layer in enumerate(net.layers, start=1):

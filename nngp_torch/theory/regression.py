@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import AccuracyError, positive_number
-from ..inputs import as_float64, as_inputs, distinct_rows
+from ..inputs import as_float64, as_inputs, distinct_rows, first_places
 from ..networks.mlp import MLP
 from .api import kernel, limit_of, ntk, to_readout
 
@@ -37,10 +37,7 @@ def _once_each(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     _, index = distinct_rows(x.detach())
     if index is None:
         return x, y
-    places = torch.arange(len(x), device=x.device)
-    first = places.new_zeros(int(index.max()) + 1).scatter_reduce(
-        0, index, places, "amin", include_self=False
-    )
+    first = first_places(index)
     if not torch.allclose(y, y[first[index]], rtol=1e-12, atol=0):
         raise ValueError("y_train gives one input two different targets, which needs noise_var > 0")
     return x[first], y[first]

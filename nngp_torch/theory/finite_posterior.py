@@ -1,0 +1,70 @@
+"""The Bayesian posterior at finite width, for a few training inputs.
+
+Given Kᴸ the readout is a Gaussian process, so the posterior is a mixture over prior draws that are
+weighted by their evidence.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..networks.mlp import MLP
+from .corrections import Expanded, corrections
+
+
+@dataclass(frozen=True)
+class Task:
+    """The first inputs have the targets `y` [train], and the others are test inputs."""
+
+    net: MLP
+    y: Tensor
+    noise_var: float
+
+    def given(self, kernels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Log evidence, and the test inputs' mean and mean square, for each Kᴸ [..., P, P]."""
+        count, y = len(self.y), self.y.to(kernels)
+        covariance = self.net.weight_var * (kernels + kernels.mT) / 2 + self.net.bias_var
+        noise = self.noise_var * torch.eye(count, dtype=y.dtype, device=y.device)
+        factor = torch.linalg.cholesky(covariance[..., :count, :count] + noise)
+        right = torch.cat(
+            [y.expand(*kernels.shape[:-2], -1)[..., None], covariance[..., :count, count:]], -1
+        )
+        white = torch.linalg.solve_triangular(factor, right, upper=False)
+        targets, tests = white[..., :1], white[..., 1:]
+        log_root = (
+            factor.diagonal(dim1=-2, dim2=-1).log().sum(-1) + count * math.log(2 * math.pi) / 2
+        )
+        mean = (targets * tests).sum(-2)
+        variance = covariance.diagonal(dim1=-2, dim2=-1)[..., count:] - tests.square().sum(-2)
+        return -targets.square().sum((-2, -1)) / 2 - log_root, mean, variance + mean.square()
+
+    def first_order(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Coefficients of 1/N in the posterior's kernels [L+1, P, P], test means and test variances."""
+        limit, prior = (
+            Expanded(self.net, x, "the posterior"),
+            corrections(self.net, x, covariance=True),
+        )
+        assert prior.covariance is not None
+        if len(limit.kernels[0]) < len(x):
+            raise ValueError("data: experiment=posterior needs distinct inputs")
+        last, covariance = limit.kernels[-1], prior.covariance
+        with torch.enable_grad():
+            pulls = [torch.autograd.functional.jacobian(lambda k: self.given(k)[0], last)]
+            for jacobian in limit.jacobians()[::-1]:
+                pulls.append(torch.autograd.functional.vjp(jacobian, last, pulls[-1])[1])
+            # Layers up to ℓ pull on K^ℓ through its own covariance; later layers add independent noise.
+            kernels = prior.mean + torch.einsum(
+                "labcd,lcd->lab", covariance, torch.stack(pulls[::-1])
+            )
+
+            def predictions(k: Tensor) -> Tensor:
+                return torch.stack(self.given(k)[1:])
+
+            slope = torch.func.jacrev(predictions)(last)
+            curvature = torch.func.jacrev(torch.func.jacrev(predictions))(last)
+        mean, square = (slope * kernels[-1]).sum((2, 3)) + (curvature * covariance[-1]).sum(
+            (2, 3, 4, 5)
+        ) / 2
+        return kernels, mean, square - 2 * self.given(last)[1] * mean
