@@ -21,7 +21,7 @@ from nngp_torch.stats.verdicts import Judge
 from .figures.corrections import plot
 
 MARGIN = 0.1  # of the largest coefficient
-DEEPEST = 0.2
+DEEPEST = 0.35
 EXPONENTS = {"kernel_bias": -1.0, "covariance_remainder": -2.0}
 
 
@@ -38,7 +38,7 @@ class Corrections(Experiment):
         points = whole_number("data.points", len(self.x), high=8)
         self.u, self.v = torch.triu_indices(points, points)
         self.a, self.b = torch.triu_indices(len(self.u), len(self.u))
-        self._steadiers: dict[torch.device, ControlVariate] = {}
+        self._steadiers: dict[int, ControlVariate] = {}
 
     @cached_property
     def theory(self) -> dict[str, Tensor]:
@@ -64,31 +64,30 @@ class Corrections(Experiment):
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
         device = chunk.kernels.device
-        if device not in self._steadiers:
-            self._steadiers[device] = ControlVariate(self.net, self.x, device)
+        if chunk.width not in self._steadiers:
+            self._steadiers[chunk.width] = ControlVariate(self.net, self.x, chunk.width, device)
+        steadier = self._steadiers[chunk.width]
         limit, size, predicted = (
             self.theory[name].to(device) for name in ("limit", "size", "shift")
         )
         plain, steady = (
             (each[:, 1:, self.u, self.v] - limit) / size
-            for each in (chunk.kernels, self._steadiers[device](chunk.kernels))
+            for each in (chunk.kernels, steadier(chunk.kernels))
         )
         direction = torch.nn.functional.normalize(predicted, dim=1, eps=1e-6)
         return {
             "shift": steady,
             "products": plain[..., self.a] * plain[..., self.b],
             "bias": (steady * direction).sum(2),
-            "trace": plain.square().sum(2),
+            "trace": (steadier.squares(chunk.kernels) / size[:, self.u == self.v].square()).sum(2),
         }
 
     def _at_width(self, n: int, tally: Tally) -> dict[str, tuple[Tensor, Tensor]]:
         shift, products, bias, trace = (tally[k] for k in ("shift", "products", "bias", "trace"))
         covariance = products.mean - shift.mean[:, self.a] * shift.mean[:, self.b]
-        remainder = (
-            trace.mean
-            - shift.mean.square().sum(1)
-            - self.theory["covariance"][:, self.a == self.b].sum(1) / n
-        )
+        diagonal = self.u == self.v
+        leading = self.theory["covariance"][:, (self.a == self.b) & diagonal[self.a]].sum(1) / n
+        remainder = trace.mean - shift.mean[:, diagonal].square().sum(1) - leading
         return {
             "shift": (n * shift.mean, n * (shift.stderr + THEORY_ERROR) + 1e-6),
             "covariance": (n * covariance, n * products.stderr + 1e-6),
@@ -181,8 +180,9 @@ class Corrections(Experiment):
             ),
         ):
             if exists:
+                values, errors = series[quantity]
                 ruling, fit = claims.rule_on_rate(
-                    judge, ladder, *series[quantity], EXPONENTS[quantity]
+                    judge, ladder, values, errors, EXPONENTS[quantity]
                 )
                 scaling += [fit.row(quantity, index + 1, EXPONENTS[quantity])] if fit else []
                 yield claim, ruling

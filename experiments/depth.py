@@ -76,7 +76,7 @@ class Depth(Experiment):
         return {"powers": JointMoments.of(powers), "raw": Prefix.of(log, chunk.start, 20_000)}
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        rows, histogram, gaps = [], [], []
+        rows, histogram, spreads = [], [], []
         for n, tally in tallies.items():
             study, logs = self.job.studies[n], tally["raw"].values.numpy()
             if np.isfinite(logs).sum() < 2:
@@ -99,8 +99,8 @@ class Depth(Experiment):
                 {"width": n, "low": a, "high": b, "density": c}
                 for a, b, c in zip(edges, edges[1:], counts)
             ]
-            gaps.append(spread)
-        widths, spreads = np.array([*tallies], float), np.array(gaps)
+            spreads.append(spread)
+        widths = np.array([*tallies], float)
         judge = Judge(len(CLAIMS) + 1, self.job.draws)
         ladder = plain_ladder(widths, self.job.draws).shallower_than(
             0.05, 1 / widths / self.net.layers[0].ratio
@@ -110,7 +110,7 @@ class Depth(Experiment):
             value, error, expected = np.array(
                 [[r["estimate"], r["stderr"], r["theory"]] for r in rows if r["quantity"] == name]
             ).T[..., None]
-            unit = spreads[:, None] ** (order / 2) * max(1, order - 2)
+            unit = np.array(spreads)[:, None] ** (order / 2) * max(1, order - 2)
             verdicts.append(
                 Verdict(
                     claim,

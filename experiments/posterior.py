@@ -1,6 +1,6 @@
 """The exact Bayesian posterior at finite width, beside the Gaussian process and its first correction."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -130,7 +130,7 @@ class Posterior(Experiment):
         if not all(sound):
             least = min(row["estimate"] for row in tables["weights"])
             why = f"the effective sample size collapses to {least:.0f}; use more draws, more noise or smaller targets"
-            ladder = replace(ladder, usable=ladder.usable & sound, obstacle=why)
+            ladder = ladder.needing(np.array(sound), why)
         values, errors = np.array(found).swapaxes(0, 1)
         gaps, errors, slope = (values - gp) / size, errors / size + 1e-8, slope / size
         judge, verdicts, widths = Judge(4, self.job.draws), [], ladder.widths[:, None]

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from .sampling.api import estimate as estimate
     from .sampling.api import sample as sample
     from .sampling.chunk import Chunk as Chunk
+    from .sampling.rare import tail as tail
+    from .theory.action import action as action
+    from .theory.action import log_single_site as log_single_site
     from .theory.api import kernel as kernel
     from .theory.api import kernels as kernels
     from .theory.api import ntk as ntk
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
     from .theory.exact_prior import exact_prior as exact_prior
     from .theory.regression import gradient_flow as gradient_flow
     from .theory.regression import posterior as posterior
+    from .theory.saddle import fluctuations as fluctuations
+    from .theory.saddle import rate as rate
+    from .theory.saddle import saddle as saddle
 
 __all__, __getattr__ = lazy_names(
     __name__,
@@ -35,5 +41,8 @@ __all__, __getattr__ = lazy_names(
         ".theory.criticality": ["phases", "critical_weight_var"],
         ".theory.corrections": ["corrections"],
         ".theory.exact_prior": ["exact_prior"],
+        ".theory.action": ["action", "log_single_site"],
+        ".theory.saddle": ["saddle", "rate", "fluctuations"],
+        ".sampling.rare": ["tail"],
     },
 )

@@ -68,6 +68,7 @@ def test_a_wrong_theory_fails(activation):
         ("network.activation=identity", "network.ratios=hourglass"),
         ("network.activation=[tanh,gelu,cos]", "network.bias_var=0.3"),
         ("data=circle",),
+        ("data=circle", "network.activation=sign"),
         ("data.dimension_ratio=0.5",),
         ("widths=[1,2,3,4]",),
         ("widths=64", "draws=2"),
@@ -77,6 +78,12 @@ def test_correct_setups_do_not_fail(overrides):
     result = findings(*SMALL, *overrides)
     assert "fails" not in statuses(result)
     assert result.tables["convergence"][["estimate", "stderr"]].notna().all().all()
+
+
+@pytest.mark.parametrize("correlation", [0.99, 0.9999])
+def test_close_inputs_above_a_jump_do_not_fail(correlation):
+    overrides = ("data=pair", f"data.correlation={correlation}", "network.activation=sign")
+    assert "fails" not in statuses(findings(*overrides, "network.depth=3", "draws=6000"))
 
 
 def test_exact_zeros_have_no_exponent():

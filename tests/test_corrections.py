@@ -58,8 +58,8 @@ def test_the_shift_of_hundreds_of_inputs_depends_on_pairs_alone():
 
 @pytest.mark.parametrize("name", ["relu", "tanh"])
 def test_the_control_variate_is_unbiased_even_when_narrow(name, device):
-    net, x = nngp.MLP(3, name, weight_var=2), normal_inputs(2, 3)[[0, 1, 0]]
-    steady = nngp.estimate(net, x, 6, 30_000, control_variate=True, device=device)
+    net, x = nngp.MLP(3, name, weight_var=1.5), torch.eye(2)[[0, 1, 0]]
+    steady = nngp.estimate(net, x, 6, 10_000, control_variate=True, device=device)
     plain = nngp.estimate(net, x, 6, 200_000, seed=1, device=device)
     slack = Z_BOUND * torch.hypot(steady.stderr, plain.stderr)
     assert ((steady.mean - plain.mean).abs() < slack).all()

@@ -99,6 +99,19 @@ def test_undeclared_kinks_are_found(fn, kinks):
     assert kernel_error(nngp.kernels(nngp.MLP(1, fn), x), declared) < 1e-9
 
 
+@pytest.mark.parametrize("scale", [1.0, 2.0, 10.0])
+def test_a_narrow_bump_is_not_stepped_over(scale):
+    kernel = nngp.kernels(nngp.MLP(1, lambda h: (h - 1).abs() < 0.02), [[scale]])[1].item()
+    assert kernel == pytest.approx(
+        torch.special.ndtr(f64([0.98, 1.02]) / scale).diff().item(), 1e-9
+    )
+
+
+def test_parallel_inputs_stay_parallel_through_homogeneous_layers():
+    last = nngp.kernels(nngp.MLP(3, ["relu", "sign", "sign"]), [[1.0], [3.0], [-0.7]])[-1]
+    assert last[0, 1] == 1
+
+
 def test_fast_growth_matches_the_lognormal_moments():
     x = awkward_inputs(16)
     gram = x @ x.T / 2

@@ -157,3 +157,15 @@ def test_stored_runs_always_open(cli, stored):
     Path("run/summary.json").write_text(json.dumps(run.summary | {"format": 999}))
     with pytest.raises(ValueError, match="upgrade"):
         lab.load("run")
+
+
+def test_a_raise_that_is_abandoned_keeps_the_finished_result(run, cli):
+    assert run("out=run", draws=1100).code == 0
+    finished = tables("run")
+    Path("interrupt").touch()
+    assert run("out=run").code == 130
+    assert cli("run", entry=report_main).code == 0
+    assert tables("run") == finished
+    Path("run/tables/kernel.csv").unlink()
+    assert run("out=run", draws=1100).code == 0
+    assert tables("run") == finished

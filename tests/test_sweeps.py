@@ -106,3 +106,12 @@ def test_two_keys_give_curves_or_a_heat_map(values, images):
     plot.figure.draw_without_rendering()
     assert len(plot.figure.axes[0].images) == images
     assert len(plot.figure.axes[0].containers) == values * (1 - images)
+
+
+def test_helpers_of_one_name_are_never_confused(cli):
+    for folder in ("one", "two"):
+        Path(folder).mkdir()
+        Path(folder, "twin.py").write_text("from torch import tanh")
+        Path(folder, "act.py").write_text("from twin import tanh")
+    result = cli(f"-m {QUICK} network.activation=one/act.py:tanh,two/act.py:tanh")
+    assert "already loaded; rename one" in result.err

@@ -7,6 +7,6 @@ network:
   depth: 3
   weight_var: 2.0
 data:
-  points: 4
-widths: [16, 24, 32, 48, 64, 96, 128, 192]
+  points: 3
+widths: [12, 18, 27, 40, 60, 90]
 draws: 300000

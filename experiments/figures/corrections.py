@@ -33,7 +33,7 @@ def plot(tables: Tables) -> Iterator[Plot]:
     figure.legend(*axes[0].get_legend_handles_labels(), loc="center", bbox_to_anchor=(0.85, 0.28))
     orders = (
         ("kernel_bias", "bias", -1.0),
-        ("covariance_remainder", "covariance's remainder", -2.0),
+        ("covariance_remainder", "variances' remainder", -2.0),
         ("shift_remainder", "shift's remainder", -2.0),
     )
     for axis, (quantity, label, power) in zip(axes[2:], orders):

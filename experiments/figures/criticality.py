@@ -29,9 +29,9 @@ def plot(tables: Tables) -> Iterator[Plot]:
             grid.columns, grid.index, grid, cmap=colours, norm=norm, rasterized=True
         )
         figure.colorbar(image, ax=axis)
-        axis.autoscale(False)
         axis.plot(line["weight_var"], line["bias_var"], color="black", linewidth=2.2)
         axis.plot(line["weight_var"], line["bias_var"], color="white", linewidth=0.9)
+        axis.set(xlim=grid.columns[[0, -1]], ylim=grid.index[[0, -1]])
     flow, axis = tables["flow"], axes[-1]
     flow = flow[flow["width"] == flow["width"].max()]
     for (weight_var, rows), colour in zip(flow.groupby("weight_var"), COLOURS):

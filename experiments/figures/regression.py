@@ -26,7 +26,7 @@ def plot(tables: Tables) -> Iterator[Plot]:
     )
     width_axis(axis, rows["width"])
     log_scale(axis, rows["estimate"])
-    axis.set_ylabel("RMS distance from the limit's prediction")
+    axis.set_ylabel("distance from the limit's mean")
     axis.legend()
     caption = "The limit kernel's test error, and how sampled finite-width kernels' predictions approach it."
     yield Plot("learning_curve", figure, caption)

@@ -69,7 +69,8 @@ class Store:
 
     def discard_unused(self, draws: int) -> None:
         for segment in set(self._segments()) - set(self.cover(draws)):
-            self.discard(segment)
+            if segment.stop <= draws:  # the others serve again if `draws` is raised
+                self.discard(segment)
 
     def discard(self, segment: Segment) -> None:
         (self.path / segment.name).unlink(missing_ok=True)

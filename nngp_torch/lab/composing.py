@@ -75,12 +75,16 @@ class Composer:
             known = dict(
                 flatten(_plain(self.hydra.compose_config(self.name, choices, RunMode.RUN), False))
             )
+            if any(key.startswith(f"{match[1]}.") for key in known) or match[1] in known:
+                return ValueError(
+                    f"{match[1]} already has entries; add to them with ++{match[1]}=…"
+                )
             return unknown_key(match[1], [*known, *(g for g in groups if "hydra" not in g)])
         if match := re.match(r"Ambiguous value for argument '(.+)'", text):
             return ValueError(f"{match[1]}: add -m to sweep over these values, or [ ] for a list")
         if override := getattr(error, "override", None):
             return ValueError(
-                f"can't parse {override}; write key=value, and quote special characters"
+                f"can't parse {override}; write key=value, and text with special characters as \"key='a b'\""
             )
         return ValueError(
             text.split("\n")[0] + (f" ({error.__cause__})" if error.__cause__ else "")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..sampling.accumulators import Tally
+from ..sampling.blocks import Blocks
 from ..sampling.chunk import Chunk
-from ..sampling.ensemble import Ensemble
 from ..sampling.observing import observed
 from .checkpoints import Segment, Store
 from .folder import Folder
@@ -81,7 +81,7 @@ def draw_missing(job: Job, folder: Folder, shard: int, device: str, advance: Adv
                 recorder.save()
 
 
-def _resume(store: Store, ensemble: Ensemble, own_from: int, start: int, draws: int) -> _Recorder:
+def _resume(store: Store, ensemble: Blocks, own_from: int, start: int, draws: int) -> _Recorder:
     """Continue the segment that ends at `start`, so that sums keep the order of a single run."""
     fresh = Segment(start, start, ensemble.block_size, ensemble.device.type)
     for segment in store.cover(draws):

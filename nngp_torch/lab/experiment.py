@@ -1,7 +1,7 @@
 """What an experiment is: `measure`, `analyse` and `plot`. The lab runs the loop around them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..networks.mlp import MLP
 from ..sampling.accumulators import Tally
-from ..sampling.chunk import Chunk
+from ..sampling.tilted import Proposal
 from ..stats.claims import Ladder, plain_ladder
 from ..stats.verdicts import Verdict
 from .style import Plot
@@ -30,6 +30,7 @@ class Study:
     x: Tensor
     width: int
     label: dict[str, Any] = field(default_factory=dict)  # table columns that tell it from others
+    proposal: Callable[[], Proposal] | None = None  # for importance sampling in place of the prior
 
     def columns(self, layer: int | None = None) -> dict[str, Any]:
         """The leading columns of a table row about `layer`."""
@@ -80,7 +81,7 @@ class Experiment:
     def prepare(self) -> None:
         """Work that should succeed, or fail, before any network is drawn."""
 
-    def measure(self, chunk: Chunk) -> Mapping[str, Any]:
+    def measure(self, chunk: Any) -> Mapping[str, Any]:
         """Named tensors [len(chunk), ...], as for `observe`, or ready accumulators."""
         return {}
 

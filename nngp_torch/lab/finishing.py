@@ -4,6 +4,7 @@ import platform
 import time
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -83,11 +84,12 @@ def _publish(folder: Folder, summary: dict[str, Any], experiment: Any) -> None:
 def rebuild(folder: Folder) -> None:
     """Redraw a finished run from its tables; analyse any other from its stored draws."""
     manifest, summary = folder.require_manifest(), folder.summary
-    if folder.status == FINISHED and set(summary["tables"]) <= read_tables(folder).keys():
+    code = CodeLoader(Path(manifest["working_folder"]))
+    if folder.finished_draws and folder.has_tables:
         target = summary["config"]["experiment"]["_target_"]
-        _publish(folder, summary, CodeLoader().load("experiment._target_", target))
+        _publish(folder, summary, code.load("experiment._target_", target))
         return
-    job = Job(manifest["config"], Dataset.load(folder.path / "inputs.npz"))
+    job = Job(manifest["config"], Dataset.load(folder.path / "inputs.npz"), code)
     for key, value in job.identity.items():
         if key.startswith("the code") and manifest["identity"].get(key) != value:
             raise ValueError(f"{folder.path} can't be analysed again: {key} changed")

@@ -64,11 +64,26 @@ class Folder:
         return (read_json(self.path / "failure.json") or {}).get("error")
 
     @property
-    def status(self) -> str:
+    def finished_draws(self) -> int | None:
+        """Of the last run that finished here. A later one may have asked for more, and stopped."""
         summary = self.summary
-        if summary and summary["status"] == FINISHED and summary["config"]["draws"] == self.draws:
+        return summary["config"]["draws"] if summary and summary["status"] == FINISHED else None
+
+    @property
+    def has_tables(self) -> bool:
+        return all(
+            (self.path / "tables" / f"{name}.csv").exists() for name in self.summary["tables"]
+        )
+
+    @property
+    def status(self) -> str:
+        if self.finished_draws and self.finished_draws == self.draws:
             return FINISHED
         return FAILED if self.failure else UNFINISHED_RUN
+
+    def is_complete(self, draws: int) -> bool:
+        done = self.status == FINISHED and self.draws == draws
+        return done and self.has_tables and (self.path / "report.html").exists()
 
     @property
     def draws(self) -> int:
@@ -101,17 +116,20 @@ class Folder:
                 raise ValueError(
                     f"out: {self.path} holds results, but {key} {change}; {_ELSEWHERE}"
                 )
-        if draws < self.draws:
+        if draws < (least := self.finished_draws or self.draws):
             raise ValueError(
-                f"out: {self.path} was run with draws={self.draws}, which can only be raised; "
+                f"out: {self.path} was run with draws={least}, which can only be raised; "
                 + _ELSEWHERE
             )
 
     def require_same_sweep(self, jobs: list[dict[str, Any]]) -> None:
         self._require_ours()
-        if self.has_results and [job["values"] for job in self.manifest.get("jobs", [])] != [
-            job["values"] for job in jobs
-        ]:
+        if not self.has_results:
+            return
+        stored = self.manifest.get("jobs", [])  # a job that had a bad value may be corrected
+        if len(stored) != len(jobs) or any(
+            a["values"] != b["values"] and not a["error"] for a, b in zip(stored, jobs)
+        ):
             raise ValueError(f"out: {self.path} holds the results of other jobs; {_ELSEWHERE}")
 
     def begin(self, manifest: dict[str, Any], hydra_files: dict[str, str]) -> None:

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from ..networks.mlp import MLP, require_mlp
+from ..sampling.blocks import Blocks
 from ..sampling.ensemble import Ensemble
 from ..sampling.observing import Observer
-from ..workers import pick_device
+from ..sampling.tilted import TiltedEnsemble
+from ..workers import pick_device, require_memory
 from .data.dataset import Dataset
 from .experiment import Experiment, Study
 from .schema import Config, flatten, normalised, unknown_key
@@ -22,12 +24,14 @@ _FREE_KEYS = ("draws", "shards", "out")
 class Job:
     """Building one raises `ValueError`, naming the key, for any bad value."""
 
-    def __init__(self, config: Config, data: Dataset | None = None) -> None:
+    def __init__(
+        self, config: Config, data: Dataset | None = None, code: CodeLoader | None = None
+    ) -> None:
         self.config = config = normalised(config)
         self.widths: list[int] = config["widths"]
         self.draws: int = config["draws"]
         self.seed: int = config["seed"]
-        self._code = CodeLoader()
+        self._code = code or CodeLoader()
         self.net: MLP = self._build("network", **self._activations())
         self.data = Dataset.of(self._build("data")) if data is None else data
         self.observables: list[Observer] = [
@@ -37,6 +41,10 @@ class Job:
         if not isinstance(self.experiment, Experiment):
             raise ValueError("experiment._target_ must be a subclass of nngp_torch.lab.Experiment")
         self.studies = self.experiment.studies()
+        if self.observables and any(study.proposal for study in self.studies.values()):
+            raise ValueError(
+                "observables can't be measured here: this experiment draws tilted networks"
+            )
 
     def _activations(self) -> dict[str, Any]:
         def load(value: Any) -> Any:
@@ -56,6 +64,11 @@ class Job:
         parameters = inspect.signature(target).parameters
         if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
             for key in options.keys() - parameters.keys():
+                if not target.__module__.startswith(("nngp_torch.", "nngp_experiments.")):
+                    raise ValueError(
+                        f"{group}.{key} is no argument of {target.__name__}; give it a config file "
+                        f"of its own, {group}/<name>.yaml in a --config-dir"
+                    )
                 raise unknown_key(f"{group}.{key}", dict(flatten(self.config)))
         try:
             return target(**options | given)
@@ -77,9 +90,11 @@ class Job:
         """For theory at scale. A report may be rebuilt on a machine without the run's GPU."""
         return pick_device("cpu" if self.config["device"] == "cpu" else "auto")
 
-    def ensemble(self, study: Study, device: str | None = None) -> Ensemble:
+    def ensemble(self, study: Study, device: str | None = None) -> Blocks:
         config = self.config
         device = device or config["device"]
+        if study.proposal:
+            return TiltedEnsemble(study.proposal(), study.width, self.seed, device)
         return Ensemble(
             study.net, study.x, study.width, self.seed, config["method"], device, config["dtype"]
         )
@@ -87,8 +102,14 @@ class Job:
     def check_resources(self) -> None:
         """Refuse now what would fail later for want of a device or of memory."""
         self.experiment.check_memory()
-        for study in self.studies.values():
-            self.ensemble(study).require_memory(self.experiment.neurons)
+        device, reduce = (
+            pick_device(self.config["device"]),
+            "the widths, network.depth or data.points",
+        )
+        for study in (study for study in self.studies.values() if not study.proposal):
+            require_memory(
+                self.ensemble(study).bytes_for_a_block(self.experiment.neurons), device, reduce
+            )
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def _run_all(
     """Run the jobs that aren't finished; return the errors by run."""
     from .finishing import finish
 
-    todo = [p for p in ready if p.folder.status != FINISHED or p.folder.draws != p.job.draws]
+    todo = [p for p in ready if not p.folder.is_complete(p.job.draws)]
     for each in todo:
         each.begin()
     work = [

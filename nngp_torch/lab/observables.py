@@ -32,13 +32,15 @@ def _observed(tally: Tally) -> Iterator[tuple[str, Moments]]:
 
 
 def observable_rows(studies: dict[Any, Study], tallies: dict[Any, Tally]) -> list[dict[str, Any]]:
-    """A first axis of length L or L+1 is read as the layers; other axes go into the name."""
+    """A first axis of length L or L+1 is read as the layers, unless that is P too; other axes go into the name."""
     rows = []
     for key, tally in tallies.items():
         depth = studies[key].net.depth
         for name, moments in _observed(tally):
             numbers = np.stack([moments.mean, moments.stderr, moments.std], -1)
-            layered = numbers.ndim > 1 and len(numbers) in (depth, depth + 1)
+            layered = numbers.ndim > 1 and len(numbers) in {depth, depth + 1} - {
+                len(studies[key].x)
+            }
             parts: Any = (
                 enumerate(numbers, depth + 1 - len(numbers)) if layered else [(None, numbers)]
             )

@@ -32,7 +32,11 @@ class Planned:
 
     def begin(self) -> None:
         assert self.composed is not None
-        manifest = {"config": self.job.config, "identity": self.job.identity}
+        manifest = {
+            "config": self.job.config,
+            "identity": self.job.identity,
+            "working_folder": str(Path.cwd()),
+        }
         self.folder.begin(manifest, self.composed.hydra_files)
         self.job.data.save(self.folder.path / "inputs.npz")
 

@@ -89,10 +89,12 @@ def by_layer(
 
 
 def width_axis(axis: Axes, widths: Any, label: str = "width $N$") -> None:
-    ticks = spread_out(sorted(widths), 7)
+    values = sorted(set(widths))
+    room = math.log(values[-1] / values[0]) * (len(f"{values[-1]:g}") + 1) / 32
+    ticks = values[:1]
+    for value in values[1:]:
+        ticks += [value] * (math.log(value / ticks[-1]) > room)
     axis.set_xscale("log")
-    if len(ticks) > 4 and ticks[-1] > 9999:
-        ticks = ticks[::2]
     axis.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axis.xaxis.set_minor_locator(NullLocator())
     axis.set_xlabel(label)
@@ -104,7 +106,7 @@ def log_scale(axis: Axes, values: Any) -> None:
     if (values > 0).any():
         axis.set_yscale("log")
         axis.set_ylim(values[values > 0].min() / 2, np.nanmax(values) * 2)
-        if np.nanmax(values) > 5 * values[values > 0].min():
+        if np.nanmax(values) > 2.5 * values[values > 0].min():
             axis.yaxis.set_minor_formatter(NullFormatter())
 
 

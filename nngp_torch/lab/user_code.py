@@ -19,7 +19,8 @@ def names_code(value: Any) -> bool:
 class CodeLoader:
     """Loads objects, and keeps a digest of the users' source behind each."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier_folder: Path = Path()) -> None:
+        self._earlier_folder = earlier_folder  # where a stored run was launched
         self.digests: dict[str, str] = {}
 
     def load(self, key: str, spec: Any) -> Any:
@@ -28,7 +29,8 @@ class CodeLoader:
         file, _, name = spec.rpartition(":")
         try:
             if file.endswith(".py"):
-                path = Path(file).expanduser().resolve(strict=True)
+                path = Path(file).expanduser()
+                path = (path if path.exists() else self._earlier_folder / path).resolve(strict=True)
                 found = getattr(_run_file(path, _digest(path)), name)
                 source: Path | None = path
             else:
@@ -53,11 +55,22 @@ def _source_of(dotted: str) -> Path | None:
 
 @cache
 def _run_file(path: Path, digest: str) -> ModuleType:
+    for name in _imports(path.read_bytes()):
+        loaded = getattr(sys.modules.get(name), "__file__", None)
+        own = path.parent / f"{name}.py"
+        if (
+            loaded
+            and own.is_file()
+            and Path(loaded).resolve() != own
+            and name not in sys.stdlib_module_names
+        ):
+            raise ImportError(
+                f"{own} has the name of {loaded}, which is already loaded; rename one"
+            )
     module = ModuleType(f"nngp_user_{digest[:16]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:  # for its imports of the files beside it
-        sys.path.append(str(path.parent))
+    sys.path.insert(0, str(path.parent))  # as for a script: it may import the files beside it
     # Compiled here, since a bytecode cache can miss an edit made within the same second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module

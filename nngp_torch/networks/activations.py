@@ -11,7 +11,7 @@ from torch.nn import functional
 from ..arguments import as_list, choice, finite_number
 from . import closed_forms
 from .closed_forms import ClosedForm
-from .elementwise import Function, UserFunction, require_elementwise
+from .elementwise import Function, UserFunction, require_elementwise, sharp_features
 
 _IN_PLACE: dict[Function, Function] = {
     torch.relu: torch.relu_,
@@ -29,6 +29,7 @@ class Activation:
     """
 
     closed_form: ClosedForm | None = None
+    features: tuple[float, ...] = ()  # near kinks and bumps that weren't declared
     degree: int | None = None  # φ(s h) = s^degree φ(h) for s > 0, where known
 
     def __init__(self, fn: Function, kinks: Iterable[float] = (), name: str | None = None) -> None:
@@ -39,6 +40,9 @@ class Activation:
     def _checked(self, fn: Function) -> Function:
         safe = UserFunction(fn)
         require_elementwise(safe, self.name)
+        with torch.no_grad():
+            found = sharp_features(safe)
+        self.features = tuple(h for h in found if all(abs(h - k) > 0.003 for k in (0, *self.kinks)))
         return safe
 
     @cached_property
@@ -60,15 +64,20 @@ class Activation:
                     return torch.zeros_like(h)
                 return torch.autograd.grad(values, leaf, torch.ones_like(values))[0]
 
-        return KnownActivation(f"{self}′", slope, self.kinks)
+        return self._derived(f"{self}′", slope)
 
     @cached_property
     def stretched(self) -> "Activation":
         """h φ′(h), the derivative of φ(s h) in log s."""
-        return KnownActivation(f"h·{self}′", lambda h: h * self.derivative(h), self.kinks)
+        return self._derived(f"h·{self}′", lambda h: h * self.derivative(h))
 
     def power(self, exponent: int) -> "Activation":
-        return KnownActivation(f"{self}^{exponent}", lambda h: self(h) ** exponent, self.kinks)
+        return self._derived(f"{self}^{exponent}", lambda h: self(h) ** exponent)
+
+    def _derived(self, name: str, fn: Function) -> "Activation":
+        derived = KnownActivation(name, fn, self.kinks)
+        derived.features = self.features
+        return derived
 
     def __call__(self, h: Tensor) -> Tensor:
         return self.fn(h)

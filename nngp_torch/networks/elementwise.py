@@ -61,3 +61,17 @@ def _close(a: Tensor, b: Tensor) -> bool:
     # Vectorised and scalar kernels may round differently.
     slack = 1e-12 * float(b.abs().quantile(0.9).nan_to_num())
     return a.shape == b.shape and torch.allclose(a, b, rtol=1e-6, atol=slack)
+
+
+def sharp_features(fn: Function) -> tuple[float, ...]:
+    """Both sides of each place where a fine scan finds fn not smooth.
+
+    An adaptive rule would step over a narrow bump that lies between its nodes.
+    """
+    h = torch.linspace(-40, 40, 2**17, dtype=torch.float64, device="cpu")
+    values = fn(h)
+    rough = values.diff(n=4).abs() > 1e-9 * (
+        values[2:-2].abs() + values[2**16 - 2048 : 2**16 + 2048].abs().max()
+    )
+    ends = h[2:-3][rough[1:] != rough[:-1]]
+    return tuple(ends.tolist()) if len(ends) <= 128 else ()

@@ -100,7 +100,7 @@ def estimate(
     if observe is not None and not callable(observe):
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
     steadier = (
-        ControlVariate(net, x, ensemble.device)
+        ControlVariate(net, x, width, ensemble.device)
         if flag("control_variate", control_variate)
         else None
     )
@@ -114,14 +114,14 @@ def estimate(
         nonlocal kernels, observables
         kernels, observables = kernels.merged(parts[0]), observables.merged(parts[1])
 
-    done, wanted = 0, most
-    if target_error is not None:
-        target_error, wanted = positive_number("target_error", target_error), _PILOT_DRAWS
-    while wanted > done:
-        blocks = ensemble.blocks(min(wanted, most))[len(ensemble.blocks(done)) :]
-        done = min(most, blocks.stop * ensemble.block_size)
-        ensemble.run(measure, receive, done, blocks)
-        wanted = _draws_needed(kernels["kernels"], target_error, most) if target_error else 0
+    target = None if target_error is None else positive_number("target_error", target_error)
+
+    def needed() -> int:
+        if target is None:
+            return most
+        return _draws_needed(kernels["kernels"], target, most) if kernels else _PILOT_DRAWS
+
+    ensemble.run_until(measure, receive, most, needed)
     total = kernels.to(home_of(x))["kernels"]
     stderr = (
         torch.hypot(total.stderr, THEORY_ERROR * entry_sizes(total.mean))

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..inputs import first_places
 from ..networks.mlp import MLP, require_mlp
 from ..theory.corrections import Expanded
+from ..theory.expectations import expectations
 from ..theory.linearisation import next_kernels
 from ..workers import exact_arithmetic
 
@@ -18,8 +19,9 @@ THEORY_ERROR = 1e-11  # of F, which the spread across networks doesn't show
 
 
 class ControlVariate:
-    def __init__(self, net: MLP, x: Any, device: torch.device) -> None:
+    def __init__(self, net: MLP, x: Any, width: int, device: torch.device) -> None:
         require_mlp(net, "control_variate").require_gaussian("control_variate")
+        self._widths = net.widths(width)
         limit = Expanded(net.idealised(), x, "control_variate")
         with exact_arithmetic():
             self._layers = [(step, pairs.jacobian(device)) for step, pairs in limit.layers()]
@@ -35,3 +37,20 @@ class ControlVariate:
                 next_kernels(step, below, *self._variances) - jacobian(below - steady[-1])
             )
         return torch.stack(steady, 1)[:, :, self._index[:, None], self._index]
+
+    def squares(self, kernels: Tensor) -> Tensor:
+        """Unbiased estimates [draws, L, P] of (K_μμ − its limit)², steadied in the same way."""
+        weight_var, bias_var = self._variances
+        sampled = kernels.diagonal(dim1=2, dim2=3)[..., self._distinct]
+        results, noise = [], torch.zeros_like(sampled[:, 0])
+        for index, ((step, jacobian), n) in enumerate(zip(self._layers, self._widths)):
+            activation, limit = step.moments.activation, step.moments.square.to(sampled)
+            scale = (weight_var * sampled[:, index] + bias_var).sqrt().flatten()
+            mean = expectations(activation, scale).square.view_as(noise)
+            fourth = expectations(activation.power(2), scale).square.view_as(noise)
+            slope = jacobian(torch.eye(len(limit)).to(limit)).diagonal()
+            results.append(
+                (mean - limit).square() + (fourth - mean.square()) / n - slope.square() * noise
+            )
+            noise = (sampled[:, index + 1] - limit).square() - results[-1]
+        return torch.stack(results, 1)[..., self._index]

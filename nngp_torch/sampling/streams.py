@@ -1,6 +1,7 @@
 """Random streams: an independent one for each seed, width and block of draws."""
 
 import math
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,9 @@ _ZEROS = memoryview(bytes(4 * _AT_ONCE))
 class Stream(Protocol):
     def normal(self, *shape: int) -> Tensor: ...
 
+    def uniform(self, *shape: int) -> Tensor:
+        """In float64, on [0, 1)."""
+
 
 class _CpuStream:
     """Normals from AES in counter mode, under a 128-bit key.
@@ -25,11 +29,18 @@ class _CpuStream:
 
     def __init__(self, key: np.random.SeedSequence, dtype: torch.dtype) -> None:
         self._cipher, self._calls = algorithms.AES(key.generate_state(4).tobytes()), 0
-        self._ziggurat = np.random.default_rng(key) if dtype == torch.float64 else None
+        self._key, self._dtype = key, dtype
+
+    @cached_property
+    def _doubles(self) -> np.random.Generator:
+        return np.random.default_rng(self._key.spawn(1)[0])
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.from_numpy(self._doubles.random(shape))
 
     def normal(self, *shape: int) -> Tensor:
-        if self._ziggurat:
-            return torch.from_numpy(self._ziggurat.standard_normal(shape))
+        if self._dtype == torch.float64:
+            return torch.from_numpy(self._doubles.standard_normal(shape))
         self._calls += 1
         # GCM's output for zeros is the counter-mode stream, and OpenSSL's is the faster.
         source = Cipher(self._cipher, modes.GCM(self._calls.to_bytes(12))).encryptor()
@@ -67,6 +78,11 @@ class _DeviceStream:
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._generator, dtype=self._dtype, device=self._device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(
+            shape, generator=self._generator, dtype=torch.float64, device=self._device
+        )
 
 
 def open_stream(

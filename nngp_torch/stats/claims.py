@@ -1,6 +1,6 @@
 """From estimates over a ladder of widths to verdicts in plain words."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,20 +27,22 @@ class Ladder:
             return NOT_RESOLVED, f"this needs at least {needed} widths"
         return NOT_RESOLVED, self.obstacle
 
+    def needing(
+        self, met: np.ndarray, obstacle: str, smallness: np.ndarray | None = None
+    ) -> "Ladder":
+        """Without the widths that don't meet a further condition."""
+        obstacle = self.obstacle if (met | ~self.usable).all() else obstacle
+        smallness = self.smallness if smallness is None else smallness
+        return Ladder(self.widths, self.usable & met, obstacle, smallness)
+
     def shallower_than(self, limit: float, inverse_widths: np.ndarray) -> "Ladder":
-        """Without the widths where Σ 1/n is too large for an expansion in it."""
-        shallow, why = (
-            inverse_widths <= limit,
-            "Σ 1/n is too large for a term in 1/N; use larger widths",
-        )
-        obstacle = self.obstacle if shallow.all() else why
-        return Ladder(self.widths, self.usable & shallow, obstacle, 5 * inverse_widths)
+        why = "Σ 1/n is too large for a term in 1/N; use larger widths"
+        return self.needing(inverse_widths <= limit, why, 5 * inverse_widths)
 
     def only(self, defined: np.ndarray) -> "Ladder":
-        if (defined | ~self.usable).all():
-            return self
-        obstacle = "at some widths the layer has too few neurons for this statistic"
-        return replace(self, usable=self.usable & defined, obstacle=obstacle)
+        return self.needing(
+            defined, "at some widths the layer has too few neurons for this statistic"
+        )
 
 
 def plain_ladder(widths: np.ndarray, draws: int) -> Ladder:
@@ -163,11 +165,13 @@ def rule_on_vanishing(
 def rule_on_bound(
     judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray, what: str
 ) -> Ruling:
-    """Do the values stay bounded: within twice their size at the two smallest widths?"""
+    """Do the values stay bounded: growing by less than the root of the widths' range?"""
     if ruling := ladder.lacks(4):
         return ruling
     size, errors = np.abs(values[ladder.usable]), errors[ladder.usable]
-    bound = 2 * (size + judge.critical() * errors)[:2].max()
+    bound = (ladder.widths[ladder.usable][-1] / ladder.widths[ladder.usable][0]) ** 0.5 * (
+        size + judge.critical() * errors
+    )[:2].max()
     found = f"{what} is {with_error(size[-1], errors[-1])} at the largest width, against a bound of {bound:.2g}"
     if (size - judge.critical(len(size)) * errors > bound).any():
         return FAILS, found

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..networks.mlp import MLP
+from ..theory.expectations import jumps
 from .claims import (
     Ladder,
     Ruling,
@@ -24,6 +25,7 @@ KERNEL_MARGIN, MOMENT_MARGIN = 0.01, 0.05
 _CLAIMS_EACH_LAYER = 9
 _HEAVY_SPREAD = 0.75  # of log tr K; ReLU reaches it where Σ 1/n is 0.15
 _HEAVY_INVERSE_WIDTHS = 0.15
+_SCARCE = 0.25
 _NOISY = 0.1  # relative error of the RMS error, above which a few networks dominate it
 
 # quantity: (exponent, claim if it decays, claim if it is exactly zero)
@@ -67,7 +69,8 @@ class LimitAnalysis:
     def _ladders(self) -> Iterator[Ladder]:
         base = plain_ladder(np.array([float(r.width) for r in self._rungs]), self._judge.draws)
         heavy, growing = np.zeros(len(self._rungs), bool), np.zeros(len(self._rungs))
-        bottleneck = False
+        bottleneck, jumped, scarcity = False, False, np.zeros(len(self._rungs))
+        jumping = {phi for phi in {each.activation for each in self._net.layers} if jumps(phi)}
         for index, layer in enumerate(self._net.layers):
             bottleneck |= layer.fixed_width is not None
             if layer.fixed_width is None:
@@ -77,16 +80,32 @@ class LimitAnalysis:
             heavy |= growing > _HEAVY_INVERSE_WIDTHS if bottleneck else spread > _HEAVY_SPREAD
             rms, error = self.series("kernel_rms_error", index + 1)
             noisy = (error > _NOISY * rms) & (rms > 1e-6) & (not bottleneck)
-            if heavy.any():
+            # Above a jump, what must be small is 1 / the number of neurons that tell two inputs apart.
+            jumped |= layer.activation in jumping
+            if jumped and index:
+                gap = self._rungs[0].probe.least_gap(index)
+                scarcity = np.maximum(
+                    scarcity, [2 / (gap * r.widths[index - 1]) for r in self._rungs]
+                )
+            scarce = (scarcity > _SCARCE) & (not bottleneck)
+            if scarce.any():
+                obstacle = (
+                    f"up to N = {base.widths[scarce].max():.0f} too few neurons tell the closest inputs "
+                    "apart, and the activation jumps; use larger widths"
+                )
+            elif heavy.any():
                 obstacle = (
                     f"up to N = {base.widths[heavy].max():.0f} the kernel is so heavy-tailed "
                     "(Σ 1/n is large) that averages and their errors mislead; use larger widths"
                 )
             else:
                 obstacle = "a few networks dominate the averages; use more draws"
-            usable = base.usable & ~heavy & ~noisy
+            usable = base.usable & ~heavy & ~noisy & ~scarce
             yield Ladder(
-                base.widths, usable, obstacle if base.usable.any() else base.obstacle, rms**2
+                base.widths,
+                usable,
+                obstacle if base.usable.any() else base.obstacle,
+                np.maximum(rms**2, 2 * scarcity),
             )
 
     def _rulings(self, layer: int, ladder: Ladder) -> Iterator[tuple[str, Ruling]]:

@@ -42,6 +42,11 @@ class Probe:
             raise ValueError("data: every input is zero, so there is nothing to measure")
         return cls(kernels, tested, covariances[:, tested[:, None], tested])
 
+    def least_gap(self, layer: int) -> float:
+        """1 − |ρ| in K^layer of the closest inputs that aren't parallel."""
+        gaps = 1 - correlations(self.kernels[layer]).abs()
+        return float(torch.where(gaps > 1e-12, gaps, 1.0).min())
+
     @cached_property
     def _sources(self) -> Tensor:
         return characteristic.sources(correlations(self.covariances))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..inputs import as_inputs
+from ..inputs import LARGEST_KERNEL, as_inputs, out_of_range
 from ..networks.mlp import MLP, require_network
 from .dense import DenseLimit, as_scalar
 
@@ -29,6 +29,8 @@ def limit_of(
 def to_readout(net: MLP, last: Tensor) -> Tensor:
     """Σ^(L+1) from Kᴸ, in its memory unless autograd needs both."""
     weight, bias = (as_scalar(each, last) for each in net.variances)
+    if net.weight_var > 1 and float(last.detach().max()) * net.weight_var > LARGEST_KERNEL:
+        raise out_of_range(net.depth + 1, too_large=True)
     return last * weight + bias if last.requires_grad else last.mul_(weight).add_(bias)
 
 

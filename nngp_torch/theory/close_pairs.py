@@ -112,5 +112,9 @@ def _activate(
     # Elsewhere the gap went through ρ, and took on its rounding.
     error = error + EPS * ~close
     twins = (gap == 0) & (error == 0) & (su == sv)
+    if moments.activation.degree is not None:  # the norms of parallel inputs don't matter to it
+        parallel = (gap == 0) & (error == 0) & (rho > 0)
+        twins, new_gap, fresh = twins | parallel, new_gap * ~parallel, fresh * ~parallel
+        new_rho = torch.where(parallel, 1.0, new_rho)
     fresh += ~twins * from_scales(moments.drift, step, rows, columns, new_gap)
     return new_gap, new_rho, grown(step, rows, columns, error, gap, new_gap) + fresh

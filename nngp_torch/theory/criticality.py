@@ -93,7 +93,7 @@ class _Maps:
 
 def _mean_square_slope(moments: Expectations) -> Tensor:
     slope = moments.steepness * moments.square / moments.scale.square()
-    return torch.where(moments.steepness > 1e9, math.inf, slope)
+    return torch.where(moments.jumps, math.inf, slope)
 
 
 def _depth(slope: Tensor) -> Tensor:

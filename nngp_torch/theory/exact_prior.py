@@ -88,7 +88,7 @@ class ExactPrior:
             kept = size > size.max() - 45
             m, largest = counts[kept, None], size.max()
             terms = weights[kept, None] + _log_gamma_ratio(m / 2, half) + half * np.log(m / mean)
-            total = total + repeats * (np.log(np.exp(terms - largest).sum(0)) + largest)
+            total = total + repeats * (np.log(np.exp(terms - largest).sum(0) + 1e-300) + largest)
         return total
 
     def moment(self, order: int) -> float:

@@ -6,9 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ..arguments import AccuracyError
 from ..networks.activations import Activation
 from ..networks.closed_forms import ClosedForm
 from .panels import EPS
+from .profile import JUMP
 from .series import Expansion, expect_product
 
 
@@ -25,6 +27,10 @@ class Expectations(ABC):
     elasticity: Tensor
     drift: Tensor
     steepness: Tensor
+
+    @property
+    def jumps(self) -> Tensor:
+        return self.steepness > JUMP
 
     @abstractmethod
     def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
@@ -118,3 +124,10 @@ def expectations(activation: Activation, scale: Tensor) -> Expectations:
     if activation.closed_form:
         return _Closed(activation, activation.closed_form, scale)
     return _Numerical(activation, scale)
+
+
+def jumps(activation: Activation) -> bool:
+    try:
+        return bool(expectations(activation, torch.ones(1, dtype=torch.float64)).jumps.any())
+    except AccuracyError:
+        return False

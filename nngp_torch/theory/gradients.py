@@ -62,11 +62,11 @@ class Gradients:
         recursion, tolerance = self._recursion, self._recursion.tolerance
         on_diagonal = outer * (rows == columns) / 2
         same = same_inputs(rows, columns)
-        outer[:, *same] = 0
+        outer.movedim(0, -1)[same] = 0
         gram = recursion.gram(rows, columns)
         stages = list(recursion.stages(gram, rows, columns, same))
         incoming, variances = list(outer), outer.new_zeros(2)
-        gradient, by_row, by_column = incoming.pop(), [], []
+        gradient, by_row, by_column = incoming.pop(), list[Tensor](), list[Tensor]()
         for stage, below in zip(stages[::-1], [gram, *(s.kernel for s in stages[:-1])][::-1]):
             moments, rho = stage.step.moments, stage.rho
             # sign's kernel has a cusp at parallel inputs, where 0 is a subgradient.

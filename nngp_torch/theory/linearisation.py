@@ -38,7 +38,7 @@ class Linearisation:
             -1, 1
         )
         gap = 1 - self.rho.abs()
-        if (moments.steepness > 1e9).any() and ((gap < _LEAST_GAP) & (gap > 1e-14)).any():
+        if moments.jumps.any() and ((gap < _LEAST_GAP) & (gap > 1e-14)).any():
             raise AccuracyError(
                 f"activation {moments.activation} jumps, so its 1/N terms diverge for nearly "
                 "parallel inputs; make them equal or move them apart"

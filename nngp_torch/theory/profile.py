@@ -16,6 +16,7 @@ from ..networks.activations import Activation
 from .panels import EPS, gauss_rule, refine
 
 STEP = 2.5  # of the coarsest mesh, in standard deviations
+JUMP = 1e9  # a steepness that only a discontinuity reaches
 _FARTHEST = 37.5  # beyond it the density leaves float64
 _NUDGE = 1e-4  # relative change of scale in finite differences
 
@@ -30,8 +31,7 @@ class Profile:
     def __init__(self, activation: Activation, scales: Tensor) -> None:
         self.activation, self.scales = activation, scales
         self.reach, peak = self._extent()
-        self.kinks = (scales.new_tensor([0, *activation.kinks]) / scales[:, None]).nan_to_num()
-        self.kinks.clamp_(-self.reach, self.reach)
+        self.kinks = self._in_z((0, *activation.kinks))
         self.panels = refine(
             lambda owner, z: self._amplitude(scales[owner, None], z) / peak[owner, None],
             self._first_edges(),
@@ -40,6 +40,13 @@ class Profile:
         self.norm = self._size * peak  # √E[φ²]
         self._size = self._size.clamp(min=1e-150)
         self._require_convergence()
+
+    def _in_z(self, points: tuple[float, ...]) -> Tensor:
+        return (
+            (self.scales.new_tensor(points) / self.scales[:, None])
+            .nan_to_num()
+            .clamp(-self.reach, self.reach)
+        )
 
     def _amplitude(self, scales: Tensor, z: Tensor) -> Tensor:
         return self.activation(scales * z) * root_density(z)
@@ -66,7 +73,16 @@ class Profile:
         halvings = min(60, math.ceil(math.log2(max(1.0, STEP * float(self.scales.max())))))
         graded = STEP * 0.5 ** torch.arange(1, halvings + 1, dtype=torch.float64)
         graded = graded * (graded * self.scales[:, None] > 1.5)
-        return torch.cat([uniform.expand(len(self.scales), -1), graded, -graded, self.kinks], 1)
+        return torch.cat(
+            [
+                uniform.expand(len(self.scales), -1),
+                graded,
+                -graded,
+                self.kinks,
+                self._in_z(self.activation.features),
+            ],
+            1,
+        )
 
     def _require_convergence(self) -> None:
         panels = self.panels

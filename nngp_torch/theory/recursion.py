@@ -81,7 +81,9 @@ class Recursion:
         result = torch.stack(kept) if every_layer else kept[0][None]
         rows, columns = rows.expand_as(gram), columns.expand_as(gram)
         if len(same[0]):
-            result[:, *same] = torch.stack([s[rows[same]] for s in self.squares[-len(result) :]])
+            result.movedim(0, -1)[same] = torch.stack(
+                [s[rows[same]] for s in self.squares[-len(result) :]], 1
+            )
         if stage.error is not None:
             doubtful = (~(stage.error < BUDGET) & (rows != columns)).nonzero()
             batch = max(1, _CLOSE_PAIR_ENTRIES // self.x.shape[1])

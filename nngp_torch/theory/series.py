@@ -15,6 +15,7 @@ from torch import Tensor
 from ..arguments import AccuracyError
 from ..networks.activations import Activation
 from .pair_quadrature import Side, integrate_pairs
+from .profile import JUMP
 from .scale_groups import scale_groups
 
 _TERM_LADDER = (128, 1024, 8192)
@@ -126,7 +127,7 @@ def _by_quadrature(
         _, _, drift, steepness = f.sensitivities[:, rows]
         mismatch = (su / sv).log().abs()
         chord = (drift + 1) * mismatch + (2 * steepness * (1 - rho)).sqrt()
-        apart = ~(chord < math.sqrt(tolerance)) | ((steepness > 1e9) & (mismatch > 0))
+        apart = ~(chord < math.sqrt(tolerance)) | ((steepness > JUMP) & (mismatch > 0))
     if apart.any():
         u = Side(f.activation, su[apart], f.inverse_norm[rows][apart])
         v = Side(g.activation, sv.copysign(rho)[apart], g.inverse_norm[columns][apart])

@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "pipe": "|"}
 DECIMALS = {"point": ".", "comma": ","}
-MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "<na>", "?"}
+# What stands in place of a number, and so marks a row as data and not as a header.
+MISSING = re.compile(
+    r"|nan|n/?a|null|none|[-+]?inf(inity)?|<na>|\?|true|false|#[a-z/0]+[!?]|#n/a", re.IGNORECASE
+)
 
 _NUMERIC = re.compile(r"[-+−]?(?=[.,]?\d)[\d.,'’ \u00a0\u202f]*([eE][-+−]?\d+)?")
 _COMMENT = re.compile(r"#(\s|$)")

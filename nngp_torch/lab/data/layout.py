@@ -6,7 +6,9 @@ from itertools import pairwise
 
 from .cells import MISSING, Row, looks_numeric
 
-_UNNAMED = re.compile(r"|unnamed: \d+|\.\.\.\d+|#|index|idx|level_0|row_?(names?|id)?|row\.names")
+_UNNAMED = re.compile(
+    r"|unnamed: [\d.]+|\.\.\.\d+|#|index|idx|level_\d+|row_?(names?|id)?|row\.names"
+)
 _IDENTIFIER = re.compile(r"(.*[ _.])?id|no\.?|nr\.?")
 _WHOLE = re.compile(r"-?\d+")
 
@@ -18,7 +20,7 @@ def table_width(rows: list[Row]) -> int:
 
 
 def _is_text(cell: str) -> bool:
-    return cell.lower() not in MISSING and not looks_numeric(cell)
+    return not MISSING.fullmatch(cell) and not looks_numeric(cell)
 
 
 def _is_title(row: Row) -> bool:
@@ -42,6 +44,12 @@ def split_header(rows: list[Row], header: bool | None) -> tuple[list[str] | None
         and (sum(map(bool, row.cells)) > 1 or filled == 1 or (filled == 2 and not row.cells[0]))
         and (len(row.cells) == width or not row.comment)
     ]
+    full = [row for row in above if not row.comment and len(row.cells) == width and all(row.cells)]
+    if len(full) > 1:
+        raise ValueError(
+            f"skip_rows: rows {full[0].line} and {full[1].line} are both text, and the second could "
+            f"be data; mend it, or set data.skip_rows={full[-1].line - 1} if it is a header"
+        )
     if header is False:
         return None, [*(row for row in named[-1:] if not row.comment), *body]
     if named and not (named[-1].comment and _is_header(body, False)):
@@ -64,17 +72,23 @@ def _is_header(body: list[Row], ask: bool) -> bool:
     first, rest = body[0].cells, [row.cells for row in body[1:50]]
     names = [cell for cell in first if cell]
     counted = names == [str(n) for n in range(len(names))]  # pandas' default column names
-    indexed = bool(_UNNAMED.fullmatch(first[0].lower())) or len(first) == len(rest[0]) - 1
+    indexed = bool(_UNNAMED.fullmatch(first[0].lower())) or (
+        counted and len(first) == len(rest[0]) - 1
+    )
     if indexed and len(first) > 1 and (counted or first[0] or _counts([row[0] for row in rest])):
         return True
     if counted and all(_decimals(row) for row in rest):
         return True
     texts = [n for n, (a, b) in enumerate(zip(first, rest[0])) if _is_text(a) and looks_numeric(b)]
-    if ask and (counted or texts) and first[0]:
+    rising = all(map(_WHOLE.fullmatch, first)) and all(int(a) < int(b) for a, b in pairwise(first))
+    numbered = counted or (
+        rising and len(first) > 1 and len(rest) > 1 and all(map(_decimals, rest))
+    )
+    if ask and (numbered or texts) and first[0]:
         what = (
             f"column {texts[0] + 1} has the text {first[texts[0]]!r}"
             if texts
-            else "it counts from 0"
+            else "its numbers could be names"
         )
         raise ValueError(
             f"header: row {body[0].line} could be a header or data: {what}; "
@@ -93,23 +107,34 @@ def _counts(cells: list[str]) -> bool:
     return whole and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
 
 
-def has_index(name: str | None, body: list[Row], ask: bool) -> bool:
-    """Whether the first column, called `name` in the header, labels the rows."""
-    column = [row.cells[0] for row in body]
-    if len(body[0].cells) < 2:
-        return False
-    distinct = len(set(column)) == len(column)
-    if name is not None and _UNNAMED.fullmatch(name.lower()):
-        return True
-    whole = all(_WHOLE.fullmatch(cell) for cell in column)
-    identifier = name is not None and bool(_IDENTIFIER.fullmatch(name.lower()))
-    if identifier and distinct and (whole or all(map(_is_text, column))):
-        return True
-    among_floats = all(_decimals(row.cells[1:]) for row in body[:50])
-    counts = _counts(column) and (len(column) > 2 or (among_floats and column[0] in ("0", "1")))
-    if ask and (
-        counts or (name is None and whole and distinct and among_floats and len(column) > 2)
+def index_columns(names: list[str] | None, body: list[Row], ask: bool) -> int:
+    """How many leading columns label the rows. A frame that is saved twice has two."""
+    count = 0
+    while count < len(body[0].cells) - 1 and _is_index(
+        count, names[count].lower() if names else None, body, ask
     ):
+        count += 1
+    return count
+
+
+def _is_index(place: int, name: str | None, body: list[Row], ask: bool) -> bool:
+    if name is not None and _UNNAMED.fullmatch(name):
+        return True
+    column = [row.cells[place] for row in body]
+    distinct, whole = len(set(column)) == len(column), all(map(_WHOLE.fullmatch, column))
+    if (
+        name is not None
+        and _IDENTIFIER.fullmatch(name)
+        and distinct
+        and (whole or all(map(_is_text, column)))
+    ):
+        return True
+    among_floats = all(_decimals(row.cells[place + 1 :]) for row in body[:50])
+    if len(column) > 2:
+        doubtful = _counts(column) or (whole and distinct and among_floats)
+    else:
+        doubtful = _counts(column) and among_floats and column[0] in ("0", "1")
+    if ask and doubtful and not place:
         raise ValueError(
             f"index: the first column ({', '.join(column[:3])}, …) could be row numbers or a "
             "feature; set data.index=true or data.index=false"

@@ -51,6 +51,8 @@ def sphere(points: int, dimension: int, seed: int, dimension_ratio: float | None
 def circle(points: int, dimension_ratio: float | None) -> Dataset:
     angles = np.linspace(0, 2 * math.pi, _synthetic_size(points, 2)[0], endpoint=False)
     x = math.sqrt(2) * np.column_stack([np.cos(angles), np.sin(angles)])
+    if len(x) % 2 == 0:  # exactly opposite: sign amplifies even the last bit
+        x[len(x) // 2 :] = -x[: len(x) // 2]
     return chosen(x, None, "Points on a circle", None, None, dimension_ratio)
 
 

@@ -12,7 +12,7 @@ from ...arguments import choice, flag, whole_number
 from . import cells as reading
 from .cells import Row
 from .columns import split_columns
-from .layout import has_index, split_header
+from .layout import index_columns, split_header
 
 MAX_BYTES = 500 * 10**6
 _OTHER_FORMATS = (
@@ -128,9 +128,9 @@ def read_table(
     if options.index is None:
         first_is_label = labels == 0 or (names is not None and labels == names[0])
         ask = columns is None and not first_is_label
-        index = has_index(names[0] if names else None, body, ask)
+        index = index_columns(names, body, ask)
     else:
-        index = flag("index", options.index)
+        index = int(flag("index", options.index))
     features, targets = (
         [place + index for place in places]
         for places in split_columns(columns, labels, (names or [])[index:], width - index)
@@ -140,7 +140,7 @@ def read_table(
     )
     x = _numbers(path, body, features, names, decimal)
     remarks = [f"data from row {body[0].line}" + ", below a header" * (names is not None)]
-    remarks += ["first column taken as an index"] * index
+    remarks += [f"{index} leading column{'s' * (index > 1)} taken as an index"] * bool(index)
     return x, _labels(path, body, targets, names, decimal), tuple(remarks)
 
 
@@ -174,7 +174,7 @@ def _bad_cell(path: Path, row: Row, place: int, names: list[str] | None) -> Valu
     name = f" ({names[place]})" if names and names[place] else ""
     problem = f"is {cell[:40]!r}, not a finite number" if cell else "is empty"
     fix = "fill it in or remove the row"
-    if cell.lower() not in reading.MISSING:
+    if not reading.MISSING.fullmatch(cell):
         fix = f"mend it, or set data.columns, data.labels{' or data.index=true' * (place == 0)}"
     return ValueError(
         f"path: row {row.line}, column {place + 1}{name} of {path.name} {problem}; {fix}"

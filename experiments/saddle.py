@@ -1,0 +1,177 @@
+"""The paper's field theory against real networks: the action, log Z / N, and rare kernels."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import nngp_torch as nngp
+from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
+from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.sampling.accumulators import Moments, Tally
+from nngp_torch.sampling.rare import log_mean, source_proposal, tail_proposal
+from nngp_torch.sampling.tilted import Proposal, Weighted
+from nngp_torch.stats.claims import rule_on_limit
+from nngp_torch.stats.verdicts import Judge
+from nngp_torch.theory.action import first_kernel
+from nngp_torch.theory.layer_rate import square_range
+
+from .figures.saddle import plot
+
+SOURCE = "source"
+LEAST_EFFECTIVE = 100
+MARGIN = 0.03
+Rows = list[dict[str, Any]]
+
+
+@dataclass
+class Saddle(Experiment):
+    """For the first input. A tail is Kᴸ beyond a multiple of its limit."""
+
+    source: float = 1.0
+    multiples: Any = field(default_factory=list)
+
+    plot = staticmethod(plot)
+
+    def __post_init__(self) -> None:
+        self.net, self.x = self.job.mlp("saddle"), self.job.inputs()[:1]
+        first_kernel(self.net, self.x, "experiment=saddle")
+        whole_number("network.depth", self.net.depth, low=2, high=20)
+        self.source = finite_number("source", self.source)
+        self.limit = nngp.kernels(self.net, self.x)
+        low, high = (
+            each / float(self.limit[-1]) for each in square_range(self.net.layers[-1].activation)
+        )
+        self.multiples = [positive_number("multiples", each) for each in as_list(self.multiples)]
+        if not self.multiples or not all(
+            low < each < high and each != 1 for each in self.multiples
+        ):
+            raise ValueError(
+                f"multiples must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1"
+            )
+        self._tail = cache(
+            lambda multiple: tail_proposal(
+                self.net, self.x, multiple * float(self.limit[-1]), multiple > 1
+            )
+        )
+
+    def _proposal(self, name: Any, width: int) -> Proposal:
+        proposal = (
+            source_proposal(self.net, self.x, width, self.source)
+            if name == SOURCE
+            else self._tail(name)
+        )
+        assert proposal is not None
+        return proposal
+
+    def studies(self) -> dict[Any, Study]:
+        return {
+            (name, n): Study(self.net, self.x, n, proposal=partial(self._proposal, name, n))
+            for name in (SOURCE, *self.multiples)
+            for n in self.job.widths
+        }
+
+    def measure(self, chunk: Weighted) -> dict[str, Any]:
+        return {"shares": Moments.of(chunk.shares)}
+
+    @cached_property
+    def plain_gp(self) -> float:
+        variance = self.net.weight_var * float(self.limit[-2]) + self.net.bias_var
+        return -self.net.layers[-1].ratio * self.source**2 * variance / 2
+
+    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
+        tables: dict[str, Rows] = {"free_energy": [], "tails": []}
+        verdicts, judge = [], Judge(len(self.multiples) + 2, self.job.draws)
+        for name in dict.fromkeys(name for name, _ in tallies):
+            widths = np.array([n for each, n in tallies if each == name])
+            cost = self._proposal(name, int(widths[0])).paths[0].cost
+            found = [log_mean(tallies[name, n]["shares"], -n * cost) for n in widths]
+            sound = np.array([each.effective_sample_size >= LEAST_EFFECTIVE for each in found])
+            ladder = self.ladder(widths).needing(
+                sound, "the effective sample size is too small; use more draws"
+            )
+            logs, errors = (
+                np.array([[each.log_probability, each.stderr] for each in found]).T / widths
+            )
+            if name == SOURCE:
+                table, quantity, theory, values = "free_energy", "log_z_over_n", -cost, logs
+                more, targets = {"gp": self.plain_gp}, {"log Z / N tends to extr S": -cost}
+                targets["log Z / N tends to the plain GP's value"] = self.plain_gp
+            else:
+                table, quantity, theory, values = "tails", f"rate at {name:g}", cost, -logs
+                more, targets = (
+                    {"multiple": name},
+                    {f"−log Pr / N tends to the rate at {name:g} × the limit": cost},
+                )
+            tables[table] += [
+                {
+                    "width": n,
+                    "quantity": quantity,
+                    "estimate": value,
+                    "stderr": error,
+                    "theory": theory,
+                }
+                | more
+                | {"effective_sample_size": each.effective_sample_size, "reliable": reliable}
+                for n, value, error, each, reliable in zip(widths, values, errors, found, sound)
+                if math.isfinite(value)
+            ]
+            # A tail's probability has the prefactor 1/√N of Bahadur and Rao.
+            values = values - (name != SOURCE) * np.log(widths) / (2 * widths)
+            for claim, target in targets.items():
+                unit = max(abs(cost), 1e-9)
+                gaps, noise = ((values - target) / unit)[:, None], (errors / unit + 1e-7)[:, None]
+                # The prefactor settles only once N × rate is well above 1.
+                settled = ladder.needing(
+                    widths * cost > 2,
+                    "N × rate is too small; use larger widths",
+                    1 / (widths * unit),
+                )
+                verdicts.append(
+                    Verdict(
+                        claim,
+                        *rule_on_limit(
+                            judge, settled, gaps, noise, MARGIN, "the relative difference"
+                        ),
+                    )
+                )
+        tables |= {"action": self._surface(), "rate": self._rate_curve()}
+        return Findings(
+            tables,
+            verdicts,
+            ["The plain GP's value should fail: a source on every neuron moves the kernels."],
+        )
+
+    def _surface(self) -> Rows:
+        """S over (K¹, λ¹). With the later tilts at zero, only layer 1 contributes."""
+        typical, layer = float(self.limit[1]), self.net.layers[0]
+        variance = self.net.weight_var * self.limit[0] + self.net.bias_var
+        rows = []
+        for tilt in np.linspace(-0.3, 0.3, 25) / max(typical, float(variance) / 2):
+            try:
+                log_z = float(nngp.log_single_site(layer.activation, variance, tilt))
+            except ValueError:
+                continue  # outside the domain
+            kernels = np.linspace(0.2, 1.8, 25) * typical
+            rows += [
+                {
+                    "kernel": k,
+                    "tilt": tilt,
+                    "action": layer.ratio * (log_z - tilt * k / 2),
+                    "limit": typical,
+                }
+                for k in kernels
+            ]
+        return rows
+
+    def _rate_curve(self) -> Rows:
+        multiples = torch.logspace(
+            *(math.log10(f([1, *self.multiples])) for f in (min, max)), 9
+        ).tolist()
+        return [
+            {"multiple": each, "rate": nngp.rate(self.net, self.x, each * self.limit[-1]).value}
+            for each in sorted({1.0, *multiples})
+        ]
