@@ -3,6 +3,7 @@ defaults:
   - data: digits
   - _self_
   - experiment: convergence
+  - optional pairing: ${experiment}_${network} # sizes that suit an architecture's cost
   - sweep: null
   - launcher: null
   - override hydra/job_logging: none

@@ -12,6 +12,7 @@ import nngp_torch as nngp
 from nngp_torch.arguments import positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings
 from nngp_torch.lab.observables import observable_rows
+from nngp_torch.networks.mlp import require_mlp
 from nngp_torch.options import MAX_WIDTH
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import limit_tables
@@ -48,7 +49,7 @@ class Convergence(Experiment):
         require_memory(needed, torch.device("cpu"), "data.points, network.depth or the widths")
 
     @cached_property
-    def theory(self) -> nngp.MLP:
+    def theory(self) -> nngp.Network:
         variances = {"weight_var": self.theory_weight_var, "bias_var": self.theory_bias_var}
         return self.job.net.idealised().replace(
             **{k: v for k, v in variances.items() if v is not None}
@@ -57,9 +58,11 @@ class Convergence(Experiment):
     def _predictions(self) -> tuple[dict[str, torch.Tensor], list[str]]:
         """The leading finite-width terms, or a note on why there are none."""
         try:
-            self.job.net.require_limit()
-            self.job.net.require_gaussian("the predictions")
-            return leading_terms(self.theory, self.job.inputs(), self.probe.tested), []
+            require_mlp(self.job.net, "them").require_limit()
+            self.job.net.require_gaussian("them")
+            return leading_terms(
+                require_mlp(self.theory, "them"), self.job.inputs(), self.probe.tested
+            ), []
         except ValueError as error:
             return {}, [
                 f"Dashed lines show only the expected slope, without 1/N predictions ({error})."
@@ -67,9 +70,10 @@ class Convergence(Experiment):
 
     @cached_property
     def probe(self) -> Probe:
-        return Probe.against(
-            self.theory, nngp.kernels(self.theory, self.job.inputs()), self.tested_inputs
-        )
+        job = self.job
+        if not job.net.wired:
+            return Probe.of_pilot(job.net, job.inputs(), self.tested_inputs, job.widths[-1])
+        return Probe.of_limit(self.theory, job.inputs(), self.tested_inputs)
 
     def prepare(self) -> None:
         _ = self.probe
@@ -79,7 +83,7 @@ class Convergence(Experiment):
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
         net, studies = self.job.net, self.job.studies
-        rungs = [Rung(self.probe, n, net.widths(n), tally) for n, tally in tallies.items()]
+        rungs = [Rung(self.probe, n, tally) for n, tally in tallies.items()]
         analysis = LimitAnalysis(net, rungs)
         predictions, notes = self._predictions()
         own = limit_tables.estimates(rungs, analysis, predictions)
@@ -101,6 +105,8 @@ class Convergence(Experiment):
             "kernel_estimate": torch.stack([tally["kernel"].mean for tally in tallies.values()]),
             "kernel_stderr": torch.stack([tally["kernel"].stderr for tally in tallies.values()]),
         }
+        if not self.probe.predicts:
+            del arrays["kernel_theory"]
         return Findings(tables, analysis.verdicts, [*self._notes(), *notes], arrays)
 
     def _notes(self) -> Iterator[str]:

@@ -21,8 +21,6 @@ from nngp_torch.workers import require_memory
 
 from .figures.regression import plot
 
-FINITE_TRAIN, FINITE_TEST = 32, 16  # inputs of the sampled networks
-EVIDENCE_TRAIN = 500
 Rows = list[dict[str, Any]]
 
 
@@ -33,11 +31,14 @@ class Regression(Experiment):
     train_sizes: Any = None
     noise_var: float = 1e-3
     grid: int = 9
+    evidence_train: int = 500
+    sampled_train: int = 32
 
     large_matrices = True
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
+        self.job.net.require_limit()
         self.y, self.classify = encode_targets(self.job.data.y, self.task)
         total = whole_number("data.points", len(self.y), low=4)
         default = min(1000, max(2, total // 4))
@@ -53,14 +54,16 @@ class Regression(Experiment):
         self.grid = whole_number("grid", self.grid, low=0, high=100)
         self.x = self.job.inputs()
         self.x_test, self.y_test = self.x[most:], self.y[most:]
-        self.few = min(FINITE_TRAIN, self.sizes[-1])
+        self.few = min(whole_number("sampled_train", self.sampled_train), self.sizes[-1])
+        self.evidence_train = whole_number("evidence_train", self.evidence_train)
+        self.x_few = self.x_test[: max(1, self.few // 2)]
 
     def check_memory(self) -> None:
         needed = 32 * self.sizes[-1] * (self.sizes[-1] + len(self.x_test))
         require_memory(needed, torch.device("cpu"), "experiment.train_sizes or experiment.test")
 
     def studies(self) -> dict[Any, Study]:
-        x = torch.cat([self.x[: self.few], self.x_test[:FINITE_TEST]])
+        x = torch.cat([self.x[: self.few], self.x_few])
         return {width: Study(self.job.net, x, width) for width in self.job.widths}
 
     def _fit(self, net: Any, count: int, x_test: Tensor) -> Any:
@@ -70,7 +73,7 @@ class Regression(Experiment):
 
     @cached_property
     def limit_mean(self) -> Tensor:
-        return self._fit(self.job.net, self.few, self.x_test[:FINITE_TEST]).mean
+        return self._fit(self.job.net, self.few, self.x_few).mean
 
     def prepare(self) -> None:
         _ = self.limit_mean
@@ -132,7 +135,7 @@ class Regression(Experiment):
 
     def _by_evidence(self) -> tuple[Rows, Rows, list[str]]:
         """The evidence over a grid of variances, and the test error at its maximum."""
-        count, net, rows = min(EVIDENCE_TRAIN, self.sizes[-1]), self.job.net, []
+        count, net, rows = min(self.evidence_train, self.sizes[-1]), self.job.net, []
         for weight_var in net.weight_var * np.geomspace(1 / 8, 2, self.grid):
             for bias_var in np.geomspace(1e-3, 1, self.grid):
                 try:

@@ -64,7 +64,7 @@ class Universality(Experiment):
         return studies
 
     @cached_property
-    def limits(self) -> dict[nngp.MLP, Tensor]:
+    def limits(self) -> dict[nngp.Network, Tensor]:
         nets = {study.net: study.x for study in self.job.studies.values()}
         return {net: nngp.kernels(net.idealised(), x)[-1] for net, x in nets.items()}
 

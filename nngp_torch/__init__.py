@@ -8,7 +8,14 @@ if TYPE_CHECKING:
     from .arguments import AccuracyError as AccuracyError
     from .networks.activations import Activation as Activation
     from .networks.activations import leaky_relu as leaky_relu
+    from .networks.convnet import ConvNet as ConvNet
     from .networks.mlp import MLP as MLP
+    from .networks.module import FromModule as FromModule
+    from .networks.network import Network as Network
+    from .networks.resnet import ResNet as ResNet
+    from .networks.rnn import RNN as RNN
+    from .networks.wiring import Window as Window
+    from .networks.wiring import Wiring as Wiring
     from .sampling.api import estimate as estimate
     from .sampling.api import sample as sample
     from .sampling.chunk import Chunk as Chunk
@@ -27,6 +34,7 @@ if TYPE_CHECKING:
     from .theory.saddle import fluctuations as fluctuations
     from .theory.saddle import rate as rate
     from .theory.saddle import saddle as saddle
+    from .theory.times import time_kernels as time_kernels
 
 __all__, __getattr__ = lazy_names(
     __name__,
@@ -44,5 +52,12 @@ __all__, __getattr__ = lazy_names(
         ".theory.action": ["action", "log_single_site"],
         ".theory.saddle": ["saddle", "rate", "fluctuations"],
         ".sampling.rare": ["tail"],
+        ".networks.convnet": ["ConvNet"],
+        ".networks.resnet": ["ResNet"],
+        ".networks.rnn": ["RNN"],
+        ".networks.module": ["FromModule"],
+        ".networks.network": ["Network"],
+        ".networks.wiring": ["Wiring", "Window"],
+        ".theory.times": ["time_kernels"],
     },
 )

@@ -26,20 +26,27 @@ def as_float64(name: str, values: Any) -> Tensor:
     return tensor
 
 
-def as_inputs(name: str, values: Any) -> Tensor:
-    """Inputs [P, n₀] whose K⁰ float64 can hold."""
+def as_inputs(name: str, values: Any, axes: dict[int, str] | None = None) -> Tensor:
+    """Inputs whose K⁰ float64 can hold. `axes` names the shapes allowed, by their length."""
+    axes = axes or {2: "[inputs, dimension]"}
     x = as_float64(name, values)
-    if x.ndim != 2 or not x.numel():
-        raise ValueError(f"{name} must have shape [inputs, dimension]; got {list(x.shape)}")
-    squares = x.detach().square().mean(1)
-    if (squares > LARGEST_KERNEL).any() or ((squares < SMALLEST_KERNEL) & x.any(1)).any():
+    if x.ndim not in axes or not x.numel():
+        raise ValueError(
+            f"{name} must have shape {' or '.join(axes.values())}; got {list(x.shape)}"
+        )
+    squares = torch.linalg.vector_norm(x.detach().flatten(1), dim=1).square() / x[0].numel()
+    if (squares > LARGEST_KERNEL).any() or (
+        (squares < SMALLEST_KERNEL) & x.flatten(1).any(1)
+    ).any():
         raise AccuracyError(f"{name} gives a K⁰ outside float64's range; rescale the inputs")
     return x
 
 
 def distinct_rows(x: Tensor) -> tuple[Tensor, Tensor | None]:
     """The rows of x without repeats, and the index that restores x (None without repeats)."""
-    if len(x.sum(1).unique()) == len(x):  # the usual case, settled without sorting whole rows
+    # The usual case is settled without sorting whole rows. Uneven weights part rows of equal sum.
+    weights = torch.arange(1, x[0].numel() + 1, dtype=x.dtype, device=x.device).sin()
+    if len((x.flatten(1) * weights).sum(1).unique()) == len(x):
         return x, None
     rows, index = x.unique(dim=0, return_inverse=True)
     return (x, None) if len(rows) == len(x) else (rows, index)

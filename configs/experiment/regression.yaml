@@ -7,6 +7,8 @@ experiment:
   train_sizes: null # the first rows; by default doubling up to 4,096
   noise_var: 0.001
   grid: 9 # values of each variance for the evidence; 0 skips it
+  evidence_train: 500 # training inputs for that grid
+  sampled_train: 32 # and for the finite-width networks
 
 network:
   depth: 3

@@ -29,7 +29,8 @@ def plot(tables: Tables) -> Iterator[Plot]:
     colours = shades(layers)
     yield _errors(table, colours)
     yield _dependence(table, colours)
-    yield _kernels(tables["kernel"])
+    if tables["kernel"]["theory"].notna().all():
+        yield _kernels(tables["kernel"])
     yield _marginals(tables["histogram"], tables["quantiles"])
 
 
@@ -84,13 +85,17 @@ def _legend(axes: list[Axes]) -> None:
 
 def _errors(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
     of = dict(list(table.groupby("quantity")))
-    figure, axes = panels(3, size=(3.3, 3.0))
+    figure, axes = panels(3 if "kernel_bias" in of else 1, size=(3.3, 3.0))
     _decay(axes[0], of["kernel_rms_error"], colours, -0.5)
     axes[0].set_ylabel(r"RMS of $\|K - K_\infty\| \,/\, \|K_\infty\|$")
-    _around_zero(axes[1], of["kernel_bias"], colours)
-    axes[1].set_ylabel(r"relative bias of $\mathbb{E}\,K$")
-    _around_zero(axes[2], of["characteristic_real_gap"], colours)
-    axes[2].set_ylabel(r"Re $Z - Z_\infty$")
+    labels = {
+        "kernel_bias": r"relative bias of $\mathbb{E}\,K$",
+        "characteristic_real_gap": r"Re $Z - Z_\infty$",
+    }
+    for axis, (quantity, label) in zip(axes[1:], labels.items()):
+        if quantity in of:
+            _around_zero(axis, of[quantity], colours)
+        axis.set_ylabel(label)
     _legend(axes)
     return Plot(
         "kernel_error",

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ..networks.mlp import MLP
+from ..networks.network import Network
 from ..sampling.accumulators import Tally
 from ..sampling.tilted import Proposal
 from ..stats.claims import Ladder, plain_ladder
@@ -26,7 +26,7 @@ Tables = Mapping[str, pd.DataFrame]
 class Study:
     """A population of networks to draw."""
 
-    net: MLP
+    net: Network
     x: Tensor
     width: int
     label: dict[str, Any] = field(default_factory=dict)  # table columns that tell it from others

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..networks.mlp import MLP, require_mlp
+from ..networks.mlp import MLP
+from ..networks.network import Network, prepared
 from ..sampling.blocks import Blocks
 from ..sampling.ensemble import Ensemble
 from ..sampling.observing import Observer
@@ -32,12 +33,21 @@ class Job:
         self.draws: int = config["draws"]
         self.seed: int = config["seed"]
         self._code = code or CodeLoader()
-        self.net: MLP = self._build("network", **self._activations())
+        net = self._build("network", **self._named_code())
         self.data = Dataset.of(self._build("data")) if data is None else data
+        self.net: Network = net
+        try:
+            self.net = prepared(net, self.inputs(), "data")[0]
+        except ValueError as error:
+            raise ValueError(
+                f"network.{error}" if str(error).startswith("depth") else error
+            ) from error
         self.observables: list[Observer] = [
             self._code.load("observables", spec) for spec in config["observables"]
         ]
         self.experiment: Experiment = self._build("experiment", job=self)
+        if self.data.dimension_ratio and not self.net.plain:
+            raise ValueError("data.dimension_ratio needs network=mlp")
         if not isinstance(self.experiment, Experiment):
             raise ValueError("experiment._target_ must be a subclass of nngp_torch.lab.Experiment")
         self.studies = self.experiment.studies()
@@ -46,22 +56,27 @@ class Job:
                 "observables can't be measured here: this experiment draws tilted networks"
             )
 
-    def _activations(self) -> dict[str, Any]:
-        def load(value: Any) -> Any:
+    def _named_code(self) -> dict[str, Any]:
+        """The network's arguments that name functions."""
+
+        def load(key: str, value: Any) -> Any:
             if isinstance(value, list):
-                return [load(each) for each in value]
+                return [load(key, each) for each in value]
             if not names_code(value):
                 return value
-            found = self._code.load("network.activation", value)
-            return found() if isinstance(found, type) else found
+            found = self._code.load(f"network.{key}", value)
+            return found() if isinstance(found, type) and key == "activation" else found
 
         network = self.config["network"]
-        return {"activation": load(network["activation"])} if "activation" in network else {}
+        return {key: load(key, network[key]) for key in ("activation", "build") if key in network}
 
     def _build(self, group: str, **given: Any) -> Any:
         options = dict(self.config[group])
         target = self._code.load(f"{group}._target_", options.pop("_target_"))
-        parameters = inspect.signature(target).parameters
+        parameters = dict(inspect.signature(target).parameters)
+        if isinstance(target, type) and issubclass(target, Network) and target.wired:
+            parameters = {k: v for k, v in parameters.items() if v.kind is not v.VAR_KEYWORD}
+            parameters |= inspect.signature(Network).parameters
         if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
             for key in options.keys() - parameters.keys():
                 if not target.__module__.startswith(("nngp_torch.", "nngp_experiments.")):
@@ -79,11 +94,16 @@ class Job:
 
     def inputs(self, width: int | None = None) -> Tensor:
         """The data as the network takes it."""
-        return self.data.x if width is None else self.data.at_width(width)
+        x = self.data.x if width is None else self.data.at_width(width)
+        return self.net.reshaped(x, () if self.data.dimension_ratio else self.data.shape)
 
     def mlp(self, experiment: str) -> MLP:
         """The network, for an experiment that has theory for no other architecture."""
-        return require_mlp(self.net, f"experiment={experiment}")
+        if not isinstance(self.net, MLP):
+            raise ValueError(
+                f"network must be mlp for experiment={experiment}; got {type(self.net).__name__}"
+            )
+        return self.net
 
     @property
     def compute_device(self) -> torch.device:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..arguments import flag, positive_number, whole_number
 from ..inputs import entry_sizes
-from ..networks.mlp import MLP
+from ..networks.network import Network
 from ..options import MAX_DRAWS
 from ..workers import require_memory
 from .accumulators import Moments, Tally
@@ -40,7 +40,7 @@ def home_of(x: Any) -> torch.device:
 
 
 def sample(
-    net: MLP,
+    net: Network,
     x: Any,
     width: int = 256,
     draws: int = 1000,
@@ -55,14 +55,15 @@ def sample(
     draws, points = whole_number("draws", draws, high=MAX_DRAWS), ensemble.points
     neurons = whole_number("neurons", neurons, low=0, high=max(2, *ensemble.widths))
     counts = [min(neurons, n) for n in ensemble.widths]
-    size = draws * points * ((net.depth + 1) * points + sum(counts))
+    size = draws * points * ((ensemble.net.depth + 1) * points + sum(counts))
     require_memory(8 * size, home, "draws, or use estimate, whose memory doesn't grow")
 
     def empty(*shape: int) -> Tensor:
         return torch.empty(draws, *shape, points, dtype=torch.float64, device=home)
 
     result = Samples(
-        empty(net.depth + 1, points), {layer: empty(n) for layer, n in enumerate(counts, start=1)}
+        empty(ensemble.net.depth + 1, points),
+        {layer: empty(n) for layer, n in enumerate(counts, start=1)},
     )
 
     def store(chunk: Chunk) -> None:
@@ -76,7 +77,7 @@ def sample(
 
 
 def estimate(
-    net: MLP,
+    net: Network,
     x: Any,
     width: int = 256,
     draws: int | None = None,

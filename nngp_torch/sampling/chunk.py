@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..networks.mlp import MLP
+from ..networks.network import Network
 from .step import Scaled
 
 
@@ -30,7 +30,7 @@ class Chunk:
         redraw: Callable[[int], Block],
         start: int,
         count: int,
-        net: MLP,
+        net: Network,
         width: int,
         widths: list[int],
         index: Tensor | None,

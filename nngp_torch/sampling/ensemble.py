@@ -6,14 +6,16 @@ from typing import Any
 import torch
 
 from ..arguments import choice
-from ..inputs import as_inputs, distinct_rows
-from ..networks.mlp import MLP, require_network
+from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, distinct_rows
+from ..networks.module import FromModule
+from ..networks.network import Network, prepared
 from ..options import DTYPES, METHODS
 from ..workers import exact_arithmetic, require_memory
 from .blocks import Blocks
 from .chain import Chain
 from .chunk import Block, Chunk
-from .precision import LEVELS, Audit, require_range
+from .module_chain import ModuleChain
+from .precision import require_range, summary
 from .step import Drawing, Level
 from .streams import Stream
 
@@ -23,7 +25,7 @@ _PILOT_DRAWS = 8
 class Ensemble(Blocks):
     def __init__(
         self,
-        net: MLP,
+        net: Network,
         x: Any,
         width: int,
         seed: int = 0,
@@ -31,22 +33,33 @@ class Ensemble(Blocks):
         device: Any = "auto",
         dtype: Any = "auto",
     ) -> None:
-        self.net = require_network(net)
-        self.widths = net.widths(width)
+        net, x = prepared(net, x)
+        self.net, self.widths = net, net.widths(width)
         super().__init__(width, seed, device)
         method = choice("method", method, METHODS)
         dtype = choice("dtype", str(dtype).removeprefix("torch."), DTYPES)
         self._normal_dtype = torch.float64 if dtype == "float64" else torch.float32
-        x = as_inputs("x", x).detach().to(self.device)
+        x = x.detach().to(self.device)
         self.points = len(x)
         reduce = "the depth or the number of inputs"
         require_memory(48 * (net.depth + 1) * self.points**2, self.device, reduce)
         with exact_arithmetic():
-            distinct, self._index = distinct_rows(x)
-            self._chain = Chain(net, distinct, self.widths, method)
-            self._audit = Audit(net, self._chain, max(self.widths))
-        self._levels = LEVELS if dtype != "float64" and self._audit.allows_float32 else LEVELS[1:]
-        stored = len(distinct) * sum(self.widths) + 2 * (net.depth + 1) * self.points**2
+            self._chain: Chain | ModuleChain
+            if isinstance(net, FromModule):  # its inputs may interact, so repeats are kept
+                self._index, self._chain = None, ModuleChain(net, x, self.width, method)
+            else:
+                distinct, self._index = distinct_rows(x)
+                self._chain = Chain(net, distinct, self.width, method)
+        self.widths, single = (
+            self._chain.widths,
+            dtype != "float64" and max(self._chain.widths) <= 2**24,
+        )
+        self._levels = tuple(
+            each for each in self._chain.levels if single or each.dtype == torch.float64
+        )
+        stored = (
+            self.points * sum(self.widths) + 2 * (net.depth + 1) * self.points**2 + self._chain.held
+        )
         fitting = min(self._tile // self._chain.largest_array, 32 * self._tile // stored)
         self.block_size = max(1, min(self._most_draws, fitting))
         self._kept, self._piloted = 0, False
@@ -55,7 +68,7 @@ class Ensemble(Blocks):
     def bytes_for_a_block(self, kept: int) -> int:
         kernels = 6 * (self.net.depth + 1) * self.points**2
         neurons = 4 * max(self.widths) + sum(min(kept, n) for n in self.widths)
-        return 8 * self.block_size * (kernels + self.points * neurons)
+        return 8 * self.block_size * (kernels + self.points * neurons + 4 * self._chain.held)
 
     def _require_memory(self, kept: int) -> None:
         require_memory(
@@ -88,14 +101,22 @@ class Ensemble(Blocks):
             self._attempt(self._stream(self._normal_dtype, 0, number), self.block_size, level, kept)
             for level in levels
         )
-        block = next(filter(None, attempts))
-        require_range(block.kernels)
-        return block
+        return next(filter(None, attempts))
 
     def _attempt(self, stream: Stream, draws: int, level: Level, kept: int) -> Block | None:
         """A block, or None if `level` was too coarse for it."""
         drawing = Drawing(stream, draws, level, self._tile, kept)
-        kernels = self._chain.kernels(self._chain.walk(drawing))
-        if level.by_qr or self._audit.passed(kernels, drawing):
-            return Block(kernels, drawing.fields, kept)
-        return None
+        kernels = self._chain.kernels(drawing)
+        holds, lowest, highest = summary(kernels, drawing, max(self.widths))
+        if level.dtype == torch.float32:
+            holds = holds and self._chain.fits_float32(lowest, highest)
+        if not (holds or level.by_qr):
+            return None
+        if not (
+            holds
+            and min(lowest) > SMALLEST_KERNEL
+            and max(highest) < LARGEST_KERNEL
+            and min(highest[1:]) > 0
+        ):
+            require_range(kernels)
+        return Block(kernels, drawing.fields, kept)

@@ -12,8 +12,6 @@ from torch import Tensor
 
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ..networks.activations import Activation
-from ..networks.mlp import MLP
-from .chain import Chain
 from .step import Drawing, Level
 
 LEVELS = (Level(torch.float32, False), Level(torch.float64, False), Level(torch.float64, True))
@@ -37,38 +35,25 @@ def float32_scales(activation: Activation) -> tuple[float, float]:
     return _FLOAT32_SCALES[activation]
 
 
-class Audit:
-    """The checks on a finished block. They stay on the device until one flag is read."""
+def summary(
+    kernels: Tensor, drawing: Drawing, widest: int
+) -> tuple[bool, list[float], list[float]]:
+    """Whether a block's factors held, and the extremes of each layer's nonzero diagonal.
 
-    def __init__(self, net: MLP, chain: Chain, widest: int) -> None:
-        self._widest = widest
-        # For each of K⁰ … Kᴸ, the diagonal entries that float32 can work with.
-        limits = [[1e-24 * unit, 1e24 * unit] for unit in chain.units]
-        for below, layer in zip(limits, net.layers):
-            if layer.activation.degree is None:
-                low, high = float32_scales(layer.activation)
-                below[0] = max(below[0], (low**2 - net.bias_var) / net.weight_var)
-                below[1] = min(below[1], (high**2 - net.bias_var) / net.weight_var)
-        self._low, self._high = chain.first_kernel.new_tensor(limits).T[..., None]
-        self.allows_float32 = widest <= 2**24
-
-    def passed(self, kernels: Tensor, drawing: Drawing) -> bool:
-        # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
-        least_gap = 100 * torch.finfo(drawing.level.dtype).eps * math.sqrt(self._widest)
-        checks = [kernels.sum().isfinite(), *drawing.factors_hold(least_gap)]
-        if drawing.level.dtype == torch.float32:
-            squares = kernels.diagonal(dim1=-2, dim2=-1).contiguous()
-            lowest = torch.where(squares > 0, squares, math.inf).amin(0)
-            checks += [(lowest >= self._low).all(), (squares.amax(0) <= self._high).all()]
-        return bool(torch.stack(checks).all())
+    This is a block's one read from the device.
+    """
+    # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
+    held = drawing.factors_hold(100 * torch.finfo(drawing.level.dtype).eps * math.sqrt(widest))
+    squares = kernels.diagonal(dim1=-2, dim2=-1).permute(1, 0, 2).flatten(1)
+    lowest, highest = torch.where(squares > 0, squares, math.inf).amin(1), squares.amax(1)
+    flags = torch.ones_like(lowest) if held is None else held.expand_as(lowest)
+    holds, low, high = torch.stack([flags, lowest, highest]).tolist()
+    return bool(holds[0]) and all(map(math.isfinite, high)), low, high
 
 
 def require_range(kernels: Tensor) -> None:
     """Refuse kernels [draws, layers, P, P] that float64 can't hold."""
     squares = kernels.diagonal(dim1=-2, dim2=-1)
-    low, high = squares.aminmax()
-    if low > SMALLEST_KERNEL and high < LARGEST_KERNEL:
-        return
     too_large = ~(squares.amax((0, 2)) < LARGEST_KERNEL)
     # One network's tiny value is negligible beside others of ordinary size: GELU far below zero.
     tiny = ((squares > 0) & (squares < SMALLEST_KERNEL)).any(0)

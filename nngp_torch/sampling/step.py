@@ -1,7 +1,7 @@
 """The layer step h = A Z, where Z is standard normal and A Aᵀ = Σ (eq. 15).
 
 With A the scaled activations, Z is the weight matrix. With A a triangular factor of Σ, the law is
-the same and Z has one row for each input. Arrays are [draws, inputs, neurons].
+the same and Z has one row for each input.
 """
 
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ..networks.weights import WeightLaw
+from .factors import Affine, gram, triangular_factor
 from .streams import Stream
-
-_GRAM_TERMS = 2**13  # longer float32 sums drop their small terms, which biases a kernel
+from .tied import TiedMatrix
 
 
 @dataclass(frozen=True)
@@ -35,126 +35,57 @@ class Level:
     by_qr: bool
 
 
-@dataclass(frozen=True)
-class Affine:
-    """Σ = gain² a aᵀ + bias², for the activations a."""
-
-    gain: float
-    bias: float
-    conditional: bool  # factor Σ, and don't draw the weights
-    law: WeightLaw
-    silent: Tensor | None  # 1 for each input whose Σ_μμ is always zero
-
-
-def gram(a: Tensor) -> Tensor:
-    if a.shape[-1] <= _GRAM_TERMS:
-        return torch.bmm(a, a.mT)
-    parts = [torch.bmm(part, part.mT) for part in a.split(_GRAM_TERMS, -1)]
-    total = parts[0].double()
-    for part in parts[1:]:
-        total += part
-    return total.to(a.dtype)
-
-
-def exact_factor(affine: Affine, a: Tensor) -> Tensor:
-    """A from the activations themselves. It exists for a singular Σ and keeps close inputs apart."""
-    factor = a * affine.gain
-    if affine.bias:
-        factor = torch.nn.functional.pad(factor, (0, 1), value=affine.bias)
-    return triangular_factor(factor) if affine.conditional else factor
-
-
-def triangular_factor(factor: Tensor) -> Tensor:
-    """Cholesky's factor of factor · factorᵀ, by QR. The padding treats silent inputs as it does."""
-    silent = ~factor.any(-1)
-    padded = torch.cat([factor, torch.diag_embed(silent.to(factor.dtype))], -1)
-    factor = torch.linalg.qr(padded.mT, mode="r").R.mT
-    flipped = factor.diagonal(dim1=-2, dim2=-1)[:, None] < 0
-    return torch.where(flipped, -factor, factor) * ~silent[..., None]
-
-
 class Drawing:
     """One block of networks while it is drawn, at one level of precision."""
 
     def __init__(self, stream: Stream, draws: int, level: Level, tile: int, kept: int) -> None:
-        self.stream, self.draws, self.level, self._tile = stream, draws, level, tile
-        self._kept = kept
+        self.stream, self.draws, self.level, self._tile, self._kept = (
+            stream,
+            draws,
+            level,
+            tile,
+            kept,
+        )
         self.fields: list[Scaled] = []
         self._pivots: list[Tensor] = []
         self._failures: list[Tensor] = []
+        self._tied: dict[str, TiedMatrix] = {}
 
     def keep(self, h: Scaled) -> bool:
         """Hold the neurons that observers want. True if h itself is held, and must not change."""
-        whole = self._kept >= h.values.shape[-1]
+        whole = self._kept >= h.values.shape[-1] and h.values.is_contiguous()
         if self._kept:
             self.fields.append(h if whole else Scaled(h.values[..., : self._kept].clone(), h.scale))
         return whole
 
-    def preactivate(self, affine: Affine, a: Tensor, a_gram: Tensor | None, neurons: int) -> Tensor:
-        """The next layer's h from the activations a [draws or 1, inputs, fan-in].
+    def preactivate(
+        self, affine: Affine, a: Tensor, a_gram: Tensor | None, neurons: int, any_silent: bool
+    ) -> Tensor:
+        """The term `affine` of h, from the activations a [draws or 1, rows, fan-in].
 
-        `a_gram` is a aᵀ; without it, a is taken to be a ready factor of Σ.
+        `a_gram` is a aᵀ, if that is at hand. `any_silent` says that some rows may be all zeros.
         """
-        if affine.law.gaussian:
-            return self._multiply(
-                a if a_gram is None else self._factor(affine, a, a_gram), neurons, affine.law
-            )
+        if affine.conditional and not affine.tie and not self.level.by_qr:
+            covariance = affine.covariance(gram(a) if a_gram is None else a_gram)
+            return self.multiply(self._cholesky(covariance, any_silent), neurons, affine.law)
         if a_gram is not None:
             self.watch(a_gram)
+        if affine.tie:
+            fresh = TiedMatrix(lambda rows: self._normals(rows, neurons), not affine.conditional)
+            factor = affine.wide_factor(a).to(self.level.dtype).expand(self.draws, -1, -1)
+            return self._tied.setdefault(affine.tie, fresh)(factor)
+        if affine.law.gaussian:
+            return self.multiply(affine.exact_factor(a), neurons, affine.law)
+        a = affine.gathered(a)
         h = (
-            self._multiply(a, neurons, affine.law)
+            self.multiply(a, neurons, affine.law)
             if affine.law.entries
             else self._rotate(a, neurons)
         )
         h *= affine.gain
-        if affine.bias:
-            h.add_(self._normals(1, neurons), alpha=affine.bias)
-        return h
+        return h.add_(self._normals(1, neurons), alpha=affine.bias) if affine.bias else h
 
-    def _rotate(self, a: Tensor, neurons: int) -> Tensor:
-        """a W for Haar-orthogonal W, of which only the rows that a spans need drawing."""
-        size = max(a.shape[-1], neurons)
-        factor = triangular_factor(a) if a.shape[-2] < a.shape[-1] else a
-        normals = self._normals(size, factor.shape[-1])
-        q, r = torch.linalg.qr(normals)
-        haar = q[:, :neurons] * (r.diagonal(dim1=1, dim2=2).sign() * size**0.5)[:, None]
-        return factor.to(haar) @ haar.mT
-
-    def _factor(self, affine: Affine, a: Tensor, a_gram: Tensor) -> Tensor:
-        if self.level.by_qr or not affine.conditional:
-            self.watch(a_gram)
-            return exact_factor(affine, a)
-        covariance = a_gram * affine.gain**2
-        if affine.bias:
-            covariance += affine.bias**2
-        if covariance.shape[-1] == 1:
-            return covariance.sqrt_()
-        if affine.silent is not None:
-            covariance.diagonal(dim1=-2, dim2=-1).add_(affine.silent)
-        factor = self._cholesky(covariance)
-        return (
-            factor if affine.silent is None else factor * (1 - affine.silent[:, None]).to(a.dtype)
-        )
-
-    def watch(self, a_gram: Tensor) -> None:
-        """Have `factors_hold` also cover a float32 Gram matrix that needs no factor."""
-        if self.level.dtype == torch.float32 and a_gram.shape[-1] > 1:
-            self._cholesky(a_gram + torch.diag_embed(a_gram.diagonal(dim1=-2, dim2=-1) == 0))
-
-    def _cholesky(self, covariance: Tensor) -> Tensor:
-        factor, info = torch.linalg.cholesky_ex(covariance)
-        pivots, variances = (each.diagonal(dim1=-2, dim2=-1) for each in (factor, covariance))
-        self._pivots.append(pivots.square().div_(variances))
-        self._failures.append(info)
-        return factor
-
-    def factors_hold(self, least_gap: float) -> list[Tensor]:
-        """Flags: every Cholesky factor exists, and each pivot keeps `least_gap` of its variance."""
-        if not self._pivots:
-            return []
-        return [torch.cat(self._pivots).min() > least_gap, ~torch.cat(self._failures).any()]
-
-    def _multiply(self, factor: Tensor, neurons: int, law: WeightLaw) -> Tensor:
+    def multiply(self, factor: Tensor, neurons: int, law: WeightLaw) -> Tensor:
         """A Z, drawn a tile at a time so that a large weight matrix is never whole in memory."""
         assert law.entries is not None
         left = factor.to(self.level.dtype).expand(self.draws, -1, -1)
@@ -167,3 +98,34 @@ class Drawing:
 
     def _normals(self, *shape: int) -> Tensor:
         return self.stream.normal(self.draws, *shape).to(self.level.dtype)
+
+    def _rotate(self, a: Tensor, neurons: int) -> Tensor:
+        """a W for Haar-orthogonal W, of which only the rows that a spans need drawing."""
+        size = max(a.shape[-1], neurons)
+        factor = triangular_factor(a) if a.shape[-2] < a.shape[-1] else a
+        q, r = torch.linalg.qr(self._normals(size, factor.shape[-1]))
+        haar = q[:, :neurons] * (r.diagonal(dim1=1, dim2=2).sign() * size**0.5)[:, None]
+        return factor.to(haar) @ haar.mT
+
+    def _cholesky(self, covariance: Tensor, any_silent: bool) -> Tensor:
+        if covariance.shape[-1] == 1:
+            return covariance.sqrt()
+        variances = covariance.diagonal(dim1=-2, dim2=-1)
+        if any_silent:
+            silent = variances == 0
+            covariance, variances = covariance + torch.diag_embed(silent), variances + silent
+        factor, info = torch.linalg.cholesky_ex(covariance)
+        self._pivots.append((factor.diagonal(dim1=-2, dim2=-1).square() / variances).min())
+        self._failures.append(info)
+        return factor * ~silent[..., None] if any_silent else factor
+
+    def watch(self, a_gram: Tensor) -> None:
+        """Have `factors_hold` also cover a float32 Gram matrix that needs no factor."""
+        if self.level.dtype == torch.float32:
+            self._cholesky(a_gram, any_silent=True)
+
+    def factors_hold(self, least_gap: float) -> Tensor | None:
+        """Whether every Cholesky factor exists, and each pivot keeps `least_gap` of its variance."""
+        if not self._pivots:
+            return None
+        return (torch.stack(self._pivots).min() > least_gap) & ~torch.cat(self._failures).any()

@@ -1,7 +1,7 @@
 """Random streams: an independent one for each seed, width and block of draws."""
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +14,8 @@ _ZEROS = memoryview(bytes(4 * _AT_ONCE))
 
 
 class Stream(Protocol):
+    small_seed: int  # 32 bits for torch's own generator, different for every block of a width
+
     def normal(self, *shape: int) -> Tensor: ...
 
     def uniform(self, *shape: int) -> Tensor:
@@ -26,6 +28,8 @@ class _CpuStream:
     torch's CPU generator keeps 32 bits of a seed, so its streams collide, and NumPy's fastest
     makes bits four times more slowly than the processor's AES instructions.
     """
+
+    small_seed = 0
 
     def __init__(self, key: np.random.SeedSequence, dtype: torch.dtype) -> None:
         self._cipher, self._calls = algorithms.AES(key.generate_state(4).tobytes()), 0
@@ -71,6 +75,8 @@ def _box_muller(words: np.ndarray, out: np.ndarray) -> None:
 
 
 class _DeviceStream:
+    small_seed = 0
+
     def __init__(self, key: np.random.SeedSequence, dtype: torch.dtype, device: torch.device):
         self._dtype, self._device = dtype, device
         self._generator = torch.Generator(device)
@@ -89,6 +95,15 @@ def open_stream(
     seed: int, key: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Stream:
     sequence = np.random.SeedSequence(seed, spawn_key=key)
-    if device.type == "cpu":
-        return _CpuStream(sequence, dtype)
-    return _DeviceStream(sequence, dtype, device)
+    stream: Stream = (
+        _CpuStream(sequence, dtype)
+        if device.type == "cpu"
+        else _DeviceStream(sequence, dtype, device)
+    )
+    stream.small_seed = (_first_small_seed(seed, key[:-1]) + key[-1]) % 2**32
+    return stream
+
+
+@lru_cache(64)
+def _first_small_seed(seed: int, key: tuple[int, ...]) -> int:
+    return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1)[0])

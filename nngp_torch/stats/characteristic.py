@@ -20,8 +20,15 @@ def predicted(depth: int) -> Tensor:
     return torch.exp(-torch.arange(1, depth + 1, dtype=torch.float64).clamp(max=_LAYERS) / 2)
 
 
-def phases(h: Tensor, source: Tensor) -> Tensor:
-    """Σ_j b_j·h_j [draws, pairs] for disjoint pairs of the neurons of h [draws, P, neurons]."""
+def phases(h: Tensor, source: Tensor, turn: int | None) -> Tensor:
+    """Σ_j b_j·h_j [draws, pairs] for disjoint pairs of the neurons of h [draws, P, neurons].
+
+    Where a neuron is correlated with its namesakes, the layers take `turn`s on thirds of the neurons.
+    """
+    if turn is not None:
+        h = h[..., turn % _LAYERS :: _LAYERS]
+        if not h.shape[-1]:
+            return h.new_full((len(h), 1), torch.nan)
     pairs = min(h.shape[-1], NEURONS) // 2
     source = source.to(h)
     if not pairs:  # a lone neuron carries the source of both

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..networks.mlp import MLP
+from ..networks.network import Network
 from ..theory.expectations import jumps
 from .claims import (
     Ladder,
@@ -19,7 +19,7 @@ from .claims import (
     rule_on_zero,
 )
 from .rung import GAUSSIANITY, INDEPENDENCE, Rung
-from .verdicts import HOLDS, Judge, Verdict
+from .verdicts import HOLDS, NOT_APPLICABLE, Judge, Verdict
 
 KERNEL_MARGIN, MOMENT_MARGIN = 0.01, 0.05
 _CLAIMS_EACH_LAYER = 9
@@ -27,6 +27,12 @@ _HEAVY_SPREAD = 0.75  # of log tr K; ReLU reaches it where Σ 1/n is 0.15
 _HEAVY_INVERSE_WIDTHS = 0.15
 _SCARCE = 0.25
 _NOISY = 0.1  # relative error of the RMS error, above which a few networks dominate it
+
+_MEAN_KERNEL, _CHARACTERISTIC = (
+    "Mean kernel tends to the recursion",
+    "Z (eq. 7) tends to its Gaussian value",
+)
+_NO_THEORY = NOT_APPLICABLE, "there is no theory for a user's own module"
 
 # quantity: (exponent, claim if it decays, claim if it is exactly zero)
 RATES = {
@@ -48,7 +54,7 @@ RATES = {
 class LimitAnalysis:
     """`verdicts`, the fitted `exponents`, and which widths are `reliable` [L, widths]."""
 
-    def __init__(self, net: MLP, rungs: list[Rung], analyses: int = 1) -> None:
+    def __init__(self, net: Network, rungs: list[Rung], analyses: int = 1) -> None:
         self._net, self._rungs = net, rungs
         draws = min(rung.draws for rung in rungs)
         self._judge = Judge(_CLAIMS_EACH_LAYER * net.depth * analyses, draws)
@@ -121,17 +127,36 @@ class LimitAnalysis:
                 rule_on_vanishing(judge, everywhere, values, errors)[0],
             )
             return
-        yield from self._on_the_mean_kernel(layer, ladder)
+        if self._net.wired:
+            yield from self._on_the_mean_kernel(layer, ladder)
+        else:
+            yield from ((claim, _NO_THEORY) for claim in (_MEAN_KERNEL, _CHARACTERISTIC))
         for quantity in RATES:
             if quantity != "layer_dependence" or layer > 1:
                 yield self._on_decay(quantity, layer, ladder)
         skewness = self.series("skewness", layer)
-        yield "Skewness is zero", rule_on_zero(judge, ladder, *skewness, MOMENT_MARGIN, "it")
+        if self._net.wired and not self._net.wiring(layer).tied:
+            yield "Skewness is zero", rule_on_zero(judge, ladder, *skewness, MOMENT_MARGIN, "it")
+        else:  # weights that are met twice, or of unknown law, needn't be symmetric
+            values, errors = (each[:, None] for each in skewness)
+            yield (
+                "Skewness tends to zero",
+                rule_on_limit(judge, ladder, values, errors, MOMENT_MARGIN, "it"),
+            )
+        if not self._net.wired:
+            return
         parts = [self.series(f"characteristic_{n}", layer) for n in ("real_gap", "imaginary")]
         gaps, errors = np.stack(parts, -1)
         yield (
-            "Z (eq. 7) tends to its Gaussian value",
-            rule_on_limit(judge, ladder, gaps, errors, KERNEL_MARGIN, "the difference"),
+            _CHARACTERISTIC,
+            rule_on_limit(
+                judge,
+                ladder.only(np.isfinite(gaps).all(1)),
+                gaps,
+                errors,
+                KERNEL_MARGIN,
+                "the difference",
+            ),
         )
         exact = (
             (GAUSSIANITY, "Gaussian", laws[0].gaussian),
@@ -157,11 +182,11 @@ class LimitAnalysis:
         )
         what = "the relative difference"
         yield (
-            "Mean kernel tends to the recursion",
+            _MEAN_KERNEL,
             rule_on_limit(self._judge, ladder, gaps, errors, KERNEL_MARGIN, what),
         )
         # Above layer 1, a mean is exact only while the map from the layer below is linear.
-        if not self._net.layers[0].law.gaussian:
+        if not self._net.layers[0].law.gaussian or (layer > 1 and not self._net.plain):
             return
         above_first = [each.activation for each in self._net.layers[1:layer]]
         if all(phi.name == "identity" and phi.degree for phi in above_first):
@@ -175,6 +200,8 @@ class LimitAnalysis:
 
     def _vanishes(self, quantity: str, layer: int) -> bool:
         """Whether it is zero at every width, as it is above a layer whose variances don't vary."""
+        if not self._net.wired or (layer > 1 and not self._net.plain):
+            return False
         law = self._net.layers[layer - 1].law
         needs = {"excess_kurtosis": law.gaussian, "neuron_dependence": law.entries is not None}
         return needs.get(quantity, True) and all(r.fixed_variances[layer - 1] for r in self._rungs)
@@ -188,6 +215,11 @@ class LimitAnalysis:
         elif self._vanishes(quantity, layer):
             return vanishes, rule_on_zero(self._judge, ladder, values, errors, MOMENT_MARGIN, "it")
         ruling, fit = rule_on_rate(self._judge, ladder, values, errors, expected)
+        if fit is None and quantity != "kernel_rms_error" and not self._net.plain:
+            # Beyond an MLP we can't tell beforehand what is exactly zero.
+            zero = rule_on_zero(self._judge, ladder, values, errors, MOMENT_MARGIN / 10, "it")
+            if zero[0] == HOLDS and not (np.abs(values) > 4 * errors).any():
+                return vanishes, zero
         if fit:
             self.exponents.append(fit.row(quantity, layer, expected))
         return decays, ruling

@@ -58,7 +58,8 @@ def kernel_entries(rungs: list[Rung]) -> dict[str, np.ndarray]:
         "nu": nu,
         "estimate": estimate.ravel(),
         "stderr": np.stack([kernel.stderr[shown] for kernel in kernels]).ravel(),
-        "theory": np.stack([rung.probe.kernels[shown] for rung in rungs]).ravel(),
+        "theory": np.stack([rung.probe.kernels[shown] for rung in rungs]).ravel()
+        * (1 if rungs[0].probe.predicts else np.nan),
     }
 
 

@@ -18,13 +18,27 @@ def power_means(h: Tensor) -> Tensor:
     return sums.double() / h.shape[-1]
 
 
-def joint_moments(means: Tensor, widths: list[int]) -> JointMoments:
-    """All that `moment_statistics` needs, from the `power_means` [draws, L, 4, P] of every layer."""
+def namesake_products(h: Tensor, below: Tensor) -> Tensor:
+    """Σ_i h_i² below_i² [draws, P], over the neurons that both layers have."""
+    shared = min(h.shape[-1], below.shape[-1])
+    return torch.linalg.vector_norm(h[..., :shared] * below[..., :shared], dim=-1).double().square()
+
+
+def joint_moments(means: Tensor, widths: list[int], namesakes: Tensor | None) -> JointMoments:
+    """All that `moment_statistics` needs, from the `power_means` [draws, L, 4, P] of every layer.
+
+    `namesakes` [draws, L, P] are left out of the products between layers.
+    """
     n = means.new_tensor(widths)[:, None]
     second, fourth = means[:, :, 1], means[:, :, 3]
     pairs = (n * second.square() - fourth) / (n - 1).clamp(min=1)  # h_i² h_j² over all i ≠ j
     below = second.roll(1, 1)
-    extra = torch.stack([pairs, below, below * second], 2)
+    across, total = below * second, n * n.roll(1, 0)
+    if namesakes is not None:
+        across = (total * across - namesakes) / (total - torch.minimum(n, n.roll(1, 0))).clamp(
+            min=1
+        )
+    extra = torch.stack([pairs, below, across], 2)
     return JointMoments.of(torch.cat([means, extra], 2).flatten(2))
 
 

@@ -8,12 +8,16 @@ import torch
 from torch import Tensor
 
 from ..inputs import entry_sizes
-from ..networks.mlp import MLP
+from ..networks.network import Network
+from ..options import MAX_SEED
 from ..sampling.accumulators import Moments, Prefix
+from ..sampling.api import sample
 from ..sampling.chunk import Chunk
+from ..theory.api import limit_of
 from . import characteristic
-from .neuron_moments import joint_moments, power_means
+from .neuron_moments import joint_moments, namesake_products, power_means
 
+_PILOT_DRAWS = 32
 _RAW_DRAWS, _RAW_NUMBERS = 4096, 2**21  # caps on the neurons kept for tests, at each width
 
 
@@ -33,14 +37,33 @@ class Probe:
     kernels: Tensor  # [L+1, P, P]
     tested: Tensor  # the inputs whose neurons are tested
     covariances: Tensor  # Σ [L, tested, tested]
+    shares_neurons: bool
+    predicts: bool = True  # false if all of the above is only a pilot's measure of scale
 
     @classmethod
-    def against(cls, net: MLP, kernels: Tensor, tested_inputs: int) -> "Probe":
-        covariances = net.weight_var * kernels[:-1] + net.bias_var
-        tested = (covariances.diagonal(dim1=1, dim2=2) > 0).all(0).nonzero()[:tested_inputs, 0]
+    def of_limit(cls, net: Network, x: Tensor, tested_inputs: int) -> "Probe":
+        limit = limit_of(net, x)[0]
+        return cls(
+            limit.kernels(every_layer=True),
+            *limit.neuron_covariances(tested_inputs),
+            net.shares_neurons,
+        )
+
+    @classmethod
+    def of_pilot(cls, net: Network, x: Tensor, tested_inputs: int, width: int) -> "Probe":
+        """For a network without theory."""
+        pilot = sample(net, x, width, _PILOT_DRAWS, seed=MAX_SEED, device="cpu")
+        squares = torch.stack([h.square().mean((0, 1)) for h in pilot.neurons.values()])
+        tested = (squares > 0).all(0).nonzero()[:tested_inputs, 0]
         if not len(tested):
-            raise ValueError("data: every input is zero, so there is nothing to measure")
-        return cls(kernels, tested, covariances[:, tested[:, None], tested])
+            raise ValueError("data: every input gives zeros, so there is nothing to measure")
+        return cls(
+            pilot.kernels.mean(0),
+            tested,
+            torch.diag_embed(squares[:, tested]),
+            True,
+            predicts=False,
+        )
 
     def least_gap(self, layer: int) -> float:
         """1 − |ρ| in K^layer of the closest inputs that aren't parallel."""
@@ -77,15 +100,30 @@ class Probe:
         device = chunk.kernels.device
         inverse = self.covariances.diagonal(dim1=1, dim2=2).rsqrt().to(device)[..., None]
         rows = slice(count) if self.tested[-1] == count - 1 else self.tested.to(device)
-        means, phases, raw = [], [], []
+        means, namesakes, phases, raw, second = [], [], [], [], []
+        below = None
         for index, source in enumerate(self._sources.to(device)):
             field = chunk.field(index + 1)
             h = field.values[:, rows] * (inverse[index] * field.scale).to(field.values.dtype)
             means.append(power_means(h))
-            phases.append(characteristic.phases(h, source))
-            raw.append(h[: max(0, limit - chunk.start), :, [0, -1]].float())
-        return {
-            "neurons": joint_moments(torch.stack(means, 1), chunk.widths),
+            phases.append(characteristic.phases(h, source, index if self.shares_neurons else None))
+            if chunk.start < limit:
+                raw.append(torch.stack([h[..., 0], h[..., -1]], -1))
+            if self.shares_neurons:
+                namesakes.append(namesake_products(h, h if below is None else below))
+                below = h
+            if not self.predicts:
+                padded = torch.nn.functional.pad(h, (0, 0, 0, 1), value=1.0)
+                second.append(padded @ padded.mT / h.shape[-1])
+        kept = torch.stack(raw, 1).float() if raw else h.new_zeros(0, depth, count, 2).float()
+        measured = {
+            "neurons": joint_moments(
+                torch.stack(means, 1),
+                chunk.widths,
+                torch.stack(namesakes, 1) if namesakes else None,
+            ),
             "characteristic": Moments.of(characteristic.measured(phases)),
-            "raw": Prefix.of(torch.stack(raw, 1), chunk.start, limit),  # [draws, L, tested, 2]
+            "raw": Prefix.of(kept, chunk.start, limit),  # [draws, L, tested, 2]
+            "widths": Moments.of(kept.new_tensor([chunk.widths], dtype=torch.float64)),
         }
+        return measured | ({"second": Moments.of(torch.stack(second, 1))} if second else {})

@@ -29,8 +29,11 @@ _MOMENT_TESTS = {
 class Rung:
     probe: Probe
     width: int
-    widths: list[int]
     tally: Tally
+
+    @cached_property
+    def widths(self) -> list[int]:
+        return [round(n) for n in self.tally["widths"].mean.tolist()]
 
     @property
     def draws(self) -> int:
@@ -41,11 +44,22 @@ class Rung:
         """Estimates [L] and their errors. NaN marks one that doesn't exist at a layer."""
         errors, z = self.tally["errors"], self.tally["characteristic"]
         rms = errors.mean[0].sqrt()
+        of_neurons = moment_statistics(self.tally["neurons"], self.widths)
+        if not self.probe.predicts:  # the spread about the mean kernel, in units of its size
+            kernel, pilot = self.tally["kernel"], self.probe.kernels[1:]
+            spread = torch.linalg.matrix_norm(kernel.std[1:]) / torch.linalg.matrix_norm(
+                kernel.mean[1:]
+            )
+            measured = (
+                spread * torch.linalg.matrix_norm(kernel.mean[1:]) / torch.linalg.matrix_norm(pilot)
+            )
+            error = (errors.stderr[0] / (2 * measured.square()) * spread).nan_to_num()
+            return {"kernel_rms_error": (spread, error), **of_neurons}
         limit = characteristic.predicted(len(self.widths))
         return {
             "kernel_rms_error": (rms, (errors.stderr[0] / (2 * rms)).nan_to_num()),
             "kernel_bias": (errors.mean[1], errors.stderr[1]),
-            **moment_statistics(self.tally["neurons"], self.widths),
+            **of_neurons,
             "characteristic_real_gap": (z.mean[:, 0] - limit, z.stderr[:, 0]),
             "characteristic_imaginary": (z.mean[:, 1], z.stderr[:, 1]),
         }
@@ -78,7 +92,19 @@ class Rung:
 
     def neuron(self, layer: int, which: int = 0) -> Tensor:
         """The first or last neuron's h [draws, tested], in units of its predicted deviation."""
-        return self.tally["raw"].values[:, layer - 1, :, which].double()
+        mean, covariance = (each[layer - 1] for each in self._reference)
+        h = self.tally["raw"].values[:, layer - 1, :, which].double()
+        return (h - mean) / covariance.diagonal().sqrt().clamp(min=1e-150)
+
+    @cached_property
+    def _reference(self) -> tuple[Tensor, Tensor]:
+        """The normal law to test against. A measured one rests on all neurons, so it is nearly exact."""
+        if self.probe.predicts:
+            covariance = correlations(self.probe.covariances)
+            return torch.zeros_like(covariance[:, 0]), covariance
+        second = self.tally["second"].mean
+        mean = second[:, -1, :-1]
+        return mean, second[:, :-1, :-1] - mean[:, None] * mean[..., None]
 
     @cached_property
     def tests(self) -> list[tuple[str, int, str, Outcome]]:
@@ -87,7 +113,7 @@ class Rung:
 
     def _tests_of_samples(self) -> Iterator[tuple[str, int, str, Outcome]]:
         below = None
-        for layer, covariance in enumerate(correlations(self.probe.covariances), start=1):
+        for layer, covariance in enumerate(correlations(self._reference[1]), start=1):
             whiten = whitener(covariance)
             white = self.neuron(layer) @ whiten
             yield GAUSSIANITY, layer, "marginal_ks", marginal_test(self.neuron(layer))
@@ -101,7 +127,7 @@ class Rung:
 
     def _tests_of_means(self) -> Iterator[tuple[str, int, str, Outcome]]:
         families = _MOMENT_TESTS | {"characteristic_real_gap": GAUSSIANITY}
-        for name, family in families.items():
+        for name, family in ((n, f) for n, f in families.items() if n in self.quantities):
             values, errors = self.quantities[name]
             for layer, z in enumerate((values / errors).tolist(), start=1):
                 if abs(z) < torch.inf:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..inputs import as_float64, as_inputs, entry_sizes
 from ..networks.activations import as_activation
 from ..networks.mlp import MLP, require_mlp
-from .dense import as_scalar
+from .limit import as_scalar
 from .tilted_law import source_factor, tilted_law
 
 MOST_INPUTS = 3

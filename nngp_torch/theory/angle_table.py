@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .error_growth import BUDGET
+from .pairs import Pairs
 from .panels import refine
 from .recursion import Recursion
 
@@ -18,8 +19,8 @@ _NODES = (0.038, 0.309, 0.691, 0.962)  # Chebyshev points within an interval
 
 def worth_a_table(recursion: Recursion, pairs: int) -> bool:
     low, high = recursion.squares[0].aminmax()
-    plain = len(recursion.steps) < 3 and recursion.steps[0].moments.activation.closed_form
-    if pairs < _LEAST_PAIRS or plain or not high - low < _EQUAL * low:
+    cheap = len(recursion.steps) < 3 and recursion.steps[0].moments.activation.closed_form
+    if pairs < _LEAST_PAIRS or cheap or not recursion.net.plain or not high - low < _EQUAL * low:
         return False
     return all(
         bool(square.max() - square.min() <= 1e-11 * square.min()) for square in recursion.squares
@@ -54,14 +55,15 @@ class AngleTable:
     def _correlation(self, _: Tensor, angles: Tensor) -> Tensor:
         gram = (self._square * angles.cos()).to(self._recursion.x.device)
         first = torch.zeros(1, 1, dtype=torch.long, device=gram.device)
-        for stage in self._recursion.stages(gram, first, first, ()):
+        for stage in self._recursion.stages(gram, Pairs(first, first, apart=True)):
             last = stage
         if last.error is not None:
             self._doubtful.append(angles[~(last.error.cpu() < BUDGET / 2)])
         return last.kernel.cpu() / self._size
 
-    def kernel(self, gram: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    def kernel(self, gram: Tensor, pairs: Pairs) -> Tensor:
         """Kᴸ [1, rows, columns]."""
+        rows, columns = pairs.rows, pairs.columns
         place = (gram / self._square).clamp_(-1, 1).acos_().mul_(_INTERVALS / math.pi)
         interval = place.int().clamp_(max=_INTERVALS - 1)
         place -= interval
@@ -69,6 +71,6 @@ class AngleTable:
         result = a.addcmul(place, b.addcmul(place, c.addcmul(place, d)))
         rest = (result.isnan() | (rows == columns)).nonzero(as_tuple=True)
         if len(rest[0]):
-            pairs = rows.expand_as(gram)[rest], columns.expand_as(gram)[rest]
-            result[rest] = self._recursion.kernels(gram[rest], *pairs, every_layer=False)[0]
+            pairs = Pairs(rows.expand_as(gram)[rest], columns.expand_as(gram)[rest])
+            result[rest] = self._recursion.kernels(gram[rest], pairs, every_layer=False)[0]
         return result[None]

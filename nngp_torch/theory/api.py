@@ -6,27 +6,26 @@ import torch
 from torch import Tensor
 
 from ..inputs import LARGEST_KERNEL, as_inputs, out_of_range
-from ..networks.mlp import MLP, require_network
-from .dense import DenseLimit, as_scalar
+from ..networks.network import Network, prepared
+from .limit import Limit, as_scalar
 
 
 def limit_of(
-    net: MLP, x: Any, x2: Any = None, names: tuple[str, str] = ("x", "x2")
-) -> tuple[DenseLimit, int | None]:
+    net: Network, x: Any, x2: Any = None, names: tuple[str, str] = ("x", "x2")
+) -> tuple[Limit, int | None]:
     """The limit over x and x2 together, and where x2 begins."""
-    require_network(net)
-    first = as_inputs(names[0], x)
+    bound, first = prepared(net, x, names[0])
     if x2 is None:
-        return DenseLimit(net, first), None
-    second = as_inputs(names[1], x2).to(first.device)
+        return Limit(bound, first), None
+    second = as_inputs(names[1], x2, net.input_axes).to(first.device)
     if second.shape[1:] != first.shape[1:]:
         raise ValueError(
             f"{names[1]} has inputs of shape {list(second.shape[1:])} but {names[0]} of {list(first.shape[1:])}"
         )
-    return DenseLimit(net, torch.cat([first, second])), len(first)
+    return Limit(bound, torch.cat([first, second])), len(first)
 
 
-def to_readout(net: MLP, last: Tensor) -> Tensor:
+def to_readout(net: Network, last: Tensor) -> Tensor:
     """Σ^(L+1) from Kᴸ, in its memory unless autograd needs both."""
     weight, bias = (as_scalar(each, last) for each in net.variances)
     if net.weight_var > 1 and float(last.detach().max()) * net.weight_var > LARGEST_KERNEL:
@@ -34,7 +33,7 @@ def to_readout(net: MLP, last: Tensor) -> Tensor:
     return last * weight + bias if last.requires_grad else last.mul_(weight).add_(bias)
 
 
-def kernels(net: MLP, x: Any) -> Tensor:
+def kernels(net: Network, x: Any) -> Tensor:
     """K⁰ … Kᴸ [L+1, P, P] of the infinitely wide network, to 1e-9 of √(K_μμ K_νν).
 
     Raises `AccuracyError` where that accuracy can't be reached.
@@ -42,7 +41,7 @@ def kernels(net: MLP, x: Any) -> Tensor:
     return limit_of(net, x)[0].kernels(every_layer=True)
 
 
-def kernel(net: MLP, x: Any, x2: Any = None, readout: bool = False) -> Tensor:
+def kernel(net: Network, x: Any, x2: Any = None, readout: bool = False) -> Tensor:
     """Kᴸ [P, P2] between x and x2, or with `readout` the readout's covariance Σ^(L+1).
 
     Differentiable, once, in the inputs and in variances that were given to `net` as tensors.
@@ -52,10 +51,7 @@ def kernel(net: MLP, x: Any, x2: Any = None, readout: bool = False) -> Tensor:
     return to_readout(net, last) if readout else last
 
 
-def ntk(net: MLP, x: Any, x2: Any = None) -> Tensor:
+def ntk(net: Network, x: Any, x2: Any = None) -> Tensor:
     """The readout's neural tangent kernel [P, P2], with respect to the N(0, 1) parameters."""
     limit, split = limit_of(net, x, x2)
-    result = limit.tangent(split)
-    if not result.sum().isfinite():
-        raise ValueError("the NTK overflows float64's range; reduce depth or weight_var")
-    return result
+    return limit.tangent(split)

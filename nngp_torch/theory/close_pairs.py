@@ -78,7 +78,7 @@ def _add_bias(
     new_gap = torch.minimum(minus, plus)
     twins = (gap == 0) & (error == 0) & (au == av)
     mismatch = (_half_square_difference(au, av) + _half_square_difference(bu, bv)).sqrt()
-    wobble = (au * bu + av * bv) / 2 * (step.scale_error[rows] + step.scale_error[columns])
+    wobble = (au * bu + av * bv) / 2 * (step.below_error[rows] + step.below_error[columns])
     error = au * av * error + ~twins * wobble * (2 * mismatch + wobble)
     return new_gap, (plus - minus) / 2, error
 

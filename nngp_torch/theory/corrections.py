@@ -39,6 +39,7 @@ class Expanded:
         require_mlp(net, feature).require_gaussian(feature)
         distinct, index = distinct_rows(as_inputs("x", x).detach().cpu())
         self.net, self.index = net, torch.arange(len(distinct)) if index is None else index
+        self._x = distinct
         with torch.no_grad():
             self.kernels = kernels(net, distinct)
         squares = self.kernels.diagonal(dim1=1, dim2=2)
@@ -49,7 +50,7 @@ class Expanded:
             )
 
     def layers(self) -> Iterator[tuple[Step, Linearisation]]:
-        for step, below in zip(diagonal_steps(self.net, self.kernels[0].diagonal()), self.kernels):
+        for step, below in zip(diagonal_steps(self.net, self._x), self.kernels):
             yield step, Linearisation(step, below)
 
     def jacobians(self, device: torch.device | None = None) -> list[Jacobian]:
@@ -58,8 +59,9 @@ class Expanded:
 
 def corrections(net: MLP, x: Any, covariance: bool = False) -> Corrections:
     """E K^ℓ ≈ K^ℓ_∞ + mean / N, and Cov K^ℓ ≈ covariance / N."""
+    require_mlp(net, "corrections")
     x, covariance = as_inputs("x", x), flag("covariance", covariance)
-    points, layers = len(x), require_mlp(net, "corrections").depth + 1
+    points, layers = len(x), net.depth + 1
     if covariance:
         whole_number(
             "x: with covariance=True, the number of inputs", points, high=MOST_COVARIANCE_INPUTS
@@ -115,7 +117,7 @@ def leading_terms(net: MLP, x: Tensor, tested: Tensor) -> dict[str, Tensor]:
     # A layer's Σ follows the mean square of h below it, which has the noise 2/n of a χ² as well.
     with exact_arithmetic():
         elasticity = torch.stack(
-            [step.moments.elasticity for step in diagonal_steps(net, square[0])]
+            [step.moments.elasticity for step in diagonal_steps(net, x[tested])]
         )
     ratios = square.new_tensor([layer.ratio for layer in net.layers])[:, None]
     passed_on = (net.weight_var * square[1:] * elasticity * (2 / ratios + dependence)).roll(1, 0)

@@ -17,13 +17,14 @@ ROUNDING = 4 * EPS  # of forming one correlation
 
 def worst_case(steps: list[Step], tolerance: float, rounding: float = ROUNDING) -> float:
     """The largest error that any pair can have at any layer, from the first bound alone."""
-    error = worst = torch.full_like(steps[0].gain, rounding)
+    error = carried = torch.full_like(steps[0].below_error, rounding)
+    worst = []
     for step in steps:
-        moments = step.moments
-        error = moments.steepness * (step.signal.square() * error + rounding)
+        moments, carried = step.moments, step.inherited(error, carried)
+        error = moments.steepness * (carried + rounding)
         error = error + moments.error(tolerance) + moments.drift * step.scale_error
-        worst = torch.maximum(worst, error)
-    return float(worst.max().nan_to_num(nan=torch.inf))
+        worst.append(error.max())
+    return float(torch.stack(worst).max().nan_to_num(nan=torch.inf))
 
 
 def series_tolerance(steps: list[Step]) -> float:

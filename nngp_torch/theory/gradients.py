@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ..workers import run_in_order
 from .diagonal import reciprocal
-from .recursion import Recursion, same_inputs
+from .pairs import Pairs
+from .recursion import Recursion
 from .tiling import Tile, tiles
 
 
@@ -53,18 +54,17 @@ class Gradients:
                 self._by_scale[:, places] += by_scale
                 self.by_square[-len(by_square) :, places] += by_square
 
-        held = 2 * len(self._recursion.steps)
+        weight = len(self._recursion.steps) / 64
         run_in_order(
-            work, tiles(outer.shape[1], outer.shape[2], symmetric, device, held), receive, device
+            work, tiles(outer.shape[1], outer.shape[2], symmetric, device, weight), receive, device
         )
 
     def _tile(self, outer: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
         recursion, tolerance = self._recursion, self._recursion.tolerance
         on_diagonal = outer * (rows == columns) / 2
-        same = same_inputs(rows, columns)
-        outer.movedim(0, -1)[same] = 0
-        gram = recursion.gram(rows, columns)
-        stages = list(recursion.stages(gram, rows, columns, same))
+        outer, pairs = outer * (rows != columns), Pairs(rows, columns)
+        gram = recursion.gram(pairs)
+        stages = list(recursion.stages(gram, pairs))
         incoming, variances = list(outer), outer.new_zeros(2)
         gradient, by_row, by_column = incoming.pop(), list[Tensor](), list[Tensor]()
         for stage, below in zip(stages[::-1], [gram, *(s.kernel for s in stages[:-1])][::-1]):

@@ -1,9 +1,6 @@
-"""The kernel recursion (eq. 32), for any set of pairs.
+"""The kernel recursion (eq. 32), for any architecture and any set of pairs."""
 
-`rows` and `columns` are indices of inputs that broadcast against each other: a column and a row
-for a tile, or two equal lists for scattered pairs.
-"""
-
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,110 +8,145 @@ import torch
 from torch import Tensor
 
 from ..arguments import AccuracyError
-from ..networks.mlp import MLP
+from ..networks.network import Network
 from .close_pairs import close_pair_kernels
 from .diagonal import Step, diagonal_steps, reciprocal
 from .error_growth import BUDGET, ROUNDING, from_scales, grown, series_tolerance, worst_case
+from .pairs import Pairs, site_axes
 
 _CLOSE_PAIR_ENTRIES = 2**20  # of inputs gathered at once
 _NTK_BUDGET = 1e-8
-Places = tuple[Tensor, ...]
 
 
 class Stage(NamedTuple):
-    """One layer of the recursion. Where an input meets itself the entries are placeholders."""
-
     step: Step
-    rho: Tensor  # of the pre-activations
+    rho: Tensor  # of the pre-activations, with 0 in place of the diagonal's 1
     kernel: Tensor
-    error: Tensor | None  # the largest so far, where errors are watched
+    error: Tensor | None  # each pair's largest so far, where errors are watched
 
 
-def same_inputs(rows: Tensor, columns: Tensor) -> Places:
-    return (rows == columns).nonzero(as_tuple=True)
+def _amplified(what: str) -> AccuracyError:
+    return AccuracyError(
+        f"the recursion amplifies rounding in {what} for nearly parallel inputs or patches; move them "
+        "apart, or reduce depth or weight_var"
+    )
 
 
 class Recursion:
-    """The limit kernels between the distinct rows of `x`."""
+    """The limit kernels between the distinct inputs `x`."""
 
-    def __init__(self, net: MLP, x: Tensor) -> None:
-        self.x, self.weight_var, self.bias_var = x, net.weight_var, net.bias_var
-        square = torch.linalg.vector_norm(x, dim=1).square() / x.shape[1]
-        self.steps = diagonal_steps(net, square)
-        self.squares = [square, *(step.moments.square for step in self.steps)]
+    def __init__(self, net: Network, x: Tensor) -> None:
+        self.net, self.x, self.features = net, x, net.features(x).contiguous()
+        self.weight_var, self.bias_var = net.weight_var, net.bias_var
+        self.steps = diagonal_steps(net, x)
+        self.squares = [
+            self.steps[0].below.flatten(),
+            *(step.moments.square for step in self.steps),
+        ]
         self.tolerance = series_tolerance(self.steps)
         # Most networks can't amplify rounding for any pair, and need no bookkeeping.
         self._watch_errors = worst_case(self.steps, self.tolerance) > BUDGET
+        self.entries_each = math.prod(self.features.shape[1:-1]) ** (1 + net.pooled)
 
-    def gram(self, rows: Tensor, columns: Tensor) -> Tensor:
+    def gram(self, pairs: Pairs) -> Tensor:
         """K⁰ of a tile."""
-        return (self.x[rows[:, 0]] @ self.x[columns[0]].T).div_(self.x.shape[1])
+        gram = pairs.gram(self.features)
+        pairs.put_diagonal(gram, self.squares[0], self.features.shape[1:-1])
+        return gram
 
-    def stages(
-        self, kernel: Tensor, rows: Tensor, columns: Tensor, same: Places
-    ) -> Iterator[Stage]:
+    def _covariance(
+        self, number: int, pairs: Pairs, below: Tensor, carried: Tensor | None
+    ) -> Tensor:
+        step = self.steps[number - 1]
+        driven = pairs.gram(self.net.drive(self.x, number)) if step.wiring.drive_var else None
+        return step.wiring.covariance(
+            below, carried, driven, site_axes(len(step.sites), pairs.crossed)
+        )
+
+    def stages(self, kernel: Tensor, pairs: Pairs) -> Iterator[Stage]:
         """Layers 1 … L, from K⁰."""
-        worst = error = torch.full_like(kernel, ROUNDING) if self._watch_errors else None
-        for step in self.steps:
-            rho = (kernel * step.gain[rows]).mul_(step.gain[columns])
-            if self.bias_var:
-                rho.addcmul_(step.bias[rows], step.bias[columns])
-            rho.clamp_(-1, 1)
-            if same and len(same[0]):
-                rho[same] = 0  # the diagonal is known, and ρ = 1 would cost the longest series
+        watch = _Watch(self, kernel, pairs) if self._watch_errors else None
+        carried = None
+        for number, step in enumerate(self.steps, start=1):
+            rows, columns = pairs.indices(step.sites)
+            rho = self._covariance(number, pairs, kernel, carried)
+            following = self.steps[min(number, len(self.steps) - 1)]
+            carried = rho.clone() if following.wiring.keep else None
+            rho.mul_(step.inverse[rows]).mul_(step.inverse[columns]).clamp_(-1, 1)
+            pairs.put_diagonal(
+                rho, 0.0, step.sites
+            )  # it is known, and ρ = 1 costs the longest series
             kernel = step.moments.values(rho, rows, columns, self.tolerance)
-            if error is not None and worst is not None:
-                inverse = reciprocal(step.moments.square.sqrt())
-                gap = (1 - (kernel * inverse[rows] * inverse[columns]).abs()).clamp(min=ROUNDING)
-                error = error * step.signal[rows] * step.signal[columns] + ROUNDING
-                error = grown(step, rows, columns, error, 1 - rho.abs(), gap)
-                error += from_scales(step.moments.drift, step, rows, columns, gap)
-                error += step.moments.error(self.tolerance)
-                worst = torch.maximum(worst, error)
+            worst = watch.through(step, rho, kernel) if watch else None
+            pairs.put_diagonal(kernel, step.moments.square, step.sites)
             yield Stage(step, rho, kernel, worst)
 
-    def kernels(self, gram: Tensor, rows: Tensor, columns: Tensor, every_layer: bool) -> Tensor:
-        """K⁰ … Kᴸ, or Kᴸ alone, stacked along a first axis."""
-        same, kept = same_inputs(rows, columns), [gram]
-        for stage in self.stages(gram, rows, columns, same):
-            kept = [*kept, stage.kernel] if every_layer else [stage.kernel]
+    def kernels(self, gram: Tensor, pairs: Pairs, every_layer: bool) -> Tensor:
+        """The P×P views of K⁰ … Kᴸ, or of Kᴸ alone, stacked along a first axis."""
+        kept = [pairs.view(gram)] if every_layer else []
+        for stage in self.stages(gram, pairs):
+            if every_layer or stage.step is self.steps[-1]:
+                kept.append(pairs.view(stage.kernel))
         result = torch.stack(kept) if every_layer else kept[0][None]
-        rows, columns = rows.expand_as(gram), columns.expand_as(gram)
-        if len(same[0]):
-            result.movedim(0, -1)[same] = torch.stack(
-                [s[rows[same]] for s in self.squares[-len(result) :]], 1
+        if stage.error is None or not len(doubtful := (~(stage.error < BUDGET)).nonzero()):
+            return result
+        if not self.net.plain:
+            raise _amplified("the kernel")
+        rows, columns = pairs.rows.expand_as(gram), pairs.columns.expand_as(gram)
+        for places in (
+            tuple(each.T) for each in doubtful.split(max(1, _CLOSE_PAIR_ENTRIES // self.x.shape[1]))
+        ):
+            better = close_pair_kernels(
+                self.steps, self.x, rows[places], columns[places], self.tolerance
             )
-        if stage.error is not None:
-            doubtful = (~(stage.error < BUDGET) & (rows != columns)).nonzero()
-            batch = max(1, _CLOSE_PAIR_ENTRIES // self.x.shape[1])
-            for pairs in (tuple(each.T) for each in doubtful.split(batch) if len(each)):
-                better = close_pair_kernels(
-                    self.steps, self.x, rows[pairs], columns[pairs], self.tolerance
-                )
-                result[-len(better) :, *pairs] = better[-len(result) :]
+            result[-len(better) :].movedim(0, -1)[places] = better[-len(result) :].T
         return result
 
-    def tangent_diagonal(self) -> Tensor:
-        """The readout's NTK of each input with itself."""
-        tangent = self.weight_var * self.squares[0] + self.bias_var
-        for step in self.steps:
-            moments = step.moments
-            slope = moments.steepness * (moments.square * reciprocal(moments.scale.square()))
-            tangent = self.weight_var * (moments.square + slope * tangent) + self.bias_var
-        return tangent
+    def tangent(self, gram: Tensor, pairs: Pairs) -> Tensor:
+        """The readout's NTK. It obeys Σ's recursion, with K + E[φ′φ′] Θ in the place of K."""
+        below, tangent = gram, None
+        for number, stage in enumerate(self.stages(gram, pairs), start=1):
+            tangent, step, moments = (
+                self._covariance(number, pairs, below, tangent),
+                stage.step,
+                stage.step.moments,
+            )
+            slopes = moments.slopes(stage.rho, *pairs.indices(step.sites), self.tolerance)
+            pairs.put_diagonal(
+                slopes, moments.steepness * (moments.square * step.inverse.square()), step.sites
+            )
+            below = stage.kernel.addcmul(slopes, tangent)
+        if stage.error is not None and not (stage.error < _NTK_BUDGET).all():
+            raise _amplified("the NTK")
+        return pairs.view(below).mul_(self.weight_var).add_(self.bias_var)[None]
 
-    def tangent(self, gram: Tensor, rows: Tensor, columns: Tensor, diagonal: Tensor) -> Tensor:
-        """The readout's NTK: Θ¹ = Σ¹, and Θ^(ℓ+1) = Σ^(ℓ+1) + σ_w² E[φ′φ′] Θ^ℓ."""
-        same, tangent = same_inputs(rows, columns), self.weight_var * gram + self.bias_var
-        for stage in self.stages(gram, rows, columns, same):
-            slopes = stage.step.moments.slopes(stage.rho, rows, columns, self.tolerance)
-            tangent = (
-                stage.kernel.addcmul(slopes, tangent).mul_(self.weight_var).add_(self.bias_var)
-            )
-        if stage.error is not None and not ((stage.error < _NTK_BUDGET) | (rows == columns)).all():
-            raise AccuracyError(
-                "the NTK's recursion amplifies rounding for two nearly parallel inputs; move them "
-                "apart, or reduce depth or weight_var"
-            )
-        tangent[same] = diagonal[rows.expand_as(gram)[same]]
-        return tangent
+
+class _Watch:
+    """Each entry's error, layer by layer."""
+
+    def __init__(self, recursion: Recursion, gram: Tensor, pairs: Pairs) -> None:
+        self._pairs, self._tolerance, self._carried = pairs, recursion.tolerance, None
+        norm, (rows, columns) = (
+            recursion.squares[0].sqrt(),
+            pairs.indices(recursion.features.shape[1:-1]),
+        )
+        self._error = (ROUNDING * norm[rows] * norm[columns]).expand_as(gram)
+        self._worst: Tensor | None = None
+
+    def through(self, step: Step, rho: Tensor, kernel: Tensor) -> Tensor:
+        pairs, moments = self._pairs, step.moments
+        (rows, columns), norm = pairs.indices(step.sites), moments.square.sqrt()
+        absolute = step.wiring.linear(
+            self._error, self._carried, site_axes(len(step.sites), pairs.crossed)
+        )
+        size = norm[rows] * norm[columns]
+        gap = (1 - (kernel * reciprocal(size)).abs()).clamp(min=ROUNDING)
+        error = absolute * step.inverse[rows] * step.inverse[columns] + ROUNDING
+        error = grown(step, rows, columns, error, 1 - rho.abs(), gap)
+        error += from_scales(moments.drift, step, rows, columns, gap) + moments.error(
+            self._tolerance
+        )
+        pairs.put_diagonal(error, 0.0, step.sites)
+        self._error, self._carried, seen = error * size, absolute, pairs.view(error)  # type: ignore[assignment]
+        self._worst = seen if self._worst is None else torch.maximum(self._worst, seen)
+        return self._worst

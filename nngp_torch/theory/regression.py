@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..arguments import AccuracyError, positive_number
-from ..inputs import as_float64, as_inputs, distinct_rows, first_places
-from ..networks.mlp import MLP
+from ..inputs import as_float64, distinct_rows, first_places
+from ..networks.network import Network, prepared
 from .api import kernel, limit_of, ntk, to_readout
 
 _MEAN_TOLERANCE = 1e-4  # of the targets' size
@@ -95,32 +95,34 @@ def condition(
     return Posterior(mean, (prior - tests.square().sum(0)).clamp(min=0), -evidence / 2)
 
 
-def kernel_rounding(net: MLP) -> float:
+def kernel_rounding(net: Network) -> float:
     """The typical error of a kernel entry, which is far below its bound."""
     return 1e-15 if all(layer.activation.closed_form for layer in net.layers) else 1e-12
 
 
-def posterior(net: MLP, x_train: Any, y_train: Any, x_test: Any, noise_var: Any = 0.0) -> Posterior:
+def posterior(
+    net: Network, x_train: Any, y_train: Any, x_test: Any, noise_var: Any = 0.0
+) -> Posterior:
     """The Bayesian posterior of the readout. Each output is an independent Gaussian process.
 
     For a singular kernel, the evidence is the density on the space of targets that it allows.
     """
-    x = as_inputs("x_train", x_train)
+    net, x = prepared(net, x_train, "x_train")
     y = _targets(y_train, x)
     if not positive_number("noise_var", noise_var, or_zero=True):
         x, y = _once_each(x, y)
     limit, split = limit_of(net, x, x_test, ("x_train", "x_test"))
     cross, prior = (
-        to_readout(net, k) for k in (limit.kernels(False, split)[0], limit.diagonal()[split:])
+        to_readout(net, k) for k in (limit.kernels(False, split)[0], limit.diagonal(len(x)))
     )
     return condition(kernel(net, x, readout=True), cross, prior, y, noise_var, kernel_rounding(net))
 
 
 def gradient_flow(
-    net: MLP, x_train: Any, y_train: Any, x_test: Any, time: Any = math.inf
+    net: Network, x_train: Any, y_train: Any, x_test: Any, time: Any = math.inf
 ) -> Tensor:
     """The mean prediction after gradient flow on Σ (f − y)² / 2P, for one time or a list of them."""
-    x = as_inputs("x_train", x_train)
+    net, x = prepared(net, x_train, "x_train")
     y = _targets(y_train, x)
     times = torch.as_tensor(time, dtype=torch.float64, device=x.device)
     if times.ndim > 1 or not (times >= 0).all():

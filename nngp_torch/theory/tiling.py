@@ -11,14 +11,13 @@ Tile = tuple[slice, slice]
 
 
 def tiles(
-    height: int, width: int, symmetric: bool, device: torch.device, held: int = 1
+    height: int, width: int, symmetric: bool, device: torch.device, weight: float = 1
 ) -> list[Tile]:
     """Tiles that cover a matrix, or its upper triangle. On the CPU each one stays in cache.
 
-    They shrink when the work holds many arrays of a tile's size at once.
+    They shrink when each entry takes `weight` times the usual memory.
     """
-    side = 256 if device.type == "cpu" else 4096
-    side = max(16, min(side, int(side * (128 / held) ** 0.5)))
+    side = max(1, int((320 if device.type == "cpu" else 4096) / max(1, weight) ** 0.5))
     across = side if symmetric else max(side, side**2 // height)
     down = side if symmetric else max(side, side**2 // width)
     return [
@@ -29,13 +28,18 @@ def tiles(
 
 
 def fill(
-    compute: Callable[[Tensor, Tensor], Tensor], layers: int, rows: Tensor, columns: Tensor | None
+    compute: Callable[[Tensor, Tensor], Tensor],
+    layers: int,
+    rows: Tensor,
+    columns: Tensor | None,
+    entries_each: int,
 ) -> Tensor:
     """`compute` over rows × columns, as [layers, rows, columns]; symmetric without `columns`."""
     symmetric = columns is None
     others = rows if columns is None else columns
     shape = (layers, len(rows), len(others))
     require_memory(8 * layers * len(rows) * len(others), rows.device, "the number of inputs")
+    require_memory(80 * entries_each, rows.device, "the size of the images")
     result = torch.empty(shape, dtype=torch.float64, device=rows.device)
 
     def work(tile: Tile) -> None:
@@ -48,6 +52,10 @@ def fill(
         result[:, down, across] = values
 
     run_in_order(
-        work, tiles(*shape[1:], symmetric, rows.device, layers), lambda _: None, rows.device
+        work,
+        tiles(*shape[1:], symmetric, rows.device, entries_each * max(1, layers / 128)),
+        lambda _: None,
+        rows.device,
+        80 * entries_each,
     )
     return result

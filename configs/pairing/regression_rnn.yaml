@@ -1,0 +1,4 @@
+# @package _global_
+network:
+  depth: null
+widths: [64, 128, 256, 512]

@@ -1,0 +1,145 @@
+"""Drawing users' modules: each is built afresh, and they run together under `vmap` if they can."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..networks.module import FromModule
+from .factors import gram
+from .step import Drawing, Level, Scaled
+
+_GLOBAL_GENERATOR = threading.Lock()  # a module's own initialisation draws from it
+Outputs = list[tuple[Tensor, Tensor]]  # each layer's h and output
+
+
+class ModuleChain:
+    levels = (Level(torch.float64, True),)
+
+    def __init__(self, net: FromModule, x: Tensor, width: int, method: str) -> None:
+        if method == "conditional":
+            raise ValueError("method conditional needs a known architecture, not a FromModule")
+        self._net, self._width, self._x = net, width, x
+        self.first_kernel = gram(x.flatten(1)[None])[0] / x[0].numel()
+        self._dtype: torch.dtype | None = torch.float64
+        try:
+            modules, outputs = self._seeded(0, partial(self._one_by_one, 2))
+        except RuntimeError:  # it holds float32 tensors that aren't parameters or buffers
+            self._dtype = None
+            modules, outputs = self._seeded(0, partial(self._one_by_one, 2))
+        if all(torch.equal(*a) for _, a in outputs) and x.any():
+            raise ValueError(
+                "build gave the same network twice; it must initialise a new one, without seeding"
+            )
+        self._batched = self._agrees_under_vmap(modules, outputs)
+        self.widths = [self._by_neuron(h).shape[-1] for h, _ in outputs]
+        self.held = sum(p.numel() for p in modules[0].parameters()) + sum(
+            a[0].numel() for _, a in outputs
+        )
+        self.largest_array = max(self.held // 4, 2**12)
+
+    def _seeded(self, seed: int, work: Callable[[], Any]) -> Any:
+        devices = [self._x.device] if self._x.is_cuda else []
+        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices):
+            for generator in (
+                torch.default_generator,
+                *(torch.cuda.default_generators[d.index] for d in devices),
+            ):
+                generator.manual_seed(seed)
+            return work()
+
+    def _build(self, count: int) -> list[nn.Module]:
+        modules = [self._net.build(self._width) for _ in range(count)]
+        if not isinstance(modules[0], nn.Module):
+            raise ValueError(f"build must return an nn.Module; got {type(modules[0]).__name__}")
+        known = dict(modules[0].named_modules())
+        for name in (name for name in self._net.names if name not in known):
+            raise ValueError(
+                f"layers: the module has no {name!r}; it has {', '.join(filter(None, known))}"
+            )
+        return modules
+
+    def _forward(self, module: nn.Module, state: dict[str, Tensor] | None = None) -> Outputs:
+        seen: dict[str, list[Tensor]] = {name: [] for name in self._net.names}
+
+        def record(name: str, values: Any) -> None:
+            # Copied, since in-place activations overwrite their input.
+            seen[name].append((values[0] if isinstance(values, tuple) else values).clone())
+
+        handles = []
+        for name in seen:
+            layer = module.get_submodule(name)
+            handles.append(
+                layer.register_forward_pre_hook(lambda _, given, n=name: record(n, given))
+            )  # type: ignore[misc]
+            handles.append(layer.register_forward_hook(lambda _, __, made, n=name: record(n, made)))  # type: ignore[misc]
+        try:
+            x = self._x.to(self._dtype or torch.get_default_dtype(), copy=True)
+            module(x) if state is None else torch.func.functional_call(module, state, x)
+        finally:
+            for handle in handles:
+                handle.remove()
+        outputs = []
+        for name in self._net.names:
+            if len(seen[name]) != 2 or seen[name][1].ndim < 2 or len(seen[name][1]) != len(self._x):
+                raise ValueError(
+                    f"layers: {name!r} must run exactly once, and give one row for each input"
+                )
+            (given, made), layer = seen[name], module.get_submodule(name)
+            linear = given.shape != made.shape or any(p.ndim > 1 for p in layer.parameters())
+            outputs.append((made if linear else given, made))
+        return outputs
+
+    def _one_by_one(self, count: int) -> tuple[list[nn.Module], Outputs]:
+        modules = [module.to(self._x.device, self._dtype) for module in self._build(count)]
+        by_layer = zip(*map(self._forward, modules))
+        return modules, [
+            (torch.stack(h), torch.stack(a)) for h, a in (zip(*each) for each in by_layer)
+        ]
+
+    def _together(self, modules: list[nn.Module]) -> Outputs:
+        states = [
+            dict(module.named_parameters()) | dict(module.named_buffers()) for module in modules
+        ]
+        stacked = {name: torch.stack([state[name] for state in states]) for name in states[0]}
+        stacked = {
+            k: v.to(self._x.device, self._dtype if v.is_floating_point() else None)
+            for k, v in stacked.items()
+        }
+        return torch.vmap(partial(self._forward, modules[0]))(stacked)
+
+    def _agrees_under_vmap(self, modules: list[nn.Module], outputs: Outputs) -> bool:
+        """Not if it is random, branches on its data, or holds tensors that vmap can't see."""
+        try:
+            return all(
+                torch.allclose(a, b, atol=0)
+                for (_, a), (_, b) in zip(self._together(modules), outputs)
+            )
+        except (RuntimeError, ValueError):
+            return False
+
+    def _by_neuron(self, h: Tensor) -> Tensor:
+        """[draws, P, neurons], at the central site."""
+        axis = self._net.neuron_axis
+        h = h.movedim(axis + (axis >= 0), -1)
+        return h[(slice(None), slice(None), *(extent // 2 for extent in h.shape[2:-1]))]
+
+    def kernels(self, drawing: Drawing) -> Tensor:
+        if self._batched:
+            outputs = self._together(
+                self._seeded(drawing.stream.small_seed, partial(self._build, drawing.draws))
+            )
+        else:
+            outputs = self._seeded(
+                drawing.stream.small_seed, partial(self._one_by_one, drawing.draws)
+            )[1]
+        for h, _ in outputs:
+            drawing.keep(Scaled(self._by_neuron(h), 1.0))
+        grams = [gram(a.flatten(2).double()) / a[0, 0].numel() for _, a in outputs]
+        return torch.stack([self.first_kernel.expand_as(grams[0]), *grams], 1)
+
+    def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:
+        return False

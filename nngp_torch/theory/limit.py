@@ -1,0 +1,141 @@
+"""The limit of a network as whole matrices.
+
+With `split`, a matrix is between x[:split] and x[split:]; without, between x and itself.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..inputs import distinct_rows
+from ..networks.network import Network
+from ..workers import exact_arithmetic
+from .angle_table import AngleTable, worth_a_table
+from .gradients import Gradients
+from .pairs import Pairs
+from .recursion import Recursion
+from .tiling import fill
+
+
+class Limit:
+    def __init__(self, net: Network, x: Tensor) -> None:
+        self.net, self._x = net, x
+        with exact_arithmetic():
+            distinct, index = distinct_rows(x.detach())
+            self._recursion = Recursion(net, distinct)
+        self._index = torch.arange(len(x), device=x.device) if index is None else index
+
+    def _fill(
+        self,
+        compute: Callable[[Tensor, Pairs], Tensor],
+        layers: int,
+        rows: Tensor,
+        columns: Tensor | None,
+    ) -> Tensor:
+        def tile(down: Tensor, across: Tensor) -> Tensor:
+            pairs = Pairs(down[:, None], across[None, :], self.net.pooled)
+            return compute(self._recursion.gram(pairs), pairs)
+
+        return fill(tile, layers, rows, columns, self._recursion.entries_each)
+
+    def _sides(self, split: int | None) -> tuple[Tensor, Tensor | None]:
+        return self._index[:split], self._index[split:] if split else None
+
+    def kernels(self, every_layer: bool, split: int | None = None) -> Tensor:
+        """K⁰ … Kᴸ, or Kᴸ alone, [layers, rows, columns]."""
+        compute: Callable[[Tensor, Pairs], Tensor] = partial(
+            self._recursion.kernels, every_layer=every_layer
+        )
+        count = len(self._x[:split]) * len(self._x[split:])
+        with exact_arithmetic():
+            if not every_layer and worth_a_table(self._recursion, count):
+                compute = AngleTable(self._recursion).kernel
+        layers = len(self._recursion.squares) if every_layer else 1
+        return self._differentiable(
+            lambda: self._fill(compute, layers, *self._sides(split)),
+            lambda gradients, outer: gradients.add_matrix(outer, split or 0),
+        )
+
+    def diagonal(self, start: int = 0) -> Tensor:
+        """Kᴸ of each input from `start` on with itself."""
+
+        def compute() -> Tensor:
+            if not self.net.pooled:
+                return (
+                    self._recursion.squares[-1]
+                    .view(len(self._recursion.x), -1)
+                    .mean(1)[self._index[start:]]
+                )
+            alone = partial(self._recursion.kernels, every_layer=False)
+            return torch.cat(
+                [
+                    self._fill(alone, 1, each, None).flatten()
+                    for each in self._index[start:].split(1)
+                ]
+            )
+
+        return self._differentiable(
+            compute, lambda gradients, outer: gradients.by_square[-1, start:].add_(outer)
+        )
+
+    def neuron_covariances(self, most: int) -> tuple[Tensor, Tensor]:
+        """The first `most` inputs that aren't silent, and their Σ¹ … Σᴸ at the central site."""
+        steps = self._recursion.steps
+        centres = [(..., *(extent // 2 for extent in step.sites)) for step in steps]
+        scales = torch.stack([step.variance[centre].sqrt() for step, centre in zip(steps, centres)])
+        tested = (scales > 0).all(0)[self._index].nonzero()[:most, 0]
+        index = self._index[tested]
+        pairs, scales = Pairs(index[:, None], index[None]), scales[:, index]
+        if not len(tested):
+            raise ValueError("data: every input is zero, so there is nothing to measure")
+        with exact_arithmetic():
+            stages = self._recursion.stages(self._recursion.gram(pairs), pairs)
+            rho = torch.stack([stage.rho[centre] for stage, centre in zip(stages, centres)])
+        return tested, (rho + (pairs.rows == pairs.columns)) * scales[:, None] * scales[..., None]
+
+    def tangent(self, split: int | None = None) -> Tensor:
+        """The readout's NTK."""
+        for step in self._recursion.steps:
+            if step.wiring.tied:
+                raise ValueError("net has tied weights, for which the NTK isn't implemented")
+            if step.moments.activation.degree == 0:
+                raise ValueError(f"activation {step.moments.activation} jumps, so it has no NTK")
+        result = self._fill(self._recursion.tangent, 1, *self._sides(split))[0]
+        if not math.isfinite(result.sum()):
+            raise ValueError("the NTK overflows float64's range; reduce depth or weight_var")
+        return result
+
+    def _differentiable(
+        self, compute: Callable[[], Tensor], gather: Callable[[Gradients, Tensor], object]
+    ) -> Tensor:
+        def pull_back(outer: Tensor) -> tuple[Tensor, Tensor]:
+            if not self.net.plain:
+                raise ValueError(f"net must be an MLP for gradients; got {type(self.net).__name__}")
+            gradients = Gradients(self._recursion, self._index)
+            gather(gradients, outer)
+            with exact_arithmetic():
+                return gradients.total()
+
+        variances = torch.stack([as_scalar(each, self._x) for each in self.net.variances])
+        return _WithGradient.apply(compute, pull_back, self._x, variances)
+
+
+def as_scalar(value: Any, like: Tensor) -> Tensor:
+    return torch.as_tensor(value, dtype=like.dtype, device=like.device).reshape(())
+
+
+class _WithGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, compute: Any, pull_back: Any, *_: Tensor) -> Tensor:
+        context.pull_back = pull_back
+        return compute()
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *context.pull_back(outer)

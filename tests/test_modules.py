@@ -1,0 +1,132 @@
+from collections import OrderedDict
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from conftest import analyse, job_config, normal_inputs, statuses
+from laws import Z_BOUND, is_uniform, largest_z, redraw, sampled_features
+from torch import nn
+
+import nngp_torch as nngp
+from nngp_torch import lab
+from nngp_torch.sampling.ensemble import Ensemble
+
+X = normal_inputs(3, 4)
+
+
+def gaussian_mlp(width, dimension=4):
+    layers = OrderedDict(
+        one=nn.Linear(dimension, width),
+        act1=nn.ReLU(inplace=True),
+        two=nn.Linear(width, width),
+        act2=nn.Tanh(),
+    )
+    for name in ("one", "two"):
+        redraw(layers[name], None, 1.5, 0.1)
+    return nn.Sequential(layers)
+
+
+def normed(width):
+    return nn.Sequential(
+        nn.Linear(4, width), nn.LayerNorm(width, eps=0), nn.Identity(), nn.Dropout(0.5)
+    )
+
+
+def test_an_equal_module_has_the_mlps_law(device):
+    module = nngp.FromModule(gaussian_mlp, ["act1", "act2"])
+    state, found = (
+        torch.get_rng_state(),
+        sampled_features(nngp.sample(module, X, 4, 4000, device=device)),
+    )
+    assert torch.equal(state, torch.get_rng_state())
+    for width, same in ((4, True), (8, False)):
+        mlp = nngp.MLP(2, ["relu", "tanh"], 1, 1.5, 0.1)
+        assert (
+            largest_z(found, sampled_features(nngp.sample(mlp, X, width, 20_000))) < Z_BOUND
+        ) == same
+    assert Ensemble(module, X, 4)._chain._batched
+
+
+def test_layer_norm_and_dropout():
+    module = nngp.FromModule(normed, ["2", "3"])
+    result = nngp.estimate(module, X, 16, 500)
+    assert torch.allclose(result.mean[1].diagonal(), torch.ones(3).double())
+    assert ((result.mean[2].diagonal() - 2).abs() < Z_BOUND * result.stderr[2].diagonal()).all()
+    assert torch.equal(result.mean, nngp.estimate(module, X, 16, 500).mean)
+
+
+class Hidden(nn.Module):
+    """Its weights are no parameter, so vmap would share them between draws."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.weights, self.gain, self.act = (
+            torch.randn(4, width),
+            nn.Parameter(torch.ones(1)),
+            nn.Tanh(),
+        )
+
+    def forward(self, x):
+        return self.act(x @ self.weights * self.gain)
+
+
+def test_tensors_that_vmap_cannot_see_still_vary():
+    assert (
+        len(nngp.sample(nngp.FromModule(Hidden, "act"), X, 8, 50).kernels[:, 1, 0, 0].unique())
+        == 50
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "layers", "words"),
+    [
+        (gaussian_mlp, ["act9"], "no 'act9'; it has one, act1"),
+        (
+            lambda width: torch.default_generator.manual_seed(0) and gaussian_mlp(width),
+            ["act1"],
+            "same network twice",
+        ),
+        (lambda width: None, ["act1"], "must return an nn.Module"),
+    ],
+)
+def test_bad_modules_are_named(build, layers, words):
+    with pytest.raises(ValueError, match=words):
+        nngp.sample(nngp.FromModule(build, layers), X)
+
+
+def test_there_is_no_theory():
+    with pytest.raises(ValueError, match="no theory"):
+        nngp.kernels(nngp.FromModule(gaussian_mlp, ["act1"]), X)
+
+
+def test_convergence_is_calibrated_against_the_measured_covariance():
+    config = job_config(
+        "network=module",
+        "network.build=test_modules:gaussian_mlp",
+        "network.layers=[act1,act2]",
+        "data=sphere",
+        "data.points=3",
+        "data.dimension=4",
+        "widths=[32,48,64]",
+        "draws=250",
+    )
+    results = [analyse(config, seed=seed) for seed in range(12)]
+    table = pd.DataFrame(
+        [row for r in results for name in ("gaussianity", "independence") for row in r.tables[name]]
+    )
+    assert all(
+        is_uniform(p_values) for _, p_values in table[table.layer == 1].groupby("test").p_value
+    )
+    assert not is_uniform(table.query("layer == 2 and test == 'neuron_dependence'").p_value)
+    assert not any("fails" in statuses(result) for result in results)
+    assert statuses(results[0], "Mean kernel") == {"not applicable"}
+
+
+def test_from_the_command_line(cli):
+    Path("mine.py").write_text(
+        "from torch import nn\ndef build(n): return nn.Sequential(nn.Linear(64, n), nn.LayerNorm(n), nn.GELU())"
+    )
+    command = "network=module network.build=mine.py:build network.layers=[2] widths=[8,16] draws=100 out=run"
+    assert cli(command, plots=True).code == 0
+    assert lab.load("run").tables["kernel"].theory.isna().all()
