@@ -12,7 +12,6 @@ import nngp_torch as nngp
 from nngp_torch.arguments import positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings
 from nngp_torch.lab.observables import observable_rows
-from nngp_torch.networks.mlp import require_mlp
 from nngp_torch.options import MAX_WIDTH
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import limit_tables
@@ -57,12 +56,12 @@ class Convergence(Experiment):
 
     def _predictions(self) -> tuple[dict[str, torch.Tensor], list[str]]:
         """The leading finite-width terms, or a note on why there are none."""
+        if not isinstance(self.job.net, nngp.MLP):
+            return {}, []
         try:
-            require_mlp(self.job.net, "them").require_limit()
+            self.job.net.require_limit()
             self.job.net.require_gaussian("them")
-            return leading_terms(
-                require_mlp(self.theory, "them"), self.job.inputs(), self.probe.tested
-            ), []
+            return leading_terms(self.theory, self.job.inputs(), self.probe.tested), []
         except ValueError as error:
             return {}, [
                 f"Dashed lines show only the expected slope, without 1/N predictions ({error})."

@@ -227,7 +227,7 @@ def test_missing_features_are_refused_by_name(kind):
 def test_the_experiments_take_any_architecture(kind, widths):
     result = findings(f"network={kind}", f"widths={widths}", "draws=1500", "data.points=3")
     assert "fails" not in statuses(result)
-    assert "holds" in statuses(result, "Kernel error falls")
+    assert statuses(result, "exactly Gaussian") == {"holds"}
     assert statuses(
         findings(
             f"network={kind}",

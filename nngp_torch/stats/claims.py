@@ -92,9 +92,10 @@ def rule_on_agreement(
     worst = int((size + Z95 * errors).argmax())
     found = f"{what} is {with_error(differences[worst], errors[worst])}"
     found += f" at the worst of {len(size)} entries" * (len(size) > 1)
+    significant = (size > judge.critical(len(size)) * errors).any()
     if size[worst] + Z95 * errors[worst] < margin:
-        return HOLDS, found
-    if (size > judge.critical(len(size)) * errors).any():
+        return HOLDS, found + ", which higher orders can account for" * bool(significant)
+    if significant:
         return NOT_RESOLVED, f"{found}; higher orders still show, so use larger widths"
     return NOT_RESOLVED, f"{found}; {judge.more_draws(5 * errors.max() / margin)}"
 

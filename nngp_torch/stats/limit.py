@@ -135,13 +135,15 @@ class LimitAnalysis:
             if quantity != "layer_dependence" or layer > 1:
                 yield self._on_decay(quantity, layer, ladder)
         skewness = self.series("skewness", layer)
-        if self._net.wired and not self._net.wiring(layer).tied:
+        if self._net.wired and (layer == 1 or not self._net.shares_neurons):
             yield "Skewness is zero", rule_on_zero(judge, ladder, *skewness, MOMENT_MARGIN, "it")
-        else:  # weights that are met twice, or of unknown law, needn't be symmetric
+        else:  # a neuron that carries its own past is correlated with its variance
             values, errors = (each[:, None] for each in skewness)
             yield (
                 "Skewness tends to zero",
-                rule_on_limit(judge, ladder, values, errors, MOMENT_MARGIN, "it"),
+                rule_on_limit(
+                    judge, ladder, values, errors, MOMENT_MARGIN, "it", MOMENT_MARGIN / 2
+                ),
             )
         if not self._net.wired:
             return

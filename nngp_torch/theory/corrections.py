@@ -13,6 +13,7 @@ from torch import Tensor
 from ..arguments import AccuracyError, flag, whole_number
 from ..inputs import as_inputs, distinct_rows
 from ..networks.mlp import MLP, require_mlp
+from ..networks.network import Network
 from ..workers import exact_arithmetic, require_memory
 from .api import kernels
 from .diagonal import Step, diagonal_steps
@@ -107,8 +108,9 @@ def _recursion(limit: Expanded, with_covariance: bool) -> Iterator[tuple[Tensor,
         yield result
 
 
-def leading_terms(net: MLP, x: Tensor, tested: Tensor) -> dict[str, Tensor]:
+def leading_terms(net: Network, x: Tensor, tested: Tensor) -> dict[str, Tensor]:
     """Coefficients [L] of what `convergence` measures; those of neurons average over `tested`."""
+    net = require_mlp(net, "corrections")
     terms, limit = corrections(net, x), kernels(net, x)
     size = limit[1:].square().sum((1, 2))
     square, noise = (each.diagonal(dim1=1, dim2=2)[:, tested] for each in (limit, terms.variance))
