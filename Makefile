@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench
+.PHONY: run test bench gpu gallery
 
 run: .venv/.installed
 	$(BIN)/nngp $(ARGS)
@@ -14,6 +14,14 @@ test: .venv/.installed-dev
 
 bench: .venv/.installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+gpu: .venv/.installed-dev
+	$(BIN)/python -c "import nngp_torch.workers as w; w.pick_device('cuda')"
+	$(BIN)/pytest -q -k cuda
+	$(BIN)/python benchmarks/run.py --device cuda $(ARGS)
+
+gallery: .venv/.installed
+	$(BIN)/python docs/make_gallery.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

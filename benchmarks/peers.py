@@ -1,6 +1,6 @@
 """The peers' side of the benchmark, run in each peer's own environment.
 
-Usage: peers.py PEER CASES_JSON. It prints one number a case: seconds for each network, or for
+Usage: peers.py PEER TASK CASES_JSON. It prints one number a case: seconds for each network, or for
 the kernel.
 """
 
@@ -11,11 +11,15 @@ import types
 import numpy as np
 from timing import best_seconds
 
-DEPTH, DIMENSION = 4, 64
+DEPTH, KERNEL_DEPTH, DIMENSION = 4, 8, 64
 
 
 def inputs(points, dtype="float32"):
     return np.random.default_rng(0).standard_normal((points, DIMENSION)).astype(dtype)
+
+
+def images(points):
+    return np.random.default_rng(0).standard_normal((points, 1, 28, 28))
 
 
 def fastest_batch(make_call, width):
@@ -97,7 +101,48 @@ def neural_tangents_sampling(width, points):
     return min(own, jitted_sampling(one_network, width))
 
 
+def timed_kernel(function, x):
+    import jax
+
+    jitted, x = jax.jit(function), jax.numpy.asarray(x)
+    return best_seconds(lambda: jitted(x).block_until_ready(), budget=1)
+
+
+def jax_kernel(activation, points, readout=None, get="nngp"):
+    import jax.numpy as jnp
+
+    def relu_kernel(x):
+        kernel = x @ x.T / x.shape[1]
+        for _ in range(KERNEL_DEPTH):
+            size = jnp.sqrt(jnp.outer(jnp.diag(kernel), jnp.diag(kernel)))
+            rho = jnp.clip(kernel / size, -1, 1)
+            kernel = size * (jnp.sqrt(1 - rho**2) + (jnp.pi - jnp.arccos(rho)) * rho) / (2 * jnp.pi)
+        return kernel
+
+    if (activation, readout, get) == ("relu", None, "nngp"):
+        return timed_kernel(relu_kernel, inputs(points, "float64"))
+    return None
+
+
+def neural_tangents_kernel(activation, points, readout=None, get="nngp"):
+    import jax.numpy as jnp
+
+    stax = neural_tangents().stax
+    phi = {"relu": stax.Relu, "erf": stax.Erf, "gelu": stax.Gelu}.get(activation)
+    phi = phi() if phi else stax.ElementwiseNumerical(jnp.tanh, deg=25)
+    if readout:
+        last = stax.Flatten() if readout == "flatten" else stax.GlobalAvgPool()
+        layers, x = (
+            [*[stax.Conv(1, (3, 3), padding="SAME"), phi] * 4, last],
+            images(points).transpose(0, 2, 3, 1),
+        )
+    else:
+        layers, x = [*[stax.Dense(1), phi] * KERNEL_DEPTH, stax.Dense(1)], inputs(points, "float64")
+    kernel = stax.serial(*layers)[2]
+    return timed_kernel(lambda x: kernel(x, None, get), x)
+
+
 if __name__ == "__main__":
-    for task, arguments in json.loads(sys.argv[2]):
-        function = globals().get(f"{sys.argv[1]}_{task}")
-        print(json.dumps(function and function(**arguments)), flush=True)
+    peer, task, cases = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+    function = globals().get(f"{peer}_{task}")
+    print(json.dumps([function and function(**case) for case in cases]))

@@ -12,3 +12,14 @@ def best_seconds(call, budget=2.0):
         call()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def table(title, headings, rows):
+    """Print Markdown."""
+    lines = [headings, ["---"] * len(headings), *rows]
+    print(
+        f"\n{title}\n",
+        *("| " + " | ".join(map(str, line)) + " |" for line in lines),
+        sep="\n",
+        flush=True,
+    )

@@ -105,6 +105,8 @@ class Regression(Experiment):
             Judge(2, self.job.draws),
             self.ladder(tallies),
         )
+        why = f"widths below {2 * self.few} give these inputs a nearly singular kernel; use larger ones"
+        ladder = ladder.needing(ladder.widths >= 2 * self.few, why)
         ruling, power = rule_on_rate(judge, ladder, *scores.columns(finite), -0.5)
         evidence, chosen, notes = self._by_evidence() if self.grid else ([], [], [])
         tables = {
@@ -163,7 +165,12 @@ class Regression(Experiment):
         )
         chosen = [best | row for row in scores.errors(fit.mean, self.y_test, self.classify)]
         where = f"the grid's best evidence, weight_var {best['weight_var']:.3g} and bias_var {best['bias_var']:.3g}"
-        return rows, chosen, [scores.sentence(chosen[-1], where)]
+        notes, values = [scores.sentence(chosen[-1], where)], [row["weight_var"] for row in rows]
+        if best["weight_var"] in (min(values), max(values)) or best["bias_var"] == 1:
+            notes.append(
+                "That is on the grid's edge, so the maximum may lie beyond: change network.weight_var, or rescale the data."
+            )
+        return rows, chosen, notes
 
     def _slice(self) -> dict[str, Tensor]:
         """A one-dimensional problem: a known function on the ellipse through two of the inputs."""

@@ -6,7 +6,6 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
-import torch
 
 import nngp_torch as nngp
 from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
@@ -53,17 +52,23 @@ class Saddle(Experiment):
                 f"multiples must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1"
             )
         self._tail = cache(
-            lambda multiple: tail_proposal(
-                self.net, self.x, multiple * float(self.limit[-1]), multiple > 1
+            lambda ratios, multiple: tail_proposal(
+                self.net.replace(ratios=ratios),
+                self.x,
+                multiple * float(self.limit[-1]),
+                multiple > 1,
             )
+        )
+        self._source = cache(
+            lambda ratios: source_proposal(self.net.replace(ratios=ratios), self.x, self.source)
         )
 
     def _proposal(self, name: Any, width: int) -> Proposal:
-        proposal = (
-            source_proposal(self.net, self.x, width, self.source)
-            if name == SOURCE
-            else self._tail(name)
-        )
+        """At the ratios that rounding really gives: the measurement is precise enough to tell."""
+        ratios = tuple(n / width for n in self.net.widths(width))
+        if name == SOURCE:
+            return self._source(ratios)(width)
+        proposal = self._tail(ratios, name)
         assert proposal is not None
         return proposal
 
@@ -87,8 +92,10 @@ class Saddle(Experiment):
         verdicts, judge = [], Judge(len(self.multiples) + 2, self.job.draws)
         for name in dict.fromkeys(name for name, _ in tallies):
             widths = np.array([n for each, n in tallies if each == name])
-            cost = self._proposal(name, int(widths[0])).paths[0].cost
-            found = [log_mean(tallies[name, n]["shares"], -n * cost) for n in widths]
+            cost = np.array([self._proposal(name, int(n)).paths[0].cost for n in widths])
+            found = [
+                log_mean(tallies[name, n]["shares"], -n * each) for n, each in zip(widths, cost)
+            ]
             sound = np.array([each.effective_sample_size >= LEAST_EFFECTIVE for each in found])
             ladder = self.ladder(widths).needing(
                 sound, "the effective sample size is too small; use more draws"
@@ -99,7 +106,9 @@ class Saddle(Experiment):
             if name == SOURCE:
                 table, quantity, theory, values = "free_energy", "log_z_over_n", -cost, logs
                 more, targets = {"gp": self.plain_gp}, {"log Z / N tends to extr S": -cost}
-                targets["log Z / N tends to the plain GP's value"] = self.plain_gp
+                targets["log Z / N tends to the plain GP's value"] = np.full(
+                    len(widths), self.plain_gp
+                )
             else:
                 table, quantity, theory, values = "tails", f"rate at {name:g}", cost, -logs
                 more, targets = (
@@ -112,17 +121,19 @@ class Saddle(Experiment):
                     "quantity": quantity,
                     "estimate": value,
                     "stderr": error,
-                    "theory": theory,
+                    "theory": limit,
                 }
                 | more
                 | {"effective_sample_size": each.effective_sample_size, "reliable": reliable}
-                for n, value, error, each, reliable in zip(widths, values, errors, found, sound)
+                for n, value, error, limit, each, reliable in zip(
+                    widths, values, errors, theory, found, sound
+                )
                 if math.isfinite(value)
             ]
             # A tail's probability has the prefactor 1/√N of Bahadur and Rao.
             values = values - (name != SOURCE) * np.log(widths) / (2 * widths)
             for claim, target in targets.items():
-                unit = max(abs(cost), 1e-9)
+                unit = max(cost.max(), 1e-9)
                 gaps, noise = ((values - target) / unit)[:, None], (errors / unit + 1e-7)[:, None]
                 # The prefactor settles only once N × rate is well above 1.
                 settled = ladder.needing(
@@ -168,9 +179,7 @@ class Saddle(Experiment):
         return rows
 
     def _rate_curve(self) -> Rows:
-        multiples = torch.logspace(
-            *(math.log10(f([1, *self.multiples])) for f in (min, max)), 9
-        ).tolist()
+        multiples = np.geomspace(min(1, *self.multiples), max(1, *self.multiples), 9).tolist()
         return [
             {"multiple": each, "rate": nngp.rate(self.net, self.x, each * self.limit[-1]).value}
             for each in sorted({1.0, *multiples})

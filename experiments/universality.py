@@ -1,6 +1,6 @@
 """Which laws of the weights reach the Gaussian limit, and how fast?"""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from nngp_torch.networks.weights import as_law
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats.claims import rule_on_limit, rule_on_vanishing
 from nngp_torch.stats.probe import bounded
-from nngp_torch.stats.verdicts import FAILS, Judge
+from nngp_torch.stats.verdicts import FAILS, HOLDS, NOT_RESOLVED, Judge
 
 from .figures.universality import plot
 
@@ -74,7 +74,7 @@ class Universality(Experiment):
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
         limit = self.limits[chunk.net].to(chunk.kernels)
         gap = (chunk.kernels[:, -1] - limit) / entry_sizes(limit)
-        return {"error": bounded(gap.square().mean((1, 2)).sqrt()), "gap": gap.flatten(1)}
+        return {"error": bounded(gap.square().mean((1, 2)).sqrt()), "gap": bounded(gap.flatten(1))}
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
         rows, scaling, verdicts = [], [], []
@@ -102,18 +102,23 @@ class Universality(Experiment):
             ]
             ruling, fit = rule_on_vanishing(judge, self.ladder(found), error[0], error[1])
             scaling += [fit.row(f"error, {name}", net.depth, -0.5)] if fit else []
-            # A small lasting offset hides under single networks' noise, but not from their mean.
-            if all(layer.law.moments > 4 for layer in net.layers) and ruling[0] != FAILS:
-                offset = rule_on_limit(
-                    judge,
-                    self.ladder(found, DEEPEST),
-                    gap[0],
-                    gap[1] + 1e-6,
-                    0.02,
-                    "the mean's offset",
-                    slack=0.003,
+            # A small lasting offset hides under single networks' noise, but not from their mean. Its
+            # correction is of order 1/N, or 1/√N for weights on a lattice or with heavy tails.
+            ladder = self.ladder(found, DEEPEST)
+            slower = replace(ladder, widths=ladder.widths**0.5, smallness=ladder.widths**-0.5 * 2)
+            offsets = [
+                rule_on_limit(
+                    judge, each, gap[0], gap[1] + 1e-6, 0.02, "the mean's offset", slack=0.003
                 )
-                ruling = offset if offset[0] == FAILS else ruling
+                for each in (ladder, slower)
+            ]
+            if ruling[0] != FAILS and all(status == FAILS for status, _ in offsets):
+                ruling = offsets[0]
+            elif ruling[0] == HOLDS and any(layer.law.moments <= 2 for layer in net.layers):
+                ruling = (
+                    NOT_RESOLVED,
+                    "the variance is infinite, but no offset shows yet; use more draws",
+                )
             verdicts.append(Verdict(f"Reaches the Gaussian limit: {name}", *ruling))
-        note = "Infinite variance should fail, and so should a non-Gaussian layer 1 at fixed n₀."
+        note = "Infinite variance should fail, and so should a non-Gaussian layer 1 at fixed n₀, unless the activation hides it, as relu does for one input."
         return Findings({"universality": rows, "scaling": scaling}, verdicts, [note])

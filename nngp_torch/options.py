@@ -6,3 +6,7 @@ MAX_DEPTH = 100_000
 MAX_WIDTH = 10**9
 MAX_DRAWS = 10**12
 MAX_SEED = 2**128 - 1
+ACTIVATIONS = (
+    *("identity", "relu", "leaky_relu", "abs", "sign", "erf", "gelu", "sin", "cos"),
+    *("tanh", "sigmoid", "silu", "softplus", "elu", "selu", "hardtanh"),
+)

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 Item = TypeVar("Item")
@@ -76,7 +77,9 @@ def exact_arithmetic(keep_threads: bool = False) -> Iterator[None]:
         torch.set_num_threads(threads if keep_threads else 1)
         for backend in backends:
             backend.fp32_precision = "ieee"
-        with torch.autocast("cpu", enabled=False), torch.no_grad():
+        # Scalar integrals are made on the CPU, whatever the caller's default device is.
+        on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        with torch.autocast("cpu", enabled=False), torch.no_grad(), on_cpu:
             yield
     finally:
         torch.set_num_threads(threads)
@@ -111,3 +114,10 @@ def run_in_order(
 def _start_worker() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
+
+
+def empty_result(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """A large float64 array. NumPy asks for huge pages, which are far quicker to fill."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape))
+    return torch.empty(shape, dtype=torch.float64, device=device)

@@ -111,7 +111,7 @@ def test_runs_in_the_same_second_get_two_folders(cli):
 def test_help_lists_experiments_without_loading_torch():
     script = """
 import sys, nngp_torch.lab.cli as cli
-cli.main(["--help"]), cli.main(["+widht=3"])
+cli.main(["--help"]), cli.main(["+widht=3"]), cli.main(["network.depth=0"])
 assert "torch" not in sys.modules
 """
     shown = subprocess.run(

@@ -227,3 +227,8 @@ def test_the_experiment():
     assert statuses(result, "extr S") == {"holds"}
     assert statuses(result, "plain GP") == {"fails"}
     assert "fails" not in statuses(result, "rate")
+
+
+def test_ratios_that_rounding_changes():
+    overrides = ("network.ratios=[1,0.3]", "widths=[64,128,256]", "experiment.multiples=[0.5]")
+    assert statuses(findings("experiment=saddle", "draws=2000", *overrides), "extr S") == {"holds"}

@@ -183,3 +183,15 @@ def test_convergence_fails_for_infinite_variance():
         "network.weights=[gaussian,student_t1]", "network.depth=2", "widths=[16,32,64]", "draws=500"
     )
     assert statuses(result, layer=2) == {"fails"}
+
+
+def test_universality_under_sign():
+    overrides = ("network.activation=sign", "network.depth=2", "data=pair", "data.correlation=0.8")
+    result = findings(
+        "experiment=universality",
+        *overrides,
+        "experiment.laws=[rademacher,student_t1.5]",
+        "widths=[16,32,64,128]",
+    )
+    assert statuses(result, "student_t") == {"fails"}
+    assert "fails" not in statuses(result, "rademacher")

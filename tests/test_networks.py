@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import nngp_torch as nngp
+from nngp_torch.networks.activations import NAMED
+from nngp_torch.options import ACTIVATIONS
 
 
 @pytest.mark.parametrize(
@@ -57,6 +59,10 @@ def test_other_callables_are_refused(fn, cause):
 def test_modules_work_as_activations(fn, same):
     x = [[1.0, 2.0], [-1.0, 0.5]]
     assert torch.allclose(nngp.kernels(nngp.MLP(2, fn), x), nngp.kernels(nngp.MLP(2, same), x))
+
+
+def test_every_name_has_its_activation():
+    assert tuple(NAMED) == ACTIVATIONS
 
 
 def test_widths():

@@ -2,6 +2,6 @@
 _target_: nngp_torch.lab.data.sources.openml
 name: mnist
 cache_dir: null
-points: 8
+points: ${oc.select:presets.points,8} # some experiments have a default of their own
 preprocess: [divide_by_255]
 dimension_ratio: null

@@ -6,7 +6,7 @@ experiment:
 network:
   depth: 3
   weight_var: 2.0
-data:
+presets:
   points: 3
 widths: [12, 18, 27, 40, 60, 90]
 draws: 300000

@@ -9,7 +9,7 @@ experiment:
 network:
   depth: 2
   weight_var: 2.0
-data:
+presets:
   points: 5
 widths: [16, 32, 64, 128, 256]
 draws: 200000

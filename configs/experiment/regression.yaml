@@ -14,7 +14,7 @@ network:
   depth: 3
   weight_var: 2.0
   bias_var: 0.1
-data:
+presets:
   points: null
 widths: [256, 512, 1024, 2048, 4096]
 draws: 300

@@ -9,7 +9,7 @@ network:
   depth: 3
   activation: tanh
   weight_var: 1.5
-data:
+presets:
   points: 4
 widths: [16, 32, 64, 128, 256]
 draws: 1500

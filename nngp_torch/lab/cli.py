@@ -41,6 +41,8 @@ def main(argv: list[str] | None = None) -> int:
     if "--version" in argv:
         print(version("nngp-torch"))
         return 0
+    # Read once, when torch loads: huge pages make its large arrays far quicker to fill.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     parser = get_args_parser()
     parser.prog = "nngp"
     return _guarded("nngp", partial(_dispatch, parser, parser.parse_intermixed_args(argv)))

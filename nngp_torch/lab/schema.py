@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..arguments import as_list, choice, nearest, whole_number
-from ..options import DTYPES, MAX_DRAWS, MAX_SEED, MAX_WIDTH, METHODS
+from ..networks import sizes
+from ..options import ACTIVATIONS, DTYPES, MAX_DRAWS, MAX_SEED, MAX_WIDTH, METHODS
+from .user_code import names_code
 
 Config = dict[str, Any]
 
@@ -62,12 +64,26 @@ def normalised(raw: Config) -> Config:
         observables=as_list(raw["observables"] or []),
         shards=whole_number("shards", raw["shards"], high=MAX_SHARDS),
     )
-    if "activation" in config["network"]:
-        config["network"]["activation"] = _lower_names(config["network"]["activation"])
+    if config["network"]["_target_"].startswith("nngp_torch."):
+        try:
+            _check_network(config["network"])
+        except ValueError as error:
+            raise ValueError(f"network.{error}") from error
     return config
 
 
-def _lower_names(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_lower_names(each) for each in value]
-    return value.lower() if isinstance(value, str) and value.isidentifier() else value
+def _check_network(network: Config) -> None:
+    """The common mistakes, which needn't wait for torch to load. It also lowers names' case."""
+    for name in sorted({"weight_var", "bias_var"} & network.keys()):
+        sizes.checked_variance(name, network[name])
+    if network.get("depth") is not None:
+        depth = sizes.checked_depth(network["depth"])
+        sizes.layer_ratios(network.get("ratios", 1), depth)
+        sizes.checked_fixed_widths(network.get("fixed_widths"), depth)
+    if "activation" in network:
+        given = network["activation"]
+        names = [
+            each if names_code(each) else choice("activation", each, ACTIVATIONS)
+            for each in as_list(given)
+        ]
+        network["activation"] = names if isinstance(given, list) else names[0]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..arguments import as_list, choice, finite_number
+from ..options import ACTIVATIONS
 from . import closed_forms
 from .closed_forms import ClosedForm
 from .elementwise import Function, UserFunction, require_elementwise, sharp_features
@@ -59,7 +60,12 @@ class Activation:
         def slope(h: Tensor) -> Tensor:
             with torch.enable_grad():
                 leaf = h.detach().requires_grad_()
-                values = self(leaf)
+                try:
+                    values = self(leaf)
+                except (
+                    RuntimeError
+                ):  # it leaves torch; the caller's check of the derivative refuses it
+                    return torch.zeros_like(h)
                 if not values.requires_grad:
                     return torch.zeros_like(h)
                 return torch.autograd.grad(values, leaf, torch.ones_like(values))[0]
@@ -147,4 +153,4 @@ def as_activation(value: Any) -> Activation:
         return value
     if isinstance(value, type) and issubclass(value, torch.nn.Module):
         raise ValueError(f"activation {value.__name__} is a class; pass an instance of it")
-    return Activation(value) if callable(value) else NAMED[choice("activation", value, NAMED)]
+    return Activation(value) if callable(value) else NAMED[choice("activation", value, ACTIVATIONS)]

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..arguments import as_list, choice, whole_number
 from .network import Network
+from .sizes import for_each_layer
 from .wiring import Window, Wiring
 
 
@@ -32,7 +33,9 @@ class ConvNet(Network):
             raise ValueError(f"filter_size must be odd; got {filter_size}")
         self.padding = choice("padding", padding, ("zeros", "circular"))
         self.readout = choice("readout", readout, ("flatten", "average"))
-        self._strides = self._for_each_layer("stride", stride, lambda s: whole_number("stride", s))
+        self._strides = for_each_layer(
+            "stride", stride, self.depth, lambda s: whole_number("stride", s)
+        )
         self.stride = self._strides if len(as_list(stride)) > 1 else self._strides[0]
         self.pooled = self.readout == "average"
 

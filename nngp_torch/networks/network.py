@@ -1,25 +1,19 @@
 """What all architectures share. Each is described once, for both the sampler and the theory."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
-from ..arguments import as_list, choice, positive_number, whole_number
+from ..arguments import whole_number
 from ..inputs import as_inputs
-from ..options import MAX_DEPTH, MAX_WIDTH
+from ..options import MAX_WIDTH
+from . import sizes
 from .activations import Activation, as_activation
 from .weights import WeightLaw, as_law
 from .wiring import Wiring
-
-# The ratio as a function of position: 0 at the first hidden layer, 1 at the last.
-PROFILES: dict[str, Callable[[float], float]] = {
-    "uniform": lambda position: 1.0,
-    "taper": lambda position: 4.0**-position,
-    "hourglass": lambda position: 4.0 ** (abs(2 * position - 1) - 1),
-}
 
 
 @dataclass(frozen=True)
@@ -52,16 +46,13 @@ class Network:
         weights: Any = "gaussian",
         fixed_widths: Mapping[int, int] | None = None,
     ) -> None:
-        self.depth = whole_number("depth", depth, high=MAX_DEPTH)
+        self.depth = sizes.checked_depth(depth)
         self.variances = weight_var, bias_var  # as given: tensors among them get gradients
         _ = self.weight_var, self.bias_var
-        self.fixed_widths = _fixed_widths({} if fixed_widths is None else fixed_widths, self.depth)
-        if isinstance(ratios, str):
-            profile = PROFILES[choice("ratios", ratios, PROFILES)]
-            ratios = [profile(index / max(1, self.depth - 1)) for index in range(self.depth)]
-        activations = self._for_each_layer("activation", activation, as_activation)
-        alphas = self._for_each_layer("ratios", ratios, lambda r: positive_number("ratios", r))
-        laws = self._for_each_layer("weights", weights, as_law)
+        self.fixed_widths = sizes.checked_fixed_widths(fixed_widths, self.depth)
+        activations = sizes.for_each_layer("activation", activation, self.depth, as_activation)
+        alphas = sizes.layer_ratios(ratios, self.depth)
+        laws = sizes.for_each_layer("weights", weights, self.depth, as_law)
         self.layers = tuple(
             Layer(phi, alpha, self.fixed_widths.get(number), law)
             for number, (phi, alpha, law) in enumerate(zip(activations, alphas, laws), start=1)
@@ -69,22 +60,11 @@ class Network:
 
     @property
     def weight_var(self) -> float:
-        return positive_number("weight_var", self.variances[0])
+        return sizes.checked_variance("weight_var", self.variances[0])
 
     @property
     def bias_var(self) -> float:
-        return positive_number("bias_var", self.variances[1], or_zero=True)
-
-    def _for_each_layer(self, name: str, value: Any, check: Callable[[Any], Any]) -> list[Any]:
-        values = [value] if callable(value) else as_list(value)
-        if len(values) == 1 and values[0] is value:
-            return [check(value)] * self.depth
-        if len(values) != self.depth:
-            raise ValueError(
-                f"{name} has {len(values)} entries but depth is {self.depth}; "
-                "give one value, or one for each layer"
-            )
-        return [check(each) for each in values]
+        return sizes.checked_variance("bias_var", self.variances[1])
 
     def wiring(self, layer: int) -> Wiring:
         """How h^layer is made, for layer = 1 … L."""
@@ -201,15 +181,3 @@ def prepared(net: Any, x: Any, name: str = "x") -> tuple[Network, Tensor]:
         )
     x = as_inputs(name, x, net.input_axes)
     return net.for_inputs(x), x
-
-
-def _fixed_widths(fixed: Any, depth: int) -> dict[int, int]:
-    if not isinstance(fixed, Mapping):
-        raise ValueError(f"fixed_widths must map layers to widths, as in {{2: 4}}; got {fixed!r}")
-    return {
-        # JSON turns integer keys into text.
-        whole_number(
-            "fixed_widths: a layer", int(layer) if str(layer).isdecimal() else layer, high=depth
-        ): whole_number("fixed_widths: a width", width, high=MAX_WIDTH)
-        for layer, width in fixed.items()
-    }

@@ -9,6 +9,14 @@ import torch
 from torch import Tensor
 
 Sites = tuple[int, ...]  # the spatial shape of a layer; empty if it has none
+Axes = Sequence[tuple[int, ...]]  # of an array, for each spatial dimension
+
+
+def central_site(array: Tensor, first_axis: int, dimensions: int) -> Tensor:
+    """Where a neuron of a layer with sites is observed."""
+    for _ in range(dimensions):
+        array = array.select(first_axis, array.shape[first_axis] // 2)
+    return array
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ class Window:
                 target[axis], source[axis] = run
             yield tuple(target), tuple(source)
 
-    def total(self, kernel: Tensor, axes: list[tuple[int, ...]]) -> Tensor:
+    def total(self, kernel: Tensor, axes: Axes) -> Tensor:
         """A kernel summed over the filter's offsets. Axes in one tuple move together."""
         for together in axes:
             shape = list(kernel.shape)
@@ -99,7 +107,7 @@ class Wiring:
     def taps(self, sites: Sites) -> int:
         return self.window.size ** len(sites) if self.window else 1
 
-    def linear(self, below: Tensor, carried: Tensor | None, axes: list[tuple[int, ...]]) -> Tensor:
+    def linear(self, below: Tensor, carried: Tensor | None, axes: Axes) -> Tensor:
         """The part of Σ^ℓ that comes from K^(ℓ-1) and from Σ^(ℓ-1), as a new array."""
         if self.window:
             result = self.window.total(below, axes).mul_(
@@ -118,7 +126,7 @@ class Wiring:
         below: Tensor,
         carried: Tensor | None,
         driven: Tensor | None,
-        axes: list[tuple[int, ...]],
+        axes: Axes,
     ) -> Tensor:
         """Σ^ℓ, where `driven` is the Gram matrix of x^ℓ."""
         result = self.linear(below, carried, axes)

@@ -11,7 +11,7 @@ from ..arguments import flag, positive_number, whole_number
 from ..inputs import entry_sizes
 from ..networks.network import Network
 from ..options import MAX_DRAWS
-from ..workers import require_memory
+from ..workers import empty_result, require_memory
 from .accumulators import Moments, Tally
 from .chunk import Chunk
 from .control_variate import THEORY_ERROR, ControlVariate
@@ -59,7 +59,7 @@ def sample(
     require_memory(8 * size, home, "draws, or use estimate, whose memory doesn't grow")
 
     def empty(*shape: int) -> Tensor:
-        return torch.empty(draws, *shape, points, dtype=torch.float64, device=home)
+        return empty_result((draws, *shape, points), home)
 
     result = Samples(
         empty(ensemble.net.depth + 1, points),

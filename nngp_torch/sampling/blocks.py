@@ -13,8 +13,9 @@ from .streams import Stream, open_stream
 
 Result = TypeVar("Result")
 
-# Numbers in one layer's array, and draws, for each block: within cache, or enough to fill a GPU.
-_LIMITS = {"cpu": (2**19, 2**12), "cuda": (2**26, 2**18)}
+# For each block: numbers in one layer's array (within cache, or enough to fill a GPU), draws, and
+# numbers in all its layers.
+_LIMITS = {"cpu": (2**19, 2**12, 2**26), "cuda": (2**26, 2**18, 2**30)}
 
 
 class Blocks(ABC):
@@ -25,7 +26,7 @@ class Blocks(ABC):
     def __init__(self, width: int, seed: int, device: Any) -> None:
         self.width, self.device = int(width), pick_device(device)
         self.seed = whole_number("seed", seed, low=0, high=MAX_SEED)
-        self._tile, self._most_draws = _LIMITS.get(self.device.type, _LIMITS["cuda"])
+        self._tile, self._most_draws, self._most_stored = _LIMITS[self.device.type]
 
     @abstractmethod
     def _chunk(self, number: int, count: int) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ..networks.activations import Activation
 from ..networks.network import Layer, Network
-from ..networks.wiring import Sites, Wiring
+from ..networks.wiring import Sites, Wiring, central_site
 from .factors import Affine, gram
 from .precision import LEVELS, float32_scales
 from .step import Drawing, Scaled
@@ -49,7 +49,7 @@ class Chain:
             len(x),
         )
         self.widths, features = net.widths(width), net.features(x)
-        sites, first = features.shape[1:-1], features.reshape(1, -1, features.shape[-1])
+        sites, first = tuple(features.shape[1:-1]), features.reshape(1, -1, features.shape[-1])
         self.first_kernel = gram(self._view(first, sites))[0] / self._view(first, sites).shape[-1]
         self._first_unit = unit = float(first.square().mean(-1).max())
         self._any_silent = not net.bias_var and not (net.plain and x.any(1).all())
@@ -182,10 +182,12 @@ class Chain:
                 h += self._draw(drawing, term, a, a_gram, link.width)
             if link.keep and carried is not None:
                 h.add_(carried, alpha=link.keep)
-            centre = (slice(None), slice(None), *(extent // 2 for extent in link.sites))
-            held = drawing.keep(
-                Scaled(h.unflatten(1, (-1, *link.sites))[centre] if link.sites else h, link.scale)
+            seen = (
+                central_site(h.unflatten(1, (-1, *link.sites)), 2, len(link.sites))
+                if link.sites
+                else h
             )
+            held = drawing.keep(Scaled(seen, link.scale))
             carried = h if following and following.keep else None
             a = (
                 link.activation(h)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..inputs import first_places
-from ..networks.mlp import MLP, require_mlp
+from ..networks.mlp import require_mlp
+from ..networks.network import Network
 from ..theory.corrections import Expanded
 from ..theory.expectations import expectations
 from ..theory.linearisation import next_kernels
@@ -19,8 +20,9 @@ THEORY_ERROR = 1e-11  # of F, which the spread across networks doesn't show
 
 
 class ControlVariate:
-    def __init__(self, net: MLP, x: Any, width: int, device: torch.device) -> None:
-        require_mlp(net, "control_variate").require_gaussian("control_variate")
+    def __init__(self, net: Network, x: Any, width: int, device: torch.device) -> None:
+        net = require_mlp(net, "control_variate")
+        net.require_gaussian("control_variate")
         self._widths = net.widths(width)
         limit = Expanded(net.idealised(), x, "control_variate")
         with exact_arithmetic():

@@ -58,9 +58,11 @@ class Ensemble(Blocks):
             each for each in self._chain.levels if single or each.dtype == torch.float64
         )
         stored = (
-            self.points * sum(self.widths) + 2 * (net.depth + 1) * self.points**2 + self._chain.held
+            self.points * sum(self.widths)
+            + 16 * (net.depth + 1) * self.points**2
+            + self._chain.held
         )
-        fitting = min(self._tile // self._chain.largest_array, 32 * self._tile // stored)
+        fitting = min(self._tile // self._chain.largest_array, self._most_stored // stored)
         self.block_size = max(1, min(self._most_draws, fitting))
         self._kept, self._piloted = 0, False
         self._require_memory(0)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..networks.module import FromModule
+from ..networks.wiring import central_site
 from .factors import gram
 from .step import Drawing, Level, Scaled
 
@@ -74,8 +75,8 @@ class ModuleChain:
             layer = module.get_submodule(name)
             handles.append(
                 layer.register_forward_pre_hook(lambda _, given, n=name: record(n, given))
-            )  # type: ignore[misc]
-            handles.append(layer.register_forward_hook(lambda _, __, made, n=name: record(n, made)))  # type: ignore[misc]
+            )
+            handles.append(layer.register_forward_hook(lambda _, __, made, n=name: record(n, made)))
         try:
             x = self._x.to(self._dtype or torch.get_default_dtype(), copy=True)
             module(x) if state is None else torch.func.functional_call(module, state, x)
@@ -125,7 +126,7 @@ class ModuleChain:
         """[draws, P, neurons], at the central site."""
         axis = self._net.neuron_axis
         h = h.movedim(axis + (axis >= 0), -1)
-        return h[(slice(None), slice(None), *(extent // 2 for extent in h.shape[2:-1]))]
+        return central_site(h, 2, h.ndim - 3)
 
     def kernels(self, drawing: Drawing) -> Tensor:
         if self._batched:

@@ -1,7 +1,8 @@
 """Exponentially small averages: tail probabilities of the kernel, and Z with extensive sources."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -73,18 +74,24 @@ def tail_proposal(net: MLP, x: Any, threshold: float, upper: bool) -> Proposal |
         assert problem.end is not None
         if not can_occur(net.layers[-1].activation, problem.end):
             if threshold:
-                refuse_an_edge_with_an_atom(net, problem.end)
+                refuse_an_edge_with_an_atom("threshold", net, problem.end)
             return None
         return Proposal(net, _paths(problem, ratio), log_value)
 
 
-def source_proposal(net: MLP, x: Any, width: int, source: float) -> Proposal:
-    """For Z with the source on every neuron of the last layer, which is integrated exactly."""
-    strength = net.widths(width)[-1] * source**2 / 2
+def source_proposal(net: MLP, x: Any, source: float) -> Callable[[int], Proposal]:
+    """At any width, for Z with the source on every neuron of the last layer, which is integrated exactly."""
     with exact_arithmetic():
         problem, ratio = source_problem(net, x, source)
         paths = _paths(_one_input(problem), ratio)
-    return Proposal(net, paths, lambda kernel: -strength * (net.weight_var * kernel + net.bias_var))
+
+    def at_width(width: int) -> Proposal:
+        strength = net.widths(width)[-1] * source**2 / 2
+        return Proposal(
+            net, paths, lambda kernel: -strength * (net.weight_var * kernel + net.bias_var)
+        )
+
+    return at_width
 
 
 def tail(
@@ -135,4 +142,4 @@ def tail(
             f"draws: {result.draws:,} give an effective sample size of only "
             f"{result.effective_sample_size:.0f}; raise draws, or pass target_error alone"
         )
-    return result
+    return replace(result, log_probability=min(0.0, result.log_probability))

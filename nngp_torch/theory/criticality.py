@@ -108,6 +108,8 @@ def _phases(maps: _Maps, weight: Tensor, bias: Tensor, start: float) -> Phases:
     slope_at_one = torch.where(
         variance.isinf(), moments.steepness.clamp(max=1e300), chi * q / following
     )
+    # Where the variance diverges, the table's end leaves an activation just short of linear.
+    slope_at_one[variance.isinf() & ((slope_at_one - 1).abs() < 1e-3)] = 1
     chaotic, correlation, slope = slope_at_one > 1 + 1e-9, torch.ones_like(q), slope_at_one.clone()
     if chaotic.any():
         cells, w, b, norm = cells[chaotic], weight[chaotic], bias[chaotic], following[chaotic]

@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 
 from ..inputs import distinct_rows
 from ..networks.network import Network
+from ..networks.wiring import central_site
 from ..workers import exact_arithmetic
 from .angle_table import AngleTable, worth_a_table
 from .gradients import Gradients
@@ -86,8 +87,9 @@ class Limit:
     def neuron_covariances(self, most: int) -> tuple[Tensor, Tensor]:
         """The first `most` inputs that aren't silent, and their Σ¹ … Σᴸ at the central site."""
         steps = self._recursion.steps
-        centres = [(..., *(extent // 2 for extent in step.sites)) for step in steps]
-        scales = torch.stack([step.variance[centre].sqrt() for step, centre in zip(steps, centres)])
+        scales = torch.stack(
+            [central_site(step.variance, 1, len(step.sites)).sqrt() for step in steps]
+        )
         tested = (scales > 0).all(0)[self._index].nonzero()[:most, 0]
         index = self._index[tested]
         pairs, scales = Pairs(index[:, None], index[None]), scales[:, index]
@@ -95,7 +97,9 @@ class Limit:
             raise ValueError("data: every input is zero, so there is nothing to measure")
         with exact_arithmetic():
             stages = self._recursion.stages(self._recursion.gram(pairs), pairs)
-            rho = torch.stack([stage.rho[centre] for stage, centre in zip(stages, centres)])
+            rho = torch.stack(
+                [central_site(stage.rho, 2, len(stage.step.sites)) for stage in stages]
+            )
         return tested, (rho + (pairs.rows == pairs.columns)) * scales[:, None] * scales[..., None]
 
     def tangent(self, split: int | None = None) -> Tensor:
@@ -108,7 +112,11 @@ class Limit:
         result = self._fill(self._recursion.tangent, 1, *self._sides(split))[0]
         if not math.isfinite(result.sum()):
             raise ValueError("the NTK overflows float64's range; reduce depth or weight_var")
-        return result
+
+        def refuse(*_: Any) -> None:
+            raise ValueError("ntk and gradient_flow have no gradients; detach their inputs")
+
+        return self._differentiable(lambda: result, refuse)
 
     def _differentiable(
         self, compute: Callable[[], Tensor], gather: Callable[[Gradients, Tensor], object]
@@ -116,6 +124,11 @@ class Limit:
         def pull_back(outer: Tensor) -> tuple[Tensor, Tensor]:
             if not self.net.plain:
                 raise ValueError(f"net must be an MLP for gradients; got {type(self.net).__name__}")
+            silent = any((step.variance == 0).any() for step in self._recursion.steps)
+            if silent and getattr(self.net.variances[1], "requires_grad", False):
+                raise ValueError(
+                    "bias_var has no finite gradient at 0 when an input is zero; make it positive"
+                )
             gradients = Gradients(self._recursion, self._index)
             gather(gradients, outer)
             with exact_arithmetic():

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import AccuracyError, positive_number
+from ..arguments import AccuracyError, as_list, finite_number, positive_number
 from ..inputs import as_float64, distinct_rows, first_places
 from ..networks.network import Network, prepared
 from .api import kernel, limit_of, ntk, to_readout
@@ -124,8 +125,9 @@ def gradient_flow(
     """The mean prediction after gradient flow on Σ (f − y)² / 2P, for one time or a list of them."""
     net, x = prepared(net, x_train, "x_train")
     y = _targets(y_train, x)
-    times = torch.as_tensor(time, dtype=torch.float64, device=x.device)
-    if times.ndim > 1 or not (times >= 0).all():
+    numbers = [each if each == math.inf else finite_number("time", each) for each in as_list(time)]
+    times = x.new_tensor(numbers).reshape(np.shape(time))
+    if not (times >= 0).all():
         raise ValueError(f"time must be zero or positive, or a list of such times; got {time!r}")
     limit, split = limit_of(net, x, x_test, ("x_train", "x_test"))
     cross, (values, vectors) = limit.tangent(split), torch.linalg.eigh(ntk(net, x))

@@ -134,7 +134,7 @@ def rate(net: MLP, x: Any, kernel: Any) -> Rate:
         assert problem.end is not None
         activation = net.layers[-1].activation
         if not can_occur(activation, problem.end):
-            refuse_an_edge_with_an_atom(net, problem.end)
+            refuse_an_edge_with_an_atom("kernel", net, problem.end)
             return Rate(math.inf, None, None)
         minima = problem.minima(ratio)
     return (
@@ -144,7 +144,7 @@ def rate(net: MLP, x: Any, kernel: Any) -> Rate:
     )
 
 
-def refuse_an_edge_with_an_atom(net: MLP, kernel: Tensor) -> None:
+def refuse_an_edge_with_an_atom(name: str, net: MLP, kernel: Tensor) -> None:
     """On the edge of its range a kernel has a finite rate only if φ is flat somewhere."""
     activation, squares = net.layers[-1].activation, kernel.diagonal()
     low, high = square_range(activation)
@@ -160,4 +160,4 @@ def refuse_an_edge_with_an_atom(net: MLP, kernel: Tensor) -> None:
         for edge in square_range(layer.activation)
     )
     if within and flat and (len(kernel) > 1 or rests_at(activation, float(kernel))):
-        raise AccuracyError("kernel is on the edge of what can occur; move it slightly inside")
+        raise AccuracyError(f"{name} is on the edge of what can occur; move it slightly inside")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..workers import require_memory, run_in_order
+from ..workers import empty_result, require_memory, run_in_order
 
 Tile = tuple[slice, slice]
 
@@ -40,7 +40,7 @@ def fill(
     shape = (layers, len(rows), len(others))
     require_memory(8 * layers * len(rows) * len(others), rows.device, "the number of inputs")
     require_memory(80 * entries_each, rows.device, "the size of the images")
-    result = torch.empty(shape, dtype=torch.float64, device=rows.device)
+    result = empty_result(shape, rows.device)
 
     def work(tile: Tile) -> None:
         down, across = tile

@@ -1,0 +1,106 @@
+"""A stand-in for CUDA: tensors that hold CPU memory, report cuda:0, and refuse to mix with others.
+
+It catches tensors made on the wrong device and counts reads by the host. It can't replace a real run.
+"""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from nngp_torch import workers
+
+GPU = torch.device("cuda", 0)
+READS = {
+    "item",
+    "tolist",
+    "__bool__",
+    "__float__",
+    "__int__",
+    "__index__",
+    "nonzero",
+    "unique",
+    "cpu",
+}
+MAY_MIX = {"__getitem__", "__setitem__", "copy_", "expand_as", "view_as", "grad", "backward"}
+
+
+def on_gpu(tensor):
+    return getattr(tensor, "pretends", False)
+
+
+def placed(value, gpu):
+    def mark(tensor):
+        tensor.pretends = gpu
+        return tensor
+
+    tree_map_only(torch.Tensor, mark, list(value) if isinstance(value, tuple) else value)
+    return value
+
+
+def is_gpu(target):
+    return on_gpu(target) if isinstance(target, torch.Tensor) else "cuda" in str(target)
+
+
+class PretendGpu(TorchFunctionMode):
+    reads = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = dict(kwargs or {}), function.__name__
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        gpu = any(map(on_gpu, tensors))
+        PretendGpu.reads += gpu and name in READS
+        if name == "__get__" and function.__self__.__name__ == "device":
+            return GPU if gpu else function(*args)
+        if name in ("numpy", "__array__"):
+            assert not gpu, "a GPU tensor was read as an array"
+        if name in ("to", "cpu"):
+            targets = [
+                a
+                for a in (*args[1:], kwargs.pop("device", None))
+                if isinstance(a, torch.Tensor | torch.device | str)
+            ]
+            dtypes = [
+                getattr(a, "dtype", a)
+                for a in args[1:]
+                if isinstance(a, torch.Tensor | torch.dtype)
+            ]
+            result = args[0].to(*dtypes, **kwargs).view_as(args[0])
+            return placed(result, is_gpu(targets[0]) if targets else gpu and name == "to")
+        if kwargs.get("device") is not None:
+            gpu, kwargs["device"] = is_gpu(kwargs["device"]), "cpu"
+        elif name in MAY_MIX:
+            assert on_gpu(tensors[0]) or not gpu or "item" not in name, (
+                f"{name} of a CPU tensor with a GPU one"
+            )
+            assert (
+                name != "__setitem__"
+                or not gpu
+                or on_gpu(args[2])
+                or not getattr(args[2], "ndim", 0)
+            )
+            gpu = on_gpu(tensors[0])
+        elif gpu:
+            assert all(on_gpu(each) or not each.ndim for each in tensors), f"{name} mixes devices"
+        result = function(*args, **kwargs)
+        return placed(result, True) if gpu else result
+
+
+@contextmanager
+def pretend_gpu(monkeypatch):
+    generator, start_worker = torch.Generator, workers._start_worker
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=8e10)
+    )
+    monkeypatch.setattr(
+        torch, "Generator", type("Generator", (generator,), {"__new__": lambda *_: generator()})
+    )
+    monkeypatch.setattr(
+        workers, "_start_worker", lambda: (start_worker(), PretendGpu().__enter__())
+    )
+    with PretendGpu():
+        yield

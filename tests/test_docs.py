@@ -1,0 +1,67 @@
+"""Runs every snippet and command of the manual, at a small size."""
+
+import re
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT
+
+from nngp_torch.lab.cli import report_main
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SMALLER = {
+    "regression": "experiment.grid=2",
+    "criticality": "experiment.grid=4",
+    "saddle": "experiment.multiples=[0.5]",
+}
+
+
+def run_command(cli, line, plots):
+    program, _, arguments = line.partition(" #")[0].strip().partition(" ")
+    if program == "make":
+        subprocess.run(
+            ["make", "--dry-run", "-C", ROOT, arguments.split()[0]], check=True, capture_output=True
+        )
+        return
+    if program == "nngp-report":
+        result = cli(arguments, entry=report_main)
+    elif "launcher=" in arguments:  # the launchers have tests of their own
+        result = cli(re.sub(r"-m |,\d", "", arguments) + " --cfg hydra")
+    else:
+        assert program == "nngp"
+        smaller = [extra for name, extra in SMALLER.items() if f"experiment={name}" in arguments]
+        result = cli(" ".join([arguments, *smaller, "widths=[16,32,48] draws=120"]), plots)
+    assert result.code == 0, f"{line}\n{result.err}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_page(page, cli, monkeypatch):
+    generator = np.random.default_rng(0)
+    images = SimpleNamespace(
+        data=generator.integers(0, 256, (1400, 784)), target=generator.integers(0, 10, 1400)
+    )
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", lambda **_: images)
+    torch.manual_seed(0)
+    text, names = page.read_text(), {"__name__": __name__}
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if file := re.fullmatch(r"# ([\w/]+\.\w+)", block.partition("\n")[0]):
+            Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(file[1]).write_text(block.partition("\n")[2])
+        elif language == "python":
+            exec(block, names)
+        else:
+            assert language == "sh"
+            for line in block.splitlines():
+                run_command(
+                    cli,
+                    line,
+                    plots=(page.name == "gallery.md" and "sweep" not in line) or "sparsity" in line,
+                )
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for source in re.findall(r"`(\w+/\w+\.py)`", text):
+        assert (ROOT / "nngp_torch" / source).exists(), source
