@@ -106,13 +106,15 @@ class Convergence(Experiment):
         }
         if not self.probe.predicts:
             del arrays["kernel_theory"]
-        return Findings(tables, analysis.verdicts, [*self._notes(), *notes], arrays)
+        return Findings(
+            tables, analysis.verdicts, [*self._notes(analysis.fixed_layers), *notes], arrays
+        )
 
-    def _notes(self) -> Iterator[str]:
-        if fixed := self.job.net.fixed_widths:
+    def _notes(self, fixed: list[int]) -> Iterator[str]:
+        if fixed:
             yield (
                 f"Layer {', '.join(map(str, fixed))} has a fixed width, so the limit is no Gaussian "
-                "process. The comparison is with the network in which every layer is wide."
+                "process. The claims are those of a network in which every layer is wide."
             )
         if not self.job.net.gaussian:
             yield "The comparison is with the limit of the same network with Gaussian weights."

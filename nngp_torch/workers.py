@@ -70,7 +70,11 @@ def exact_arithmetic(keep_threads: bool = False) -> Iterator[None]:
     A reduction split over threads rounds differently for each thread count, and TF32 or bfloat16
     products keep three digits of a kernel.
     """
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    backends: list[Any] = [
+        torch.backends.cuda.matmul,
+        torch.backends.mkldnn.matmul,
+        torch.backends.cudnn.conv,
+    ]  # type: ignore[attr-defined]
     threads, precisions = torch.get_num_threads(), [each.fp32_precision for each in backends]
     _keep_freed_memory()
     try:

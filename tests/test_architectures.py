@@ -252,3 +252,26 @@ def test_the_recurrent_experiment():
     assert "fails" not in statuses(
         findings("experiment=recurrent", "draws=1000", "widths=[64,128]"), "reach their limit"
     )
+
+
+def test_sign_on_blank_patches_and_shared_prefixes():
+    images, sequences = torch.zeros(2, 1, 6, 6).double(), SEQUENCES.clone()
+    images[:, 0, 0, :2], sequences[1, :2] = VECTORS[:, :2], sequences[0, :2]
+    for net, x in (
+        (nngp.ConvNet(3, activation="sign", bias_var=0.1), images),
+        (nngp.RNN(activation="sign"), sequences),
+    ):
+        result = nngp.estimate(net, x, 300, 60)
+        assert ((result.mean - nngp.kernels(net, x)).abs() <= Z_BOUND * result.stderr + 0.01).all()
+    sequences[1, 0, 0] += 1e-10
+    with pytest.raises(nngp.AccuracyError, match="amplifies rounding"):
+        nngp.kernels(net, sequences)
+
+
+@pytest.mark.parametrize("name", ["tanh", "relu"])
+def test_tiny_inputs_beside_a_zero_one(name):
+    x, net = (
+        f64([0, 1e-30, 1e-30 if name == "tanh" else 1]).view(3, 1, 1).expand(3, 4, 1),
+        nngp.RNN(activation=name),
+    )
+    assert 0.5 < nngp.estimate(net, x, 64, 100).mean[-1, 1, 1] / nngp.kernel(net, x)[1, 1] < 2

@@ -191,7 +191,6 @@ def test_universality_under_sign():
         "experiment=universality",
         *overrides,
         "experiment.laws=[rademacher,student_t1.5]",
-        "widths=[16,32,64,128]",
     )
     assert statuses(result, "student_t") == {"fails"}
     assert "fails" not in statuses(result, "rademacher")

@@ -130,3 +130,21 @@ def test_from_the_command_line(cli):
     command = "network=module network.build=mine.py:build network.layers=[2] widths=[8,16] draws=100 out=run"
     assert cli(command, plots=True).code == 0
     assert lab.load("run").tables["kernel"].theory.isna().all()
+
+
+class Moody(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear, self.act, self.silent = (
+            nn.Linear(4, width),
+            nn.Tanh(),
+            bool(torch.rand(()) < 0.1),
+        )
+
+    def forward(self, x):
+        return self.act(self.linear(x) * (not self.silent))
+
+
+def test_choices_made_while_building_vary_too():
+    silent = nngp.sample(nngp.FromModule(Moody, "act"), X, 4, 500).kernels[:, 1, 0, 0] == 0
+    assert abs(silent.double().mean() - 0.1) < Z_BOUND * (0.09 / 500) ** 0.5

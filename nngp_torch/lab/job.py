@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..networks.mlp import MLP
+from ..networks.module import FromModule
 from ..networks.network import Network, prepared
 from ..sampling.blocks import Blocks
 from ..sampling.ensemble import Ensemble
@@ -79,6 +80,10 @@ class Job:
             parameters |= inspect.signature(Network).parameters
         if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
             for key in options.keys() - parameters.keys():
+                if target is FromModule and key in inspect.signature(Network).parameters:
+                    raise ValueError(
+                        f"network=module has no {key}, and no theory: it works in experiment=convergence"
+                    )
                 if not target.__module__.startswith(("nngp_torch.", "nngp_experiments.")):
                     raise ValueError(
                         f"{group}.{key} is no argument of {target.__name__}; give it a config file "

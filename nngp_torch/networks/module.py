@@ -27,9 +27,9 @@ class FromModule(Network):
         flat_inputs: bool = True,
     ) -> None:
         self.names = as_list(layers)
-        if not callable(build):
+        if not callable(build) or isinstance(build, nn.Module):
             raise ValueError(
-                f"build must be a function from a width to an nn.Module; got {build!r}"
+                f"build must be a function from a width to an nn.Module; got {type(build).__name__}"
             )
         if not self.names or not all(isinstance(name, str | int) for name in self.names):
             raise ValueError(f"layers must list the names of submodules; got {layers!r}")

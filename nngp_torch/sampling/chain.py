@@ -33,7 +33,9 @@ class _Link:
     terms: list[_Term]
     keep: float
     scale: float
-    constant: tuple[float, float]  # the least and the most that bias and drive add to Σ_μμ
+    constant: tuple[
+        float, float
+    ]  # the least, but for silent inputs, and the most that bias and drive add to Σ_μμ
     unit: float  # the typical size of the kernel
     multiplier: float  # from the Gram matrix to the kernel
 
@@ -65,7 +67,10 @@ class Chain:
                 if drive is None
                 else (wiring.drive_var * drive.square().mean(-1)).flatten().tolist()
             )
-            constant = wiring.bias_var + min(driven), wiring.bias_var + max(driven)
+            constant = (
+                wiring.bias_var + min(filter(None, driven), default=0.0),
+                wiring.bias_var + max(driven),
+            )
             variance = wiring.weight_var * unit + wiring.keep**2 * variance + constant[1]
             if variance and not SMALLEST_KERNEL < variance < LARGEST_KERNEL:
                 raise out_of_range(number, variance > 1)
@@ -218,6 +223,8 @@ class Chain:
                 + link.constant[0]
             )
             high = wiring.weight_var * below_high + wiring.keep**2 * high + link.constant[1]
+            if 0 < low < 1e-24 * link.scale**2:
+                return False
             if link.activation.degree is None:
                 least, most = float32_scales(link.activation)
                 if 0 < low < least**2 or high > most**2:

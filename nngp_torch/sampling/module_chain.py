@@ -1,6 +1,7 @@
 """Drawing users' modules: each is built afresh, and they run together under `vmap` if they can."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +15,33 @@ from .factors import gram
 from .step import Drawing, Level, Scaled
 
 _GLOBAL_GENERATOR = threading.Lock()  # a module's own initialisation draws from it
+_MODULES_OWN = vars(nn.Module()).keys() - {"training"}
 Outputs = list[tuple[Tensor, Tensor]]  # each layer's h and output
+
+
+def _same_numbers(first: nn.Module, second: nn.Module) -> bool:
+    return all(map(torch.equal, first.parameters(), second.parameters()))
+
+
+def _outline(module: nn.Module) -> list[Any]:
+    """All of a module that isn't a parameter or a buffer. Other objects count as all different."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [plain(each) for each in value]
+        return value if isinstance(value, bool | int | float | str | None) else id(value)
+
+    return [
+        (
+            type(part),
+            [
+                (name, plain(value))
+                for name, value in vars(part).items()
+                if name not in _MODULES_OWN
+            ],
+        )
+        for part in module.modules()
+    ]
 
 
 class ModuleChain:
@@ -27,20 +54,39 @@ class ModuleChain:
         self.first_kernel = gram(x.flatten(1)[None])[0] / x[0].numel()
         self._dtype: torch.dtype | None = torch.float64
         try:
-            modules, outputs = self._seeded(0, partial(self._one_by_one, 2))
-        except RuntimeError:  # it holds float32 tensors that aren't parameters or buffers
-            self._dtype = None
-            modules, outputs = self._seeded(0, partial(self._one_by_one, 2))
-        if all(torch.equal(*a) for _, a in outputs) and x.any():
+            modules, outputs = self._trial()
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise ValueError(
+                f"build: its module failed on inputs of shape {list(x.shape)} on {x.device} ({error}); "
+                "check flat_inputs and device"
+            ) from error
+        if _same_numbers(*modules) and all(torch.equal(*a) and a.any() for _, a in outputs):
             raise ValueError(
                 "build gave the same network twice; it must initialise a new one, without seeding"
             )
-        self._batched = self._agrees_under_vmap(modules, outputs)
+        if not all(
+            net.neuron_axis % (h.ndim - 1) > 0 and abs(net.neuron_axis) < h.ndim - 1
+            for h, _ in outputs
+        ):
+            raise ValueError(
+                f"neuron_axis {net.neuron_axis} is not an axis of a layer, after that of the inputs"
+            )
+        self._batched = self._agrees_under_vmap(outputs)
         self.widths = [self._by_neuron(h).shape[-1] for h, _ in outputs]
         self.held = sum(p.numel() for p in modules[0].parameters()) + sum(
             a[0].numel() for _, a in outputs
         )
         self.largest_array = max(self.held // 4, 2**12)
+
+    def _trial(self) -> tuple[list[nn.Module], Outputs]:
+        def two() -> tuple[list[nn.Module], Outputs]:
+            return (modules := self._build(2)), self._one_by_one(modules)
+
+        try:
+            return self._seeded(0, two)
+        except RuntimeError:  # it may hold float32 tensors that aren't parameters or buffers
+            self._dtype = None
+            return self._seeded(0, two)
 
     def _seeded(self, seed: int, work: Callable[[], Any]) -> Any:
         devices = [self._x.device] if self._x.is_cuda else []
@@ -94,12 +140,10 @@ class ModuleChain:
             outputs.append((made if linear else given, made))
         return outputs
 
-    def _one_by_one(self, count: int) -> tuple[list[nn.Module], Outputs]:
-        modules = [module.to(self._x.device, self._dtype) for module in self._build(count)]
+    def _one_by_one(self, modules: list[nn.Module]) -> Outputs:
+        modules = [module.to(self._x.device, self._dtype) for module in modules]
         by_layer = zip(*map(self._forward, modules))
-        return modules, [
-            (torch.stack(h), torch.stack(a)) for h, a in (zip(*each) for each in by_layer)
-        ]
+        return [(torch.stack(h), torch.stack(a)) for h, a in (zip(*each) for each in by_layer)]
 
     def _together(self, modules: list[nn.Module]) -> Outputs:
         states = [
@@ -112,15 +156,14 @@ class ModuleChain:
         }
         return torch.vmap(partial(self._forward, modules[0]))(stacked)
 
-    def _agrees_under_vmap(self, modules: list[nn.Module], outputs: Outputs) -> bool:
-        """Not if it is random, branches on its data, or holds tensors that vmap can't see."""
+    def _agrees_under_vmap(self, outputs: Outputs) -> bool:
+        """Not if it is random, lazy, branches on its data, or has operations that vmap only loops over."""
         try:
-            return all(
-                torch.allclose(a, b, atol=0)
-                for (_, a), (_, b) in zip(self._together(modules), outputs)
-            )
-        except (RuntimeError, ValueError):
+            with warnings.catch_warnings(action="error"):
+                together = self._together(self._seeded(0, partial(self._build, 2)))
+        except (RuntimeError, ValueError, Warning):
             return False
+        return all(torch.allclose(a, b, atol=0) for (_, a), (_, b) in zip(together, outputs))
 
     def _by_neuron(self, h: Tensor) -> Tensor:
         """[draws, P, neurons], at the central site."""
@@ -129,14 +172,15 @@ class ModuleChain:
         return central_site(h, 2, h.ndim - 3)
 
     def kernels(self, drawing: Drawing) -> Tensor:
-        if self._batched:
-            outputs = self._together(
-                self._seeded(drawing.stream.small_seed, partial(self._build, drawing.draws))
-            )
-        else:
-            outputs = self._seeded(
-                drawing.stream.small_seed, partial(self._one_by_one, drawing.draws)
-            )[1]
+        def build() -> tuple[list[nn.Module], Outputs | None]:
+            modules = self._build(drawing.draws)
+            # vmap runs the first module's code for all, so they may differ only in their tensors.
+            outline = _outline(modules[0])
+            alike = self._batched and all(_outline(module) == outline for module in modules[1:])
+            return modules, None if alike else self._one_by_one(modules)
+
+        modules, outputs = self._seeded(drawing.stream.small_seed, build)
+        outputs = outputs or self._together(modules)
         for h, _ in outputs:
             drawing.keep(Scaled(self._by_neuron(h), 1.0))
         grams = [gram(a.flatten(2).double()) / a[0, 0].numel() for _, a in outputs]

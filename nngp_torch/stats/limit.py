@@ -58,6 +58,11 @@ class LimitAnalysis:
         self._net, self._rungs = net, rungs
         draws = min(rung.draws for rung in rungs)
         self._judge = Judge(_CLAIMS_EACH_LAYER * net.depth * analyses, draws)
+        # A module doesn't declare its fixed widths, but they show.
+        still = [
+            n for n, (a, b) in enumerate(zip(rungs[0].widths, rungs[-1].widths), start=1) if a == b
+        ]
+        self.fixed_layers = still if len(rungs) > 1 and not net.wired else list(net.fixed_widths)
         self.exponents: list[dict[str, Any]] = []
         self.verdicts: list[Verdict] = []
         self.reliable: list[np.ndarray] = []
@@ -78,8 +83,8 @@ class LimitAnalysis:
         bottleneck, jumped, scarcity = False, False, np.zeros(len(self._rungs))
         jumping = {phi for phi in {each.activation for each in self._net.layers} if jumps(phi)}
         for index, layer in enumerate(self._net.layers):
-            bottleneck |= layer.fixed_width is not None
-            if layer.fixed_width is None:
+            bottleneck |= index + 1 in self.fixed_layers
+            if index + 1 not in self.fixed_layers:
                 growing += [1 / rung.widths[index] for rung in self._rungs]
             # A bottleneck's spread is no reason to wait for larger widths: it never goes away.
             spread = np.array([float(rung.log_spread[index]) for rung in self._rungs])

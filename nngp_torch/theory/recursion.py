@@ -10,9 +10,10 @@ from torch import Tensor
 from ..arguments import AccuracyError
 from ..networks.network import Network
 from .close_pairs import close_pair_kernels
-from .diagonal import Step, diagonal_steps, reciprocal
-from .error_growth import BUDGET, ROUNDING, from_scales, grown, series_tolerance, worst_case
+from .diagonal import Step, diagonal_steps
+from .error_growth import BUDGET, series_tolerance, worst_case
 from .pairs import Pairs, site_axes
+from .watch import Watch
 
 _CLOSE_PAIR_ENTRIES = 2**20  # of inputs gathered at once
 _NTK_BUDGET = 1e-8
@@ -65,7 +66,11 @@ class Recursion:
 
     def stages(self, kernel: Tensor, pairs: Pairs) -> Iterator[Stage]:
         """Layers 1 … L, from K⁰."""
-        watch = _Watch(self, kernel, pairs) if self._watch_errors else None
+        watch = (
+            Watch(self.net, self.x, self.steps[0], pairs, self.tolerance)
+            if self._watch_errors
+            else None
+        )
         carried = None
         for number, step in enumerate(self.steps, start=1):
             rows, columns = pairs.indices(step.sites)
@@ -76,8 +81,9 @@ class Recursion:
             pairs.put_diagonal(
                 rho, 0.0, step.sites
             )  # it is known, and ρ = 1 costs the longest series
+            exact = watch.before(number, step, rho) if watch else None
             kernel = step.moments.values(rho, rows, columns, self.tolerance)
-            worst = watch.through(step, rho, kernel) if watch else None
+            worst = watch.after(step, rho, kernel, exact) if watch else None
             pairs.put_diagonal(kernel, step.moments.square, step.sites)
             yield Stage(step, rho, kernel, worst)
 
@@ -119,34 +125,3 @@ class Recursion:
         if stage.error is not None and not (stage.error < _NTK_BUDGET).all():
             raise _amplified("the NTK")
         return pairs.view(below).mul_(self.weight_var).add_(self.bias_var)[None]
-
-
-class _Watch:
-    """Each entry's error, layer by layer."""
-
-    def __init__(self, recursion: Recursion, gram: Tensor, pairs: Pairs) -> None:
-        self._pairs, self._tolerance, self._carried = pairs, recursion.tolerance, None
-        norm, (rows, columns) = (
-            recursion.squares[0].sqrt(),
-            pairs.indices(recursion.features.shape[1:-1]),
-        )
-        self._error = (ROUNDING * norm[rows] * norm[columns]).expand_as(gram)
-        self._worst: Tensor | None = None
-
-    def through(self, step: Step, rho: Tensor, kernel: Tensor) -> Tensor:
-        pairs, moments = self._pairs, step.moments
-        (rows, columns), norm = pairs.indices(step.sites), moments.square.sqrt()
-        absolute = step.wiring.linear(
-            self._error, self._carried, site_axes(len(step.sites), pairs.crossed)
-        )
-        size = norm[rows] * norm[columns]
-        gap = (1 - (kernel * reciprocal(size)).abs()).clamp(min=ROUNDING)
-        error = absolute * step.inverse[rows] * step.inverse[columns] + ROUNDING
-        error = grown(step, rows, columns, error, 1 - rho.abs(), gap)
-        error += from_scales(moments.drift, step, rows, columns, gap) + moments.error(
-            self._tolerance
-        )
-        pairs.put_diagonal(error, 0.0, step.sites)
-        self._error, self._carried, seen = error * size, absolute, pairs.view(error)  # type: ignore[assignment]
-        self._worst = seen if self._worst is None else torch.maximum(self._worst, seen)
-        return self._worst
