@@ -7,6 +7,7 @@ the kernel.
 import json
 import sys
 import types
+import warnings
 
 import numpy as np
 from timing import best_seconds
@@ -81,6 +82,7 @@ def neural_tangents():
     sys.modules["neural_tangents.experimental"] = types.ModuleType("experimental")
     import neural_tangents
 
+    warnings.simplefilter("ignore")
     return neural_tangents
 
 

@@ -131,5 +131,8 @@ class Depth(Experiment):
         verdicts.append(
             Verdict("The kernel concentrates, as a Gaussian process needs", *concentrates)
         )
-        note = f"Each width has its own depth, and network.depth is unused. Here c = {self.noise:g}. The last claim should fail."
+        note = (
+            f"Each width has its own depth, and network.depth is unused. Here c = {self.noise:g}. "
+            "The last claim should fail."
+        )
         return Findings({"log_kernel": rows, "histogram": histogram}, verdicts, [note])

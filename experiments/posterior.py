@@ -129,7 +129,10 @@ class Posterior(Experiment):
         ladder = self.ladder(tallies, DEEPEST)
         if not all(sound):
             least = min(row["estimate"] for row in tables["weights"])
-            why = f"the effective sample size collapses to {least:.0f}; use more draws, more noise or smaller targets"
+            why = (
+                f"the effective sample size collapses to {least:.0f}; use more draws, more noise "
+                "or smaller targets"
+            )
             ladder = ladder.needing(np.array(sound), why)
         values, errors = np.array(found).swapaxes(0, 1)
         gaps, errors, slope = (values - gp) / size, errors / size + 1e-8, slope / size

@@ -118,5 +118,8 @@ class Recurrent(Experiment):
             verdicts.append(
                 Verdict("Tied and untied kernels fluctuate alike at finite width", *ruling)
             )
-        note = "The two limits are equal at equal times. At finite width the two networks differ, so the last claim may well fail."
+        note = (
+            "The two limits are equal at equal times. At finite width the two networks differ, "
+            "so the last claim may well fail."
+        )
         return Findings({"time_kernel": times, "fluctuations": spread}, verdicts, [note])

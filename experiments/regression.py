@@ -164,11 +164,15 @@ class Regression(Experiment):
             self.x_test,
         )
         chosen = [best | row for row in scores.errors(fit.mean, self.y_test, self.classify)]
-        where = f"the grid's best evidence, weight_var {best['weight_var']:.3g} and bias_var {best['bias_var']:.3g}"
+        where = (
+            f"the grid's best evidence, weight_var {best['weight_var']:.3g} and bias_var "
+            f"{best['bias_var']:.3g}"
+        )
         notes, values = [scores.sentence(chosen[-1], where)], [row["weight_var"] for row in rows]
         if best["weight_var"] in (min(values), max(values)) or best["bias_var"] == 1:
             notes.append(
-                "That is on the grid's edge, so the maximum may lie beyond: change network.weight_var, or rescale the data."
+                "That is on the grid's edge, so the maximum may lie beyond: change "
+                "network.weight_var, or rescale the data."
             )
         return rows, chosen, notes
 

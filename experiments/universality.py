@@ -120,5 +120,8 @@ class Universality(Experiment):
                     "the variance is infinite, but no offset shows yet; use more draws",
                 )
             verdicts.append(Verdict(f"Reaches the Gaussian limit: {name}", *ruling))
-        note = "Infinite variance should fail, and so should a non-Gaussian layer 1 at fixed n₀, unless the activation hides it, as relu does for one input."
+        note = (
+            "Infinite variance should fail, and so should a non-Gaussian layer 1 at fixed n₀, "
+            "unless the activation hides it, as relu does for one input."
+        )
         return Findings({"universality": rows, "scaling": scaling}, verdicts, [note])

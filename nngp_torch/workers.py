@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
 Item = TypeVar("Item")
@@ -70,11 +69,8 @@ def exact_arithmetic(keep_threads: bool = False) -> Iterator[None]:
     A reduction split over threads rounds differently for each thread count, and TF32 or bfloat16
     products keep three digits of a kernel.
     """
-    backends: list[Any] = [
-        torch.backends.cuda.matmul,
-        torch.backends.mkldnn.matmul,
-        torch.backends.cudnn.conv,
-    ]  # type: ignore[attr-defined]
+    known: Any = torch.backends
+    backends = [known.cuda.matmul, known.mkldnn.matmul, known.cudnn.conv]
     threads, precisions = torch.get_num_threads(), [each.fp32_precision for each in backends]
     _keep_freed_memory()
     try:
@@ -118,10 +114,3 @@ def run_in_order(
 def _start_worker() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-
-
-def empty_result(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    """A large float64 array. NumPy asks for huge pages, which are far quicker to fill."""
-    if device.type == "cpu":
-        return torch.from_numpy(np.empty(shape))
-    return torch.empty(shape, dtype=torch.float64, device=device)

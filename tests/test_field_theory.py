@@ -28,7 +28,8 @@ def test_the_single_site_function_of_a_linear_layer(points):
 def test_the_single_site_function_of_relu_and_tanh():
     for tilt in (-1e6, -2, 0.49):
         expected = math.log(0.5 + 0.5 * (1 - 2 * tilt) ** -0.5)
-        assert nngp.log_single_site("relu", 2.0, tilt).item() == pytest.approx(expected, abs=1e-9)
+        for relu in ("relu", torch.relu):
+            assert nngp.log_single_site(relu, 2.0, tilt).item() == pytest.approx(expected, abs=1e-9)
     expected = integrate.quad(
         lambda h: stats.norm.pdf(h) * math.exp(20 * math.tanh(h) ** 2), -12, 12
     )[0]

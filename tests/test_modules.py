@@ -125,7 +125,8 @@ def test_convergence_is_calibrated_against_the_measured_covariance():
 
 def test_from_the_command_line(cli):
     Path("mine.py").write_text(
-        "from torch import nn\ndef build(n): return nn.Sequential(nn.Linear(64, n), nn.LayerNorm(n), nn.GELU())"
+        "from torch import nn\ndef build(n): return nn.Sequential(nn.Linear(64, n), "
+        "nn.LayerNorm(n), nn.GELU())"
     )
     command = "network=module network.build=mine.py:build network.layers=[2] widths=[8,16] draws=100 out=run"
     assert cli(command, plots=True).code == 0

@@ -80,3 +80,26 @@ def test_every_level_draws_the_same_networks(bias_var):
     ensemble = Ensemble(nngp.MLP(3, "tanh", bias_var=bias_var), x, 64, device="cpu")
     coarse, *finer = (ensemble._block(0, (level,), 0).kernels for level in LEVELS)
     assert all(torch.allclose(coarse, kernels, atol=1e-4) for kernels in finer)
+
+
+@pytest.mark.parametrize("width", [100, 400])
+def test_many_inputs_with_one_close_pair(width):
+    x = normal_inputs(128, 130)
+    net, apart = nngp.MLP(2, "identity"), nngp.estimate(nngp.MLP(2), x, width, 100)
+    assert (
+        (apart.mean - nngp.kernels(nngp.MLP(2), x)).abs()
+        <= 1.3 * Z_BOUND * apart.stderr + 1 / width
+    ).all()
+    x[1] = x[0] + 1e-5
+    kernels = nngp.sample(net, x, width, 60, neurons=0).kernels[:, -1]
+    assert (
+        z_of_mean((kernels[:, 0, 0] + kernels[:, 1, 1] - 2 * kernels[:, 0, 1]) / 1e-10, 1) < Z_BOUND
+    )
+
+
+def test_only_the_networks_that_need_it_are_drawn_again():
+    ensemble = Ensemble(nngp.MLP(4, weight_var=2), normal_inputs(4, 8), 12, device="cpu")
+    mixed, exact = (ensemble._block(0, levels, 2) for levels in (LEVELS, LEVELS[-1:]))
+    assert 0 < (mixed.kernels == exact.kernels).flatten(1).all(1).double().mean() < 0.9
+    assert torch.allclose(mixed.kernels, exact.kernels, atol=1e-2, rtol=1e-2)
+    assert torch.allclose(mixed.fields[-1].dense(), exact.fields[-1].dense(), atol=1e-2, rtol=1e-2)

@@ -102,7 +102,8 @@ def _errors(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
         figure,
         "Left: how far one network's kernel is from the limit. Middle: the mean kernel's difference "
         "from it, projected on the limit. Right: the characteristic function against its Gaussian "
-        "value. Predicted lines have no fitted constant. Bars are standard errors; open points are too heavy-tailed or too few to trust.",
+        "value. Predicted lines have no fitted constant. Bars are standard errors; open points "
+        "are too heavy-tailed or too few to trust.",
     )
 
 

@@ -53,5 +53,8 @@ def plot(tables: Tables) -> Iterator[Plot]:
                 **THEORY,
             )
         log_scale(axis, table["estimate"][table["layer"].isin(clear["layer"])])
-    caption = "Each entry of the shift and the covariance against its prediction, and the size of what is left."
+    caption = (
+        "Each entry of the shift and the covariance against its prediction, and the size of what "
+        "is left."
+    )
     yield Plot("corrections", figure, caption)

@@ -51,5 +51,8 @@ def plot(tables: Tables) -> Iterator[Plot]:
     points(weights, tables["weights"]["width"], tables["weights"])
     width_axis(weights, tables["weights"]["width"])
     weights.set(ylabel="effective sample size", ylim=(0, None))
-    caption = "The reweighted posterior (points) against the first-order correction (dashed). Open points have too few effective draws."
+    caption = (
+        "The reweighted posterior (points) against the first-order correction (dashed). Open "
+        "points have too few effective draws."
+    )
     yield Plot("posterior", figure, caption)

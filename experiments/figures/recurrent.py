@@ -35,5 +35,6 @@ def plot(tables: Tables) -> Iterator[Plot]:
     yield Plot(
         "recurrent",
         figure,
-        "Sampled kernels between times; their last row against the limit (lines); and the finite-width fluctuations.",
+        "Sampled kernels between times; their last row against the limit (lines); and the "
+        "finite-width fluctuations.",
     )

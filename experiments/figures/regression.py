@@ -54,7 +54,10 @@ def _uncertainty(tables: Tables) -> Plot:
     points(cover, rows["nominal"], rows)
     cover.plot([0, 1], [0, 1], **THEORY)
     cover.set(xlabel="nominal coverage", ylabel="observed coverage")
-    caption = "A one-dimensional fit, and calibration on the test set. A calibrated model is on the dashed lines."
+    caption = (
+        "A one-dimensional fit, and calibration on the test set. A calibrated model is on the "
+        "dashed lines."
+    )
     return Plot("uncertainty", figure, caption)
 
 

@@ -55,5 +55,8 @@ def plot(tables: Tables) -> Iterator[Plot]:
     tails.set_ylabel(r"$-\log \Pr \,/\, N$")
     curve.set(xscale="log", xlabel=r"$K^L / K^L_\infty$", ylabel=r"$-\log \Pr \,/\, N$")
     curve.legend()
-    caption = "The action near its stationary point; log Z / N with a source on every last-layer neuron; and rare kernels against their rate (dashed)."
+    caption = (
+        "The action near its stationary point; log Z / N with a source on every last-layer "
+        "neuron; and rare kernels against their rate (dashed)."
+    )
     yield Plot("saddle", figure, caption)

@@ -23,5 +23,8 @@ def plot(tables: Tables) -> Iterator[Plot]:
         if len(part):
             axis.legend(loc="lower left", ncols=2 if len(set(part["law"])) > 3 else 1)
             axis.set_ylim(bottom=axis.get_ylim()[0] / 1.5)
-    caption = "The relative distance from the Gaussian network's limit, passed through tanh so that heavy tails can't mislead."
+    caption = (
+        "The relative distance from the Gaussian network's limit, passed through tanh so that "
+        "heavy tails can't mislead."
+    )
     yield Plot("universality", figure, caption)

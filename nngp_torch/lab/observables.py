@@ -32,7 +32,10 @@ def _observed(tally: Tally) -> Iterator[tuple[str, Moments]]:
 
 
 def observable_rows(studies: dict[Any, Study], tallies: dict[Any, Tally]) -> list[dict[str, Any]]:
-    """A first axis of length L or L+1 is read as the layers, unless that is P too; other axes go into the name."""
+    """A first axis of length L or L+1 is read as the layers, unless that is P too.
+
+    Other axes go into the name.
+    """
     rows = []
     for key, tally in tallies.items():
         depth = studies[key].net.depth

@@ -12,6 +12,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ..primitives import asin_, sqrt_
+
 PairFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -25,19 +27,19 @@ class ClosedForm:
 
 def _sine(cosine: Tensor) -> Tensor:
     # 1 − ρ² would lose the digits that matter near ρ = ±1.
-    return (1 - cosine).mul_(1 + cosine).sqrt_()
+    return sqrt_((1 - cosine).mul_(1 + cosine))
 
 
 def _two_slopes_values(left: float, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
     if left == 1:
         return (rho * su).mul_(sv)
     bend, sine = (1 - left) ** 2 / (2 * math.pi), _sine(rho)
-    angle = torch.atan2(rho, sine).add_(math.pi / 2 + left / bend)
+    angle = asin_(rho.clone()).add_(math.pi / 2 + left / bend)
     return (sine.addcmul_(rho, angle) * (bend * su)).mul_(sv)
 
 
 def _two_slopes_slopes(left: float, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
-    return (1 + left) ** 2 / 4 + (1 - left) ** 2 / (2 * math.pi) * torch.asin(rho)
+    return (1 + left) ** 2 / 4 + (1 - left) ** 2 / (2 * math.pi) * asin_(rho.clone())
 
 
 def two_slopes(left: float) -> ClosedForm:
@@ -46,7 +48,7 @@ def two_slopes(left: float) -> ClosedForm:
 
 
 def _sign_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
-    return torch.asin(rho) / (math.pi / 2) * su.sign() * sv.sign()
+    return asin_(rho.clone()) / (math.pi / 2) * su.sign() * sv.sign()
 
 
 def _sign_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
@@ -58,7 +60,7 @@ def _saturation(s: Tensor, knee: float) -> Tensor:
 
 
 def _erf_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
-    return torch.asin(rho * _saturation(su, 0.5) * _saturation(sv, 0.5)) * (2 / math.pi)
+    return asin_((rho * _saturation(su, 0.5)).mul_(_saturation(sv, 0.5))).mul_(2 / math.pi)
 
 
 def _erf_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
@@ -67,13 +69,15 @@ def _erf_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
 
 
 def _gelu_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
-    damping = _saturation(su, 1) * _saturation(sv, 1)
-    damped = rho * damping
-    # The floor only acts at variances above 1e16, where the term that it divides is negligible.
-    root = ((1 - damped) * (1 + damped)).clamp(min=1e-32).sqrt()
-    curved = rho * (1 / (1 + su * su)) * (1 / (1 + sv * sv)) / root
-    angle = torch.addcmul(torch.atan2(damped, root), curved, damping) + math.pi / 2
-    return torch.addcmul(damping * root, rho, angle) * (su / (2 * math.pi)) * sv
+    wu, wv = 1 / (1 + su * su), 1 / (1 + sv * sv)
+    tu, tv = su * wu.sqrt(), sv * wv.sqrt()
+    damped = (rho * tu).mul_(tv).clamp_(-1, 1)
+    square = damped * damped
+    # The floor only acts at variances above 1e16, where the terms that it divides are negligible.
+    rest = (1 - square).clamp_(min=1e-32)
+    curved = (rest * (tu * tu)).mul_(tv * tv).addcmul_(square * wu, wv).mul_(rest.rsqrt())
+    curved.add_(damped, alpha=math.pi / 2).addcmul_(damped, asin_(damped.clone()))
+    return curved.mul_(wu.rsqrt() / (2 * math.pi)).mul_(wv.rsqrt())
 
 
 def _gelu_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:

@@ -1,18 +1,39 @@
 """Mergeable float64 summaries of values [draws, ...]."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from ..primitives import empty_result, sqrt_
 
-def _centred(values: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the deviations from it; exactly the value and zero for a constant."""
-    first = values[0]
-    deviations = values - first
-    shift = deviations.mean(0)
-    return first + shift, deviations.sub_(shift)
+_SLICE = 2**16  # entries of a large summary that the CPU works on at once, within cache
+
+
+def _in_slices(
+    work: Callable[..., tuple[Tensor, Tensor]], shape: torch.Size, *arrays: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Two results of `shape` from arrays [..., *shape], entry by entry."""
+    device = arrays[0].device
+    if shape.numel() <= _SLICE or device.type != "cpu":
+        return work(*arrays)
+    results = empty_result((2, *shape), device)
+    slices = (each.flatten(-len(shape)).split(_SLICE, -1) for each in (results, *arrays))
+    for target, *parts in zip(*slices):
+        target[0], target[1] = work(*parts)
+    return results[0], results[1]
+
+
+def _mean_and_spread(values: Tensor) -> tuple[Tensor, Tensor]:
+    first = values[0].double()
+    changes = values.double() - first
+    shift = changes.mean(0)
+    size = first.abs().add_(changes[-1].abs()).add_(shift.abs())
+    size += size == 0
+    squares = changes.div_(size).square_().sum(0).sub_((shift / size).square_(), alpha=len(values))
+    return first + shift, sqrt_(squares.clamp_(min=0)).mul_(size)
 
 
 @dataclass(frozen=True)
@@ -25,15 +46,24 @@ class Moments:
 
     @classmethod
     def of(cls, values: Tensor) -> Self:
-        mean, deviations = _centred(values.double())
-        size = deviations.abs().amax(0).clamp_(min=1e-307)
-        return cls(len(values), mean, deviations.div_(size).square_().sum(0).sqrt_() * size)
+        return cls(len(values), *_in_slices(_mean_and_spread, values.shape[1:], values))
 
     def merge(self, other: Self) -> Self:
-        count, change = self.count + other.count, other.mean - self.mean
-        between = change * (self.count * other.count / count) ** 0.5
-        spread = torch.hypot(torch.hypot(self.spread, other.spread), between)
-        return type(self)(count, self.mean.add(change, alpha=other.count / count), spread)
+        def merged(
+            mean: Tensor, spread: Tensor, other_mean: Tensor, other_spread: Tensor
+        ) -> tuple[Tensor, Tensor]:
+            change = other_mean - mean
+            size = change.abs().add_(spread).add_(other_spread).clamp_(min=1e-307)
+            squares = (change / size).square_().mul_(self.count * other.count / count)
+            for part in (spread / size, other_spread / size):
+                squares.addcmul_(part, part)
+            return mean.add(change, alpha=other.count / count), sqrt_(squares).mul_(size)
+
+        count = self.count + other.count
+        return type(self)(
+            count,
+            *_in_slices(merged, self.mean.shape, self.mean, self.spread, other.mean, other.spread),
+        )
 
     @property
     def std(self) -> Tensor:
@@ -58,8 +88,8 @@ class JointMoments:
 
     @classmethod
     def of(cls, values: Tensor) -> Self:
-        mean, deviations = _centred(values.double())
-        deviations = deviations.movedim(0, -1)
+        mean = values.double().mean(0)
+        deviations = (values - mean).movedim(0, -1)
         return cls(len(values), mean, deviations @ deviations.mT)
 
     def merge(self, other: Self) -> Self:

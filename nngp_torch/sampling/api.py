@@ -11,7 +11,8 @@ from ..arguments import flag, positive_number, whole_number
 from ..inputs import entry_sizes
 from ..networks.network import Network
 from ..options import MAX_DRAWS
-from ..workers import empty_result, require_memory
+from ..primitives import empty_result
+from ..workers import require_memory
 from .accumulators import Moments, Tally
 from .chunk import Chunk
 from .control_variate import THEORY_ERROR, ControlVariate

@@ -10,6 +10,7 @@ from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ..networks.activations import Activation
 from ..networks.network import Layer, Network
 from ..networks.wiring import Sites, Wiring, central_site
+from ..primitives import empty_result, is_large
 from .factors import Affine, gram
 from .precision import LEVELS, float32_scales
 from .step import Drawing, Scaled
@@ -141,11 +142,11 @@ class Chain:
             raise ValueError(
                 f"method conditional is exact only for Gaussian weights, not {law.name}"
             )
-        # A tied matrix meets every step's rows. A convolution pays extra for its Gram matrix.
+        # A tied matrix meets every step's rows. A convolution pays extra for its Gram matrix,
+        # and a large Σ of barely full rank for its conditioning.
         directions = rows * self._depth if wiring.tied else rows
-        cheaper = (
-            fan_in + bool(bias) > directions * (2.5 if sites or wiring.tied else 1) and law.gaussian
-        )
+        margin = 2.5 if sites or wiring.tied else 1.5 if is_large(rows) else 1
+        cheaper = fan_in + bool(bias) > margin * directions and law.gaussian
         conditional = self._method == "conditional" or (self._method == "auto" and cheaper)
         window = wiring.window if sites else None
         affine = Affine(
@@ -203,9 +204,17 @@ class Chain:
             a_gram = None if link.sites else grams[-1]
             if link.sites or not following:
                 drawing.watch(grams[-1])
-        result = self.first_kernel.new_empty(len(grams[0]), len(grams) + 1, *grams[0].shape[1:])
+        shape = (len(grams[0]), len(grams) + 1, *grams[0].shape[1:])
+        large = is_large(shape[-1])
+        result = (
+            empty_result(shape, grams[0].device) if large else self.first_kernel.new_empty(shape)
+        )
         result[:, 0] = self.first_kernel
-        result[:, 1:].copy_(torch.stack(grams, 1)).mul_(self._multipliers)
+        if large:  # layer by layer, without a second copy of them all
+            for target, each, link in zip(result.unbind(1)[1:], grams, self._links):
+                target.copy_(each).mul_(link.multiplier)
+        else:
+            result[:, 1:].copy_(torch.stack(grams, 1)).mul_(self._multipliers)
         return result
 
     def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:

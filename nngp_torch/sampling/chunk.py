@@ -17,6 +17,14 @@ class Block:
     fields: list[Scaled]
     kept: int
 
+    def patched(self, places: Tensor, better: "Block") -> "Block":
+        """With some networks replaced by their more precise versions."""
+        fields = [
+            Scaled(old.values.to(new.values.dtype).index_copy(0, places, new.values), old.scale)
+            for old, new in zip(self.fields, better.fields)
+        ]
+        return Block(self.kernels.index_copy_(0, places, better.kernels), fields, self.kept)
+
 
 class Chunk:
     """Draws `start`, `start` + 1, … of the networks of one width.

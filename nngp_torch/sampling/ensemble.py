@@ -4,12 +4,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..arguments import choice
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, distinct_rows
 from ..networks.module import FromModule
 from ..networks.network import Network, prepared
 from ..options import DTYPES, METHODS
+from ..primitives import is_large
 from ..workers import exact_arithmetic, require_memory
 from .blocks import Blocks
 from .chain import Chain
@@ -17,7 +19,6 @@ from .chunk import Block, Chunk
 from .module_chain import ModuleChain
 from .precision import require_range, summary
 from .step import Drawing, Level
-from .streams import Stream
 
 _PILOT_DRAWS = 8
 
@@ -63,8 +64,15 @@ class Ensemble(Blocks):
             + self._chain.held
         )
         fitting = min(self._tile // self._chain.largest_array, self._most_stored // stored)
+        if is_large(self.points):  # merging large kernels costs as much as drawing them
+            fitting = max(
+                fitting,
+                min(
+                    8, self._most_stored * 4 // stored, 16 * self._tile // self._chain.largest_array
+                ),
+            )
         self.block_size = max(1, min(self._most_draws, fitting))
-        self._kept, self._piloted = 0, False
+        self._kept, self._piloted = 0, self.block_size < _PILOT_DRAWS  # it would cost a whole block
         self._require_memory(0)
 
     def bytes_for_a_block(self, kept: int) -> int:
@@ -80,14 +88,18 @@ class Ensemble(Blocks):
         )
 
     def _prepare(self) -> None:
-        """Skip the levels of precision that a few trial networks already fail."""
+        """Skip the levels of precision that most of a few trial networks fail."""
         with exact_arithmetic():
             while not self._piloted and len(self._levels) > 1:
-                stream, draws = (
+                drawing = Drawing(
                     self._stream(self._normal_dtype, 1, 0),
-                    min(_PILOT_DRAWS, self.block_size),
+                    _PILOT_DRAWS,
+                    self._levels[0],
+                    self._tile,
+                    0,
                 )
-                self._piloted = self._attempt(stream, draws, self._levels[0], 0) is not None
+                failed = self._attempt(drawing)[1]
+                self._piloted = failed is None or 2 * len(failed) <= _PILOT_DRAWS
                 self._levels = self._levels[not self._piloted :]
 
     def _chunk(self, number: int, count: int) -> Chunk:
@@ -99,26 +111,35 @@ class Ensemble(Blocks):
             self._require_memory(kept)
             self._kept = kept
         kept = max(kept, self._kept)
-        attempts = (
-            self._attempt(self._stream(self._normal_dtype, 0, number), self.block_size, level, kept)
-            for level in levels
-        )
-        return next(filter(None, attempts))
+        block, chosen, in_range = None, None, True
+        for level in levels:
+            drawing = Drawing(
+                self._stream(self._normal_dtype, 0, number),
+                self.block_size,
+                level,
+                self._tile,
+                kept,
+                chosen,
+            )
+            kernels, failed, ordinary = self._attempt(drawing)
+            part, in_range = Block(kernels, drawing.fields, kept), in_range and ordinary
+            block = part if block is None or chosen is None else block.patched(chosen, part)
+            if failed is None:
+                break
+            chosen = failed if chosen is None else chosen[failed]
+        assert block is not None
+        if failed is not None or not in_range:
+            require_range(block.kernels)
+        return block
 
-    def _attempt(self, stream: Stream, draws: int, level: Level, kept: int) -> Block | None:
-        """A block, or None if `level` was too coarse for it."""
-        drawing = Drawing(stream, draws, level, self._tile, kept)
+    def _attempt(self, drawing: Drawing) -> tuple[Tensor, Tensor | None, bool]:
+        """The kernels, the networks that need a finer level, and whether the rest are well within range."""
         kernels = self._chain.kernels(drawing)
-        holds, lowest, highest = summary(kernels, drawing, max(self.widths))
-        if level.dtype == torch.float32:
-            holds = holds and self._chain.fits_float32(lowest, highest)
-        if not (holds or level.by_qr):
-            return None
-        if not (
-            holds
-            and min(lowest) > SMALLEST_KERNEL
-            and max(highest) < LARGEST_KERNEL
-            and min(highest[1:]) > 0
-        ):
-            require_range(kernels)
-        return Block(kernels, drawing.fields, kept)
+        failed, lowest, highest = summary(kernels, drawing, max(self.widths))
+        if drawing.level.dtype == torch.float32 and not self._chain.fits_float32(lowest, highest):
+            failed = torch.arange(len(kernels), device=self.device)
+        return (
+            kernels,
+            failed,
+            min(lowest) > SMALLEST_KERNEL and 0 < min(highest[1:]) <= max(highest) < LARGEST_KERNEL,
+        )

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..networks.weights import WeightLaw
 from ..networks.wiring import Sites, Window
+from ..primitives import times_transposed
 
 _GRAM_TERMS = 2**13  # longer float32 sums drop their small terms, which biases a kernel
 
@@ -47,8 +48,8 @@ class Affine:
 
 def gram(a: Tensor) -> Tensor:
     if a.shape[-1] <= _GRAM_TERMS:
-        return torch.bmm(a, a.mT)
-    parts = (torch.bmm(part, part.mT) for part in a.split(_GRAM_TERMS, -1))
+        return times_transposed(a, a)
+    parts = (times_transposed(part, part) for part in a.split(_GRAM_TERMS, -1))
     total = next(parts).double()
     for part in parts:
         total += part

@@ -1,6 +1,6 @@
-"""Deciding whether a block of networks was drawn precisely enough.
+"""Deciding whether networks were drawn precisely enough.
 
-A block that wasn't is drawn again from the same normals at the next level. All levels compute the
+One that wasn't is drawn again from the same normals at the next level. All levels compute the
 same function of those normals, so the retry selects nothing and the law is untouched.
 """
 
@@ -37,18 +37,20 @@ def float32_scales(activation: Activation) -> tuple[float, float]:
 
 def summary(
     kernels: Tensor, drawing: Drawing, widest: int
-) -> tuple[bool, list[float], list[float]]:
-    """Whether a block's factors held, and the extremes of each layer's nonzero diagonal.
+) -> tuple[Tensor | None, list[float], list[float]]:
+    """Which networks lost precision, if any; and the extremes of the others' nonzero diagonals.
 
-    This is a block's one read from the device.
+    Unless some did, this is a block's one read from the device.
     """
-    # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
-    held = drawing.factors_hold(100 * torch.finfo(drawing.level.dtype).eps * math.sqrt(widest))
-    squares = kernels.diagonal(dim1=-2, dim2=-1).permute(1, 0, 2).flatten(1)
+    squares = kernels.diagonal(dim1=-2, dim2=-1).permute(1, 2, 0).contiguous()
+    sound, pivots = squares.sum((0, 1)).isfinite(), drawing.least_pivots()
+    if pivots is not None:
+        # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
+        sound &= pivots > 100 * torch.finfo(drawing.level.dtype).eps * math.sqrt(widest)
+    squares = torch.where(sound, squares, 0.0).flatten(1)
     lowest, highest = torch.where(squares > 0, squares, math.inf).amin(1), squares.amax(1)
-    flags = torch.ones_like(lowest) if held is None else held.expand_as(lowest)
-    holds, low, high = torch.stack([flags, lowest, highest]).tolist()
-    return bool(holds[0]) and all(map(math.isfinite, high)), low, high
+    all_sound, low, high = torch.stack([sound.all().expand_as(lowest), lowest, highest]).tolist()
+    return None if all_sound[0] else (~sound).nonzero()[:, 0], low, high
 
 
 def require_range(kernels: Tensor) -> None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..networks.weights import WeightLaw
+from ..primitives import is_large, times_transposed
 from .factors import Affine, gram, triangular_factor
 from .streams import Stream
 from .tied import TiedMatrix
@@ -38,17 +39,20 @@ class Level:
 class Drawing:
     """One block of networks while it is drawn, at one level of precision."""
 
-    def __init__(self, stream: Stream, draws: int, level: Level, tile: int, kept: int) -> None:
-        self.stream, self.draws, self.level, self._tile, self._kept = (
-            stream,
-            draws,
-            level,
-            tile,
-            kept,
-        )
+    def __init__(
+        self,
+        stream: Stream,
+        size: int,
+        level: Level,
+        tile: int,
+        kept: int,
+        chosen: Tensor | None = None,
+    ) -> None:
+        """It computes the `chosen` networks of a block of `size`, or all of them."""
+        self.stream, self.level, self._tile, self._kept = stream, level, tile, kept
+        self._size, self._chosen, self.draws = size, chosen, size if chosen is None else len(chosen)
         self.fields: list[Scaled] = []
         self._pivots: list[Tensor] = []
-        self._failures: list[Tensor] = []
         self._tied: dict[str, TiedMatrix] = {}
 
     def keep(self, h: Scaled) -> bool:
@@ -90,14 +94,22 @@ class Drawing:
         assert law.entries is not None
         left = factor.to(self.level.dtype).expand(self.draws, -1, -1)
         rank, parts = left.shape[-1], []
-        across = max(64, self._tile // (self.draws * rank))
+        across = max(128, self._tile // (self._size * rank))
         for start in range(0, neurons, across):
-            normals = partial(self._normals, rank, min(across, neurons - start))
-            parts.append(torch.bmm(left, law.entries(normals)))
+            count = min(across, neurons - start)
+            if is_large(
+                *left.shape[1:], count
+            ):  # Z is drawn in the layout that its product prefers
+                parts.append(
+                    times_transposed(left, law.entries(partial(self._normals, count, rank)))
+                )
+            else:
+                parts.append(torch.bmm(left, law.entries(partial(self._normals, rank, count))))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def _normals(self, *shape: int) -> Tensor:
-        return self.stream.normal(self.draws, *shape).to(self.level.dtype)
+        normals = self.stream.normal(self._size, *shape)
+        return (normals if self._chosen is None else normals[self._chosen]).to(self.level.dtype)
 
     def _rotate(self, a: Tensor, neurons: int) -> Tensor:
         """a W for Haar-orthogonal W, of which only the rows that a spans need drawing."""
@@ -114,18 +126,27 @@ class Drawing:
         if any_silent:
             silent = variances == 0
             covariance, variances = covariance + torch.diag_embed(silent), variances + silent
-        factor, info = torch.linalg.cholesky_ex(covariance)
-        self._pivots.append((factor.diagonal(dim1=-2, dim2=-1).square() / variances).min())
-        self._failures.append(info)
+        upper, info = torch.linalg.cholesky_ex(covariance.mT, upper=True)  # LAPACK's own layout
+        factor = upper.mT
+        pivots = factor.diagonal(dim1=-2, dim2=-1).square() / variances
+        self._pivots.append(pivots.mul_((info == 0)[:, None]).amin(1))
         return factor * ~silent[..., None] if any_silent else factor
 
     def watch(self, a_gram: Tensor) -> None:
-        """Have `factors_hold` also cover a float32 Gram matrix that needs no factor."""
-        if self.level.dtype == torch.float32:
+        """Have `least_pivots` also cover a float32 Gram matrix that needs no factor."""
+        if self.level.dtype != torch.float32:
+            return
+        if not is_large(a_gram.shape[-1]):
             self._cholesky(a_gram, any_silent=True)
+            return
+        # Many inputs often outnumber the neurons, so only their pairwise gaps are watched.
+        inverse = a_gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num_(posinf=0.0)
+        rho = (a_gram * inverse[..., None]).mul_(inverse[:, None]).abs_()
+        rho.diagonal(dim1=-2, dim2=-1).zero_()
+        self._pivots.append(1 - rho.amax((1, 2)))
 
-    def factors_hold(self, least_gap: float) -> Tensor | None:
-        """Whether every Cholesky factor exists, and each pivot keeps `least_gap` of its variance."""
+    def least_pivots(self) -> Tensor | None:
+        """Each network's least share of a variance that a pivot kept; 0 or NaN if a factor failed."""
         if not self._pivots:
             return None
-        return (torch.stack(self._pivots).min() > least_gap) & ~torch.cat(self._failures).any()
+        return torch.stack([each.expand(self.draws) for each in self._pivots]).amin(0)

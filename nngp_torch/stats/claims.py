@@ -173,7 +173,10 @@ def rule_on_bound(
     bound = (ladder.widths[ladder.usable][-1] / ladder.widths[ladder.usable][0]) ** 0.5 * (
         size + judge.critical() * errors
     )[:2].max()
-    found = f"{what} is {with_error(size[-1], errors[-1])} at the largest width, against a bound of {bound:.2g}"
+    found = (
+        f"{what} is {with_error(size[-1], errors[-1])} at the largest width, against a bound of "
+        f"{bound:.2g}"
+    )
     if (size - judge.critical(len(size)) * errors > bound).any():
         return FAILS, found
     if (size + Z95 * errors <= bound).all():

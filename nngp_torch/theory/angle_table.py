@@ -1,10 +1,15 @@
-"""For inputs of equal norm, the whole network as one tabulated function of their angle."""
+"""The whole network as one tabulated function of the angle between two inputs.
+
+That holds for inputs of equal norm, and for any inputs if the network has no scale of its own.
+"""
 
 import math
 
 import torch
 from torch import Tensor
 
+from ..primitives import asin_
+from .diagonal import reciprocal
 from .error_growth import BUDGET
 from .pairs import Pairs
 from .panels import refine
@@ -18,13 +23,14 @@ _NODES = (0.038, 0.309, 0.691, 0.962)  # Chebyshev points within an interval
 
 
 def worth_a_table(recursion: Recursion, pairs: int) -> bool:
-    low, high = recursion.squares[0].aminmax()
-    cheap = len(recursion.steps) < 3 and recursion.steps[0].moments.activation.closed_form
-    if pairs < _LEAST_PAIRS or cheap or not recursion.net.plain or not high - low < _EQUAL * low:
+    activations = [step.moments.activation for step in recursion.steps]
+    cheap = len(activations) < 3 and activations[0].closed_form
+    if pairs < _LEAST_PAIRS or cheap or not recursion.net.plain or not recursion.squares[-1][0]:
         return False
-    return all(
-        bool(square.max() - square.min() <= 1e-11 * square.min()) for square in recursion.squares
-    )
+    if not recursion.bias_var and all(each.degree is not None for each in activations):
+        return True
+    spreads = [float((square.max() - square.min()) / square[0]) for square in recursion.squares]
+    return spreads[0] < _EQUAL and max(spreads) < 1e-11
 
 
 class AngleTable:
@@ -50,7 +56,11 @@ class AngleTable:
             margin = 2 * torch.minimum(doubtful, math.pi - doubtful).max() + math.pi / _INTERVALS
             error[torch.minimum(angles, math.pi - angles) < margin] = math.inf
         pieces[~(error < _TOLERANCE)] = math.nan
-        self._pieces = (pieces * self._size).to(recursion.x.device)
+        self._pieces = pieces.to(recursion.x.device)
+        self._inverse, self._norm = (
+            reciprocal(recursion.squares[0].sqrt()),
+            recursion.squares[-1].sqrt(),
+        )
 
     def _correlation(self, _: Tensor, angles: Tensor) -> Tensor:
         gram = (self._square * angles.cos()).to(self._recursion.x.device)
@@ -64,11 +74,13 @@ class AngleTable:
     def kernel(self, gram: Tensor, pairs: Pairs) -> Tensor:
         """Kᴸ [1, rows, columns]."""
         rows, columns = pairs.rows, pairs.columns
-        place = (gram / self._square).clamp_(-1, 1).acos_().mul_(_INTERVALS / math.pi)
+        place = asin_((gram * -self._inverse[rows]).mul_(self._inverse[columns]).clamp_(-1, 1))
+        place.mul_(_INTERVALS / math.pi).add_(_INTERVALS / 2).clamp_(min=0)
         interval = place.int().clamp_(max=_INTERVALS - 1)
         place -= interval
         a, b, c, d = self._pieces.index_select(0, interval.flatten()).T.unflatten(1, gram.shape)
         result = a.addcmul(place, b.addcmul(place, c.addcmul(place, d)))
+        result.mul_(self._norm[rows]).mul_(self._norm[columns])
         rest = (result.isnan() | (rows == columns)).nonzero(as_tuple=True)
         if len(rest[0]):
             pairs = Pairs(rows.expand_as(gram)[rest], columns.expand_as(gram)[rest])

@@ -20,7 +20,8 @@ def limit_of(
     second = as_inputs(names[1], x2, net.input_axes).to(first.device)
     if second.shape[1:] != first.shape[1:]:
         raise ValueError(
-            f"{names[1]} has inputs of shape {list(second.shape[1:])} but {names[0]} of {list(first.shape[1:])}"
+            f"{names[1]} has inputs of shape {list(second.shape[1:])} but {names[0]} of "
+            f"{list(first.shape[1:])}"
         )
     return Limit(bound, torch.cat([first, second])), len(first)
 

@@ -105,6 +105,13 @@ class Problem:
             return path
         slope, identity = slope_at(y, path), torch.eye(len(y), dtype=y.dtype)
         inverse = identity / max(1.0, path.cost)
+        if all(layer.activation.degree == 1 for layer in self.net.layers):
+            # Such layers pay for their change of scale, so the cost's curvature is a chain's.
+            later = torch.arange(1, self.free + 1, dtype=y.dtype)
+            chain = torch.minimum(later, later[:, None]) - torch.outer(later, later) / (
+                self.free + 1
+            )
+            inverse = 2 * torch.kron(chain, torch.eye(roots[0].numel(), dtype=y.dtype))
         for _ in range(40 + 5 * len(y)):
             if path.residual < RESIDUAL / 100:
                 break

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..workers import empty_result, require_memory, run_in_order
+from ..primitives import empty_result
+from ..workers import require_memory, run_in_order
 
 Tile = tuple[slice, slice]
 
@@ -17,7 +18,7 @@ def tiles(
 
     They shrink when each entry takes `weight` times the usual memory.
     """
-    side = max(1, int((320 if device.type == "cpu" else 4096) / max(1, weight) ** 0.5))
+    side = max(1, int((448 if device.type == "cpu" else 4096) / max(1, weight) ** 0.5))
     across = side if symmetric else max(side, side**2 // height)
     down = side if symmetric else max(side, side**2 // width)
     return [

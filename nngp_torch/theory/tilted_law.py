@@ -157,9 +157,23 @@ def _gaussian(covariance: Tensor, tilt: Tensor) -> TiltedLaw:
     )
 
 
+def _two_half_gaussians(activation: Activation, covariance: Tensor, tilt: Tensor) -> TiltedLaw:
+    """One input, and an activation that is linear on either side of zero."""
+    variance, gains = float(covariance), activation(covariance.new_tensor([-1, 1])).square().numpy()
+    shrink = 1 - float(tilt) * variance * gains
+    if shrink.min() <= 0:
+        raise OutsideDomain("tilt is outside the domain where z is finite")
+    masses, halves = shrink**-0.5, np.stack([gains, np.ones(2)]) * variance / shrink / 2
+    mean, second = halves @ masses / masses.sum(), 3 * (halves * masses) @ halves.T / masses.sum()
+    moments = (np.log(masses.mean()), mean.reshape(2, 1, 1), second - np.outer(mean, mean))
+    return TiltedLaw(*map(torch.as_tensor, moments))
+
+
 def tilted_law(activation: Activation, covariance: Tensor, tilt: Tensor) -> TiltedLaw:
     if activation is NAMED["identity"]:
         return _gaussian(covariance, tilt)
+    if activation.degree == 1 and len(tilt) == 1:
+        return _two_half_gaussians(activation, covariance, tilt)
     nodes, mass, log_z = _on_a_grid(activation, covariance, tilt, math.inf)
     places = (mass > 1e-30).nonzero()
     mass, features = mass[tuple(places.T)], [activation(each) for each in nodes]

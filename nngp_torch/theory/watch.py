@@ -17,7 +17,7 @@ class Watch:
         self._net, self._x, self._pairs, self._tolerance = net, x, pairs, tolerance
         norm, (rows, columns) = first.below.flatten().sqrt(), pairs.indices(first.below.shape[1:])
         self._of_kernel = ROUNDING * norm[rows] * norm[columns]
-        self._of_covariance: Tensor | None = None
+        self._of_covariance = torch.zeros_like(self._of_kernel)
         self._worst: Tensor | None = None
 
     def before(self, number: int, step: Step, rho: Tensor) -> Tensor | None:
