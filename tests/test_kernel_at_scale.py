@@ -111,3 +111,8 @@ def test_ntk_of_wide_torch_networks(name):
 def test_activations_without_an_ntk_are_refused(activation):
     with pytest.raises(ValueError, match="no NTK"):
         nngp.ntk(nngp.MLP(2, activation), normal_inputs(2, 3))
+
+
+def test_a_crowd_of_nearly_parallel_inputs_at_a_kink():
+    x, net = 1 + 0.01 * normal_inputs(300, 12), nngp.MLP(1, "selu")
+    assert largest_error_on_a_sample(net, x, nngp.kernel(net, x)) < 1e-9

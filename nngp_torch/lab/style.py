@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, NullLocator
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255"]
 THEORY: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
@@ -106,8 +106,10 @@ def log_scale(axis: Axes, values: Any) -> None:
     if (values > 0).any():
         axis.set_yscale("log")
         axis.set_ylim(values[values > 0].min() / 2, np.nanmax(values) * 2)
-        if np.nanmax(values) > 2.5 * values[values > 0].min():
-            axis.yaxis.set_minor_formatter(NullFormatter())
+        axis.yaxis.set_minor_formatter(NullFormatter())
+        if np.nanmax(values) < 30 * values[values > 0].min():  # too few decades to label only those
+            axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.yaxis.set_major_formatter("{x:g}")
 
 
 def nothing_to_show(axis: Axes, why: str) -> None:

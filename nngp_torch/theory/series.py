@@ -7,7 +7,7 @@ the tolerance. Two-dimensional quadrature takes the remaining pairs.
 import math
 import threading
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -17,10 +17,12 @@ from ..networks.activations import Activation
 from .pair_quadrature import Side, integrate_pairs
 from .profile import JUMP
 from .scale_groups import scale_groups
+from .scattered import at_points
 
 _TERM_LADDER = (128, 1024, 8192)
 _TERMS_WORTH_A_QUADRATURE = 200  # computing this many costs as much as integrating one pair
 _TERMS_AT_ONCE = 32
+_MOST_WORK = 2**26  # pairs × terms; a larger crowd is quicker to interpolate
 
 
 @dataclass(frozen=True)
@@ -83,18 +85,29 @@ def _by_series(
     # After k terms the rest is at most |ρ|^k √(tail_f tail_g), by Cauchy-Schwarz.
     tails = (left.tails * right.tails).sqrt()
     reach = (tolerance / tails) ** (1 / torch.arange(1, len(tails) + 1, dtype=tails.dtype))
-    low, high = rho.aminmax()
-    enough = (reach >= max(-float(low), float(high))).nonzero()
+    least, most = rho.abs().aminmax()
+    enough = (reach >= float(most)).nonzero()
     terms = int(enough[0]) + 1 if len(enough) else len(tails)
-    result = _horner(left, right, terms, rho, rows, columns)
+    serves_some = len(enough) or least <= reach[-1]
+    result = (
+        _horner(left, right, terms, rho, rows, columns) if serves_some else torch.empty_like(rho)
+    )
     if not len(enough):
         beyond = (rho.abs() > float(reach[-1])).nonzero(as_tuple=True)
         rest = rho[beyond], rows.expand_as(rho)[beyond], columns.expand_as(rho)[beyond]
-        if len(ladder) > 1 and len(rest[0]) * _TERMS_WORTH_A_QUADRATURE > ladder[1]:
+        if len(ladder) > 1 and _worth_more_terms(f.scale[rest[1]], ladder[1]):
             result[beyond] = _by_series(f, g, *rest, tolerance, ladder[1:])
         elif len(rest[0]):
             result[beyond] = _by_quadrature(f, g, *rest, tolerance)
     return result
+
+
+def _worth_more_terms(scales: Tensor, terms: int) -> bool:
+    """Not for a few pairs, which are integrated, nor for a tight crowd, which is interpolated."""
+    count = len(scales)
+    if count * _TERMS_WORTH_A_QUADRATURE <= terms:
+        return False
+    return count * terms < _MOST_WORK or bool(scales.max() > 1.1 * scales.min())
 
 
 def _horner(
@@ -128,14 +141,26 @@ def _by_quadrature(
         mismatch = (su / sv).log().abs()
         chord = (drift + 1) * mismatch + (2 * steepness * (1 - rho)).sqrt()
         apart = ~(chord < math.sqrt(tolerance)) | ((steepness > JUMP) & (mismatch > 0))
-    if apart.any():
-        u = Side(f.activation, su[apart], f.inverse_norm[rows][apart])
-        v = Side(g.activation, sv.copysign(rho)[apart], g.inverse_norm[columns][apart])
-        value, error = integrate_pairs(torch.mul, u, v, 1 - rho[apart].abs())
-        if not (error < 1e-10).all():
-            raise AccuracyError(
-                f"activation {f.activation}: E[φ(u) φ(v)] does not converge; declare its kinks "
-                "with Activation(fn, kinks=[...])"
-            )
-        result[apart] *= value
+    for side in (1, -1):
+        if (part := apart & (side * rho > 0)).any():
+            # Pairs near ρ = ±1 tend to come in crowds, which share most of their integrals.
+            angle = (1 - rho[part].abs()).div(2).sqrt()
+            points = torch.stack([angle, su[part], sv[part]], 1)
+            integral = partial(_integrated, f.activation, g.activation, side)
+            result[part] *= at_points(integral, points, tolerance)
     return result
+
+
+def _integrated(f: Activation, g: Activation, side: int, points: Tensor) -> Tensor:
+    """E[f(u) g(v)] over the two norms, at points (√((1 − |ρ|) / 2), s_u, s_v)."""
+    angle, su, sv = points.T
+    u, v = (
+        Side(f, su, Expansion(f, su).inverse_norm),
+        Side(g, side * sv, Expansion(g, sv).inverse_norm),
+    )
+    value, error = integrate_pairs(torch.mul, u, v, 2 * angle.square())
+    if not (error < 1e-10).all():
+        raise AccuracyError(
+            f"activation {f}: E[φ(u) φ(v)] does not converge; declare its kinks with Activation(fn, kinks=[...])"
+        )
+    return value
