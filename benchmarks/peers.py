@@ -23,9 +23,12 @@ def images(points):
     return np.random.default_rng(0).standard_normal((points, 1, 28, 28))
 
 
-def fastest_batch(make_call, width):
+def fastest_batch(make_call, width, points):
     """Seconds for each network, at the batch size that suits the peer."""
-    batches = {max(1, numbers // width**2) for numbers in (2**18, 2**21, 2**24)}
+    batches = {
+        max(1, numbers // max(width**2, points**2, width * DIMENSION))
+        for numbers in (2**18, 2**21, 2**24)
+    }
     return min(best_seconds(make_call(batch), budget=0.7) / batch for batch in batches)
 
 
@@ -45,10 +48,10 @@ def torch_sampling(width, points, device="cpu"):
 
         return call
 
-    return fastest_batch(make_call, width)
+    return fastest_batch(make_call, width, points)
 
 
-def jitted_sampling(one_network, width):
+def jitted_sampling(one_network, width, points):
     import jax
 
     def make_call(batch):
@@ -56,7 +59,7 @@ def jitted_sampling(one_network, width):
         mean = jax.jit(lambda keys: jax.vmap(one_network)(keys).mean(0))
         return lambda: mean(keys).block_until_ready()
 
-    return fastest_batch(make_call, width)
+    return fastest_batch(make_call, width, points)
 
 
 def jax_sampling(width, points):
@@ -74,7 +77,7 @@ def jax_sampling(width, points):
             kernels.append(a @ a.T / width)
         return jnp.stack(kernels)
 
-    return jitted_sampling(one_network, width)
+    return jitted_sampling(one_network, width, points)
 
 
 def neural_tangents():
@@ -100,7 +103,7 @@ def neural_tangents_sampling(width, points):
     draws = max(2, min(64, 2**22 // width**2))
     monte_carlo = nt.monte_carlo_kernel_fn(init, apply, jax.random.PRNGKey(0), draws)
     own = best_seconds(lambda: monte_carlo(x, None, "nngp").block_until_ready(), 0.7) / draws
-    return min(own, jitted_sampling(one_network, width))
+    return min(own, jitted_sampling(one_network, width, points))
 
 
 def timed_kernel(function, x):

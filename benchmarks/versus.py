@@ -30,6 +30,8 @@ SAMPLING = [
     (4096, 8, "auto", 1000),
     (512, 256, "auto", 1.5),
     (1024, 8, "weights", 1.5),
+    (8, 4, "auto", 2),
+    (128, 1000, "auto", 2),
 ]
 # (case, target ratio to neural-tangents)
 KERNELS = [
@@ -69,7 +71,7 @@ def seconds_for_a_network(width, points, method, device):
     def call(draws):
         return lambda: nngp.estimate(net, x, width, draws, method=method, device=device)
 
-    draws = 16
+    draws = 32
     while best_seconds(call(draws), budget=0) < 0.15:
         draws *= 2
     return best_seconds(call(draws), budget=4) / draws

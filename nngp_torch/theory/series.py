@@ -161,6 +161,7 @@ def _integrated(f: Activation, g: Activation, side: int, points: Tensor) -> Tens
     value, error = integrate_pairs(torch.mul, u, v, 2 * angle.square())
     if not (error < 1e-10).all():
         raise AccuracyError(
-            f"activation {f}: E[φ(u) φ(v)] does not converge; declare its kinks with Activation(fn, kinks=[...])"
+            f"activation {f}: E[φ(u) φ(v)] does not converge; declare its kinks with "
+            "Activation(fn, kinks=[...])"
         )
     return value
