@@ -144,11 +144,14 @@ def functions(device):
 
 
 def process(command):
-    """Seconds and peak megabytes."""
-    began = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, _, usage = os.wait4(child.pid, 0)
-    return f"{time.perf_counter() - began:.1f}", f"{usage.ru_maxrss / 1e3:,.0f}"
+    """Seconds and peak megabytes, from a small go-between: a child inherits its parent's peak."""
+    script = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], capture_output=True)
+print(f"{time.perf_counter() - began:.1f} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3:,.0f}")
+"""
+    return subprocess.check_output([sys.executable, "-c", script, *command], text=True).split()
 
 
 def commands(device):

@@ -72,7 +72,7 @@ def seconds_for_a_network(width, points, method, device):
         return lambda: nngp.estimate(net, x, width, draws, method=method, device=device)
 
     draws = 32
-    while best_seconds(call(draws), budget=0) < 0.15:
+    while best_seconds(call(draws), budget=0) < 0.4:
         draws *= 2
     return best_seconds(call(draws), budget=4) / draws
 

@@ -17,13 +17,13 @@ from nngp_torch import lab
 from nngp_torch.lab import drawing
 from nngp_torch.lab.cli import report_main
 
-JOB = "data=pair network.depth=2 widths=[256,512] device=cpu observables=[mine.py:watch]"
+JOB = "data=pair network.depth=2 widths=[512,1024] device=cpu observables=[mine.py:watch]"
 WATCH = """
 import os, pathlib, time
 def watch(chunk):
     with open("drawn.txt", "a") as log:
         print(chunk.width, chunk.start, file=log)
-    if chunk.width == 512 and chunk.start >= 1536:
+    if chunk.width == 1024 and chunk.start >= 1536:
         if pathlib.Path("interrupt").exists():
             raise KeyboardInterrupt
         while pathlib.Path("hang").exists():
@@ -62,7 +62,7 @@ def test_ctrl_c_then_report_then_continue(run, cli):
     assert "Unfinished: 4,536 of 6,000" in Path("run/report.html").read_text()
     Path("interrupt").unlink()
     assert run("out=run").code == 0
-    assert min(drawn()) == (512, 1536)
+    assert min(drawn()) == (1024, 1536)
     assert equals_an_uninterrupted_run(run, "run")
 
 
@@ -84,7 +84,7 @@ def test_sigkill_and_a_second_process(run):
         process.wait()
     Path("hang").unlink()
     assert run("out=run").code == 0
-    assert min(drawn()) == (512, 1536)
+    assert min(drawn()) == (1024, 1536)
     assert equals_an_uninterrupted_run(run, "run")
 
 

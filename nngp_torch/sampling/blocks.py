@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 # For each block: numbers in one layer's array (within cache, or enough to fill a GPU), draws, and
 # numbers in all its layers.
-_LIMITS = {"cpu": (2**19, 2**12, 2**26), "cuda": (2**26, 2**18, 2**30)}
+_LIMITS = {"cpu": (2**20, 2**12, 2**26), "cuda": (2**26, 2**18, 2**30)}
 
 
 class Blocks(ABC):

@@ -68,7 +68,7 @@ class Ensemble(Blocks):
             fitting = max(
                 fitting,
                 min(
-                    8, self._most_stored * 4 // stored, 16 * self._tile // self._chain.largest_array
+                    8, self._most_stored * 4 // stored, 8 * self._tile // self._chain.largest_array
                 ),
             )
         self.block_size = max(1, min(self._most_draws, fitting))

@@ -52,7 +52,8 @@ class Drawing:
         self.stream, self.level, self._tile, self._kept = stream, level, tile, kept
         self._size, self._chosen, self.draws = size, chosen, size if chosen is None else len(chosen)
         self.fields: list[Scaled] = []
-        self._pivots: list[Tensor] = []
+        self._factored: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._gaps: list[Tensor] = []
         self._tied: dict[str, TiedMatrix] = {}
 
     def keep(self, h: Scaled) -> bool:
@@ -128,8 +129,10 @@ class Drawing:
             covariance, variances = covariance + torch.diag_embed(silent), variances + silent
         upper, info = torch.linalg.cholesky_ex(covariance.mT, upper=True)  # LAPACK's own layout
         factor = upper.mT
-        pivots = factor.diagonal(dim1=-2, dim2=-1).square() / variances
-        self._pivots.append(pivots.mul_((info == 0)[:, None]).amin(1))
+        pivots = factor.diagonal(dim1=-2, dim2=-1)
+        if is_large(factor.shape[-1]):  # views would keep every layer's matrices alive
+            pivots, variances = pivots.clone(), variances.clone()
+        self._factored.append((pivots, variances, info[:, None]))
         return factor * ~silent[..., None] if any_silent else factor
 
     def watch(self, a_gram: Tensor) -> None:
@@ -143,10 +146,12 @@ class Drawing:
         inverse = a_gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num_(posinf=0.0)
         rho = (a_gram * inverse[..., None]).mul_(inverse[:, None]).abs_()
         rho.diagonal(dim1=-2, dim2=-1).zero_()
-        self._pivots.append(1 - rho.amax((1, 2)))
+        self._gaps.append(1 - rho.amax((1, 2)))
 
     def least_pivots(self) -> Tensor | None:
         """Each network's least share of a variance that a pivot kept; 0 or NaN if a factor failed."""
-        if not self._pivots:
-            return None
-        return torch.stack([each.expand(self.draws) for each in self._pivots]).amin(0)
+        least = list(self._gaps)
+        if self._factored:
+            pivots, variances, infos = (torch.cat(each, 1) for each in zip(*self._factored))
+            least.append((pivots.square_() / variances).amin(1) * (infos.amax(1) == 0))
+        return torch.stack(least).amin(0) if least else None

@@ -9,7 +9,7 @@ import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from torch import Tensor
 
-_AT_ONCE = 2**18  # normals; it keeps the transform's temporaries in cache
+_AT_ONCE = 2**19  # normals; it keeps the transform's temporaries in cache
 _ZEROS = memoryview(bytes(4 * _AT_ONCE))
 
 
@@ -49,28 +49,27 @@ class _CpuStream:
         # GCM's output for zeros is the counter-mode stream, and OpenSSL's is the faster.
         source = Cipher(self._cipher, modes.GCM(self._calls.to_bytes(12))).encryptor()
         count = math.prod(shape)
-        result = np.empty(count + count % 2, np.float32)
-        words = np.empty(min(len(result), _AT_ONCE) + 4, np.uint32)
+        result = np.empty(count + count % 2 + 4, np.float32)  # the cipher wants room to spare
         for start in range(0, count, _AT_ONCE):
-            out = result[start : start + _AT_ONCE]
-            source.update_into(_ZEROS[: out.nbytes], words.view(np.uint8).data)
-            _box_muller(words[: len(out)].reshape(2, -1), out.reshape(2, -1))
+            out = result[start:-4][:_AT_ONCE]
+            source.update_into(_ZEROS[: out.nbytes], result[start:].view(np.uint8).data)
+            _box_muller(out.reshape(2, -1))
         return torch.from_numpy(result[:count].reshape(shape))
 
 
-def _box_muller(words: np.ndarray, out: np.ndarray) -> None:
-    """Normals from as many 32-bit words. They reach 6.7 standard deviations."""
-    radius = words[0].astype(np.float32)
+def _box_muller(out: np.ndarray) -> None:
+    """Turn random bits [2, n] into as many normals, in place. They reach 6.7 standard deviations."""
+    radius = out[0].view(np.uint32).astype(np.float32)
     radius += 0.5
     radius *= 2.0**-32
     np.log2(radius, out=radius)
     radius *= -2 * math.log(2)
     np.sqrt(radius, out=radius)
-    angle = out[1]
-    np.copyto(angle, words[1].view(np.int32), "unsafe")
+    angle = out[0]
+    np.copyto(angle, out[1].view(np.int32), "unsafe")
     angle *= math.pi * 2.0**-31
-    np.cos(angle, out=out[0])
-    np.sin(angle, out=angle)
+    np.sin(angle, out=out[1])
+    np.cos(angle, out=angle)
     out *= radius
 
 
