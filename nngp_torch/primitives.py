@@ -3,14 +3,15 @@
 Each is plain torch on any other device. No formula of the library lives here.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-_LARGE = 96  # the least side of a matrix product that is worth converting for oneDNN
+# The operator behind torch.compile's products on the CPU. Builds without oneDNN lack it.
+_ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
 def _in_place(by_torch: Callable[[Tensor], Tensor], by_numpy: np.ufunc, values: Tensor) -> Tensor:
@@ -30,28 +31,28 @@ def sqrt_(values: Tensor) -> Tensor:
     return _in_place(torch.sqrt, np.sqrt, values)
 
 
-def is_large(*sides: int) -> bool:
-    return min(sides) >= _LARGE
+def is_large(side: int) -> bool:
+    """Whether work on one square matrix outweighs the cost of a call."""
+    return side >= 96
+
+
+def is_large_product(*sides: int) -> bool:
+    return min(sides) >= 48 and math.prod(sides) >= 2**21
 
 
 def times_transposed(a: Tensor, b: Tensor) -> Tensor:
     """a bᵀ, for batches of equal length."""
-    suits_onednn = (
-        a.device.type == "cpu" and a.dtype == torch.float32 and is_large(*a.shape[1:], b.shape[1])
-    )
-    if not (suits_onednn and torch.backends.mkldnn.is_available()):
+    suits_onednn = is_large_product(*a.shape[1:], b.shape[1]) and a.dtype == torch.float32
+    if not (suits_onednn and a.device.type == "cpu" and _ONEDNN_LINEAR):
         return torch.bmm(a, b.mT)
-    products = []
-    for left, right in zip(a, b):
-        converted = left.to_mkldnn()
-        products.append(
-            functional.linear(converted, converted if a is b else right.to_mkldnn()).to_dense()
-        )
+    products = [_ONEDNN_LINEAR(left, right, None, "none", [], "") for left, right in zip(a, b)]
     return products[0][None] if len(products) == 1 else torch.stack(products)
 
 
-def empty_result(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """A large float64 array. NumPy asks for huge pages, which are far quicker to fill."""
+def empty_result(
+    shape: tuple[int, ...], device: torch.device, dtype: torch.dtype = torch.float64
+) -> Tensor:
+    """An array that may be large. NumPy asks for huge pages, which are far quicker to fill."""
     if device.type == "cpu":
-        return torch.from_numpy(np.empty(shape))
-    return torch.empty(shape, dtype=torch.float64, device=device)
+        return torch.from_numpy(np.empty(shape, f"f{dtype.itemsize}"))
+    return torch.empty(shape, dtype=dtype, device=device)

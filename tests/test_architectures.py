@@ -80,18 +80,18 @@ def drawn(module, generator):
 
 @cache
 @torch.no_grad()
-def plain_features(kind, x, *arguments):
+def plain_features(kind, x, *arguments, draws=4000):
     module, generator = kind(x, *arguments).double(), torch.Generator().manual_seed(1)
-    layers = [pair for _ in range(4000) for pair in drawn(module, generator)(x)]
+    layers = [pair for _ in range(draws) for pair in drawn(module, generator)(x)]
     kernels, neurons = (
         torch.stack([a @ a.T / a.shape[1] for _, a in layers]),
         torch.stack([h.T[:2] for h, _ in layers]),
     )
-    return features(kernels.unflatten(0, (4000, -1)), neurons.unflatten(0, (4000, -1)))
+    return features(kernels.unflatten(0, (draws, -1)), neurons.unflatten(0, (draws, -1)))
 
 
 def distance(net, x, width, plain, **options):
-    return largest_z(sampled_features(nngp.sample(net, x, width, 8000, **options)), plain)
+    return largest_z(sampled_features(nngp.sample(net, x, width, 32000, **options)), plain)
 
 
 @pytest.mark.parametrize("method", ["weights", "conditional"])
@@ -124,7 +124,9 @@ def test_resnet_has_the_law_of_torchs(method, device):
 @pytest.mark.parametrize("method", ["weights", "conditional"])
 @pytest.mark.parametrize(("tied", "width"), [(True, 3), (True, 9), (False, 3)])
 def test_rnn_has_the_law_of_torchs(tied, width, method, device):
-    net, plain = nngp.RNN(1.8, tied, **VARIANCES), plain_features(PlainRNN, SEQUENCES, width, tied)
+    net = nngp.RNN(1.8, tied, **VARIANCES)
+    # Tying shows less as the width grows.
+    plain = plain_features(PlainRNN, SEQUENCES, width, tied, draws=1300 * width)
     assert distance(net, SEQUENCES, width, plain, method=method, device=device) < Z_BOUND
     assert distance(net.replace(tied=not tied), SEQUENCES, width, plain) > Z_BOUND
 

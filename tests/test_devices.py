@@ -30,7 +30,7 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def small_blocks(gpu, monkeypatch):
-    monkeypatch.setitem(blocks._LIMITS, "cuda", (2**14, 64, 2**20))
+    monkeypatch.setitem(blocks._LIMITS, "cuda", blocks.Limits(2**14, 2, 32, 2**20))
 
 
 def inputs(shape):
@@ -99,11 +99,9 @@ def test_experiments(choice, small_blocks):
 def test_the_layer_loop_never_waits_for_the_device(name, level, gpu):
     ensemble = Ensemble(NETWORKS[name][0], inputs(NETWORKS[name][1]), 64, device="cuda")
     before = PretendGpu.reads
-    kernels = ensemble._chain.kernels(
-        Drawing(ensemble._stream(torch.float32, 0), 4, level, 2**20, 2)
-    )
+    grams = ensemble._chain.grams(Drawing(ensemble._stream(torch.float32, 0), 4, level, 2**20, 2))
     assert PretendGpu.reads == before
-    kernels.sum().item()
+    grams[-1][0].sum().item()
     assert PretendGpu.reads == before + 1
 
 

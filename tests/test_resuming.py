@@ -13,17 +13,20 @@ import pandas as pd
 import pytest
 from conftest import ROOT, snapshot
 
-from nngp_torch import lab
+from nngp_torch import MLP, lab
 from nngp_torch.lab import drawing
 from nngp_torch.lab.cli import report_main
+from nngp_torch.sampling.ensemble import Ensemble
 
 JOB = "data=pair network.depth=2 widths=[512,1024] device=cpu observables=[mine.py:watch]"
-WATCH = """
-import os, pathlib, time
+BLOCKS = {n: Ensemble(MLP(2), np.eye(2), n, device="cpu").block_size for n in (512, 1024)}
+STOP, FEWER, DRAWS = 2 * BLOCKS[1024], BLOCKS[512] + 100, 3 * BLOCKS[1024] + 100
+WATCH = f"""
+import pathlib, time
 def watch(chunk):
     with open("drawn.txt", "a") as log:
         print(chunk.width, chunk.start, file=log)
-    if chunk.width == 1024 and chunk.start >= 1536:
+    if chunk.width == 1024 and chunk.start >= {STOP}:
         if pathlib.Path("interrupt").exists():
             raise KeyboardInterrupt
         while pathlib.Path("hang").exists():
@@ -36,7 +39,7 @@ def watch(chunk):
 def run(cli):
     Path("mine.py").write_text(WATCH)
 
-    def run(extra, draws=3000):
+    def run(extra, draws=DRAWS):
         Path("drawn.txt").write_text("")
         return cli(f"{JOB} draws={draws} {extra}")
 
@@ -59,10 +62,10 @@ def test_ctrl_c_then_report_then_continue(run, cli):
     Path("interrupt").touch()
     assert run("out=run").code == 130
     assert cli("run", entry=report_main).code == 0
-    assert "Unfinished: 4,536 of 6,000" in Path("run/report.html").read_text()
+    assert f"Unfinished: {DRAWS + STOP:,} of {2 * DRAWS:,}" in Path("run/report.html").read_text()
     Path("interrupt").unlink()
     assert run("out=run").code == 0
-    assert min(drawn()) == (1024, 1536)
+    assert min(drawn()) == (1024, STOP)
     assert equals_an_uninterrupted_run(run, "run")
 
 
@@ -72,11 +75,12 @@ def test_sigkill_and_a_second_process(run):
         "import nngp_torch.lab.drawing as d, nngp_torch.lab.cli as c; d.SAVE_EVERY = 0; c.main()"
     )
     process = subprocess.Popen(
-        [sys.executable, "-c", script, *JOB.split(), "draws=3000", "out=run"]
+        [sys.executable, "-c", script, *JOB.split(), f"draws={DRAWS}", "out=run"]
     )
     try:
-        while not list(Path("run/state/1").glob("0-1536-*")):
-            assert process.poll() is None
+        for _ in range(2000):
+            if process.poll() is not None or list(Path("run/state/1").glob(f"0-{STOP}-*")):
+                break
             time.sleep(0.05)
         assert "in use by another process" in run("out=run").err
     finally:
@@ -84,7 +88,7 @@ def test_sigkill_and_a_second_process(run):
         process.wait()
     Path("hang").unlink()
     assert run("out=run").code == 0
-    assert min(drawn()) == (1024, 1536)
+    assert min(drawn()) == (1024, STOP)
     assert equals_an_uninterrupted_run(run, "run")
 
 
@@ -108,8 +112,8 @@ def test_a_full_disk(run, monkeypatch, writes):
 
 @pytest.mark.parametrize("shards", [1, 3])
 def test_raising_draws_reuses_them(run, shards):
-    assert run("out=run", draws=1100).code == run(f"out=run shards={shards}").code == 0
-    assert min(start for _, start in drawn()) == 1024
+    assert run("out=run", draws=FEWER).code == run(f"out=run shards={shards}").code == 0
+    assert min(start for _, start in drawn()) == BLOCKS[512]
     assert run("out=straight").code == 0
     for name, table in lab.load("straight").tables.items():
         pd.testing.assert_frame_equal(lab.load("run").tables[name], table, check_exact=shards == 1)
@@ -160,12 +164,12 @@ def test_stored_runs_always_open(cli, stored):
 
 
 def test_a_raise_that_is_abandoned_keeps_the_finished_result(run, cli):
-    assert run("out=run", draws=1100).code == 0
+    assert run("out=run", draws=FEWER).code == 0
     finished = tables("run")
     Path("interrupt").touch()
     assert run("out=run").code == 130
     assert cli("run", entry=report_main).code == 0
     assert tables("run") == finished
     Path("run/tables/kernel.csv").unlink()
-    assert run("out=run", draws=1100).code == 0
+    assert run("out=run", draws=FEWER).code == 0
     assert tables("run") == finished

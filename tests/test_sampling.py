@@ -12,6 +12,7 @@ from laws import Z_BOUND, features, is_uniform, largest_z, plain_mlp, sampled_fe
 
 import nngp_torch as nngp
 from nngp_torch.sampling.accumulators import JointMoments, Moments
+from nngp_torch.sampling.grams import gram_panels, least_gap
 from nngp_torch.sampling.streams import open_stream
 
 X = normal_inputs(3, 4)
@@ -71,7 +72,9 @@ def test_streams_are_normal_and_distinct(dtype, device):
         assert z_of_mean(z * other, 0) < Z_BOUND
 
 
-@pytest.mark.parametrize(("points", "width", "draws"), [(4, 300, 2000), (70, 200, 100)])
+@pytest.mark.parametrize(
+    ("points", "width", "draws"), [(4, 300, 2000), (70, 200, 100), (300, 500, 20)]
+)
 def test_numbers_ignore_threads_and_global_settings(points, width, draws, device):
     def run():
         net = nngp.MLP(2, "tanh", bias_var=0.1)
@@ -111,6 +114,27 @@ def test_estimate_summarises_the_same_draws_as_sample(device):
     assert torch.equal(nngp.sample(net, x, 200, 5, device=device).kernels, samples.kernels[:5])
 
 
+@pytest.mark.parametrize("width", [100, 1000])
+def test_large_kernels_are_those_of_the_neurons(width, device):
+    net, x = nngp.MLP(2, "tanh", bias_var=0.1), normal_inputs(601, 700)
+    x[600] = x[3]
+    samples = nngp.sample(net, x, width, 19, neurons=width, device=device)
+    for layer, h in samples.neurons.items():
+        assert torch.allclose(samples.kernels[:, layer], h.tanh().mT @ h.tanh() / width, atol=1e-5)
+    result = nngp.estimate(net, x, width, 19, device=device)
+    assert torch.allclose(result.mean, samples.kernels.mean(0), atol=1e-14)
+    assert torch.allclose(result.stderr, samples.kernels.std(0) / 19**0.5, atol=1e-14)
+
+
+@given(st.integers(2, 600), st.data())
+def test_the_least_gap_is_found_in_any_panel(rows, data):
+    a = normal_inputs(rows, 40)[None]
+    first, second = data.draw(st.permutations(range(rows)))[:2]
+    a[0, first] = -3 * a[0, second] + 0.01
+    cosine = torch.cosine_similarity(a[0, first], a[0, second], dim=0)
+    assert torch.allclose(least_gap(gram_panels(a)), 1 + cosine)
+
+
 @pytest.mark.parametrize(
     "observe",
     [
@@ -122,7 +146,7 @@ def test_estimate_summarises_the_same_draws_as_sample(device):
 )
 def test_bad_observables_are_refused(observe):
     with pytest.raises(ValueError, match=r"^observe"):
-        nngp.estimate(nngp.MLP(1), X, 8, 10_000, observe=observe, device="cpu")
+        nngp.estimate(nngp.MLP(1), X, 8, 50_000, observe=observe, device="cpu")
 
 
 @pytest.mark.parametrize(

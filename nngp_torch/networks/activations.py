@@ -68,7 +68,7 @@ class Activation:
                     return torch.zeros_like(h)
                 if not values.requires_grad:
                     return torch.zeros_like(h)
-                return torch.autograd.grad(values, leaf, torch.ones_like(values))[0]
+                return torch.autograd.grad(values.sum(), leaf)[0]
 
         return self._derived(f"{self}′", slope)
 

@@ -69,15 +69,13 @@ def _erf_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
 
 
 def _gelu_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
-    wu, wv = 1 / (1 + su * su), 1 / (1 + sv * sv)
-    tu, tv = su * wu.sqrt(), sv * wv.sqrt()
-    damped = (rho * tu).mul_(tv).clamp_(-1, 1)
-    square = damped * damped
-    # The floor only acts at variances above 1e16, where the terms that it divides are negligible.
-    rest = (1 - square).clamp_(min=1e-32)
-    curved = (rest * (tu * tu)).mul_(tv * tv).addcmul_(square * wu, wv).mul_(rest.rsqrt())
-    curved.add_(damped, alpha=math.pi / 2).addcmul_(damped, asin_(damped.clone()))
-    return curved.mul_(wu.rsqrt() / (2 * math.pi)).mul_(wv.rsqrt())
+    # The cap keeps the root from zero, and only acts at variances where that changes nothing.
+    damping = _saturation(su, 1).clamp(max=1 - 2**-53) * _saturation(sv, 1).clamp(max=1 - 2**-53)
+    damped = rho * damping
+    root = sqrt_(torch.addcmul(rho.new_ones(()), damped, damped, value=-1))
+    curved = (damped * (1 / (1 + su * su))).mul_(1 / (1 + sv * sv))
+    total = asin_(damped).add_(math.pi / 2).addcdiv_(curved, root).mul_(rho)
+    return total.addcmul_(damping, root).mul_(su / (2 * math.pi)).mul_(sv)
 
 
 def _gelu_slopes(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:

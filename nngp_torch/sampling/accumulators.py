@@ -9,18 +9,19 @@ from torch import Tensor
 
 from ..primitives import empty_result, sqrt_
 
-_SLICE = 2**16  # entries of a large summary that the CPU works on at once, within cache
+_SLICE = 2**18  # numbers of a large array that the CPU works on at once, within cache
 
 
 def _in_slices(
     work: Callable[..., tuple[Tensor, Tensor]], shape: torch.Size, *arrays: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Two results of `shape` from arrays [..., *shape], entry by entry."""
-    device = arrays[0].device
-    if shape.numel() <= _SLICE or device.type != "cpu":
+    device, entries = arrays[0].device, shape.numel()
+    step = max(2**12, _SLICE * entries // max(1, sum(each.numel() for each in arrays)))
+    if entries <= step or device.type != "cpu":
         return work(*arrays)
     results = empty_result((2, *shape), device)
-    slices = (each.flatten(-len(shape)).split(_SLICE, -1) for each in (results, *arrays))
+    slices = (each.flatten(-len(shape)).split(step, -1) for each in (results, *arrays))
     for target, *parts in zip(*slices):
         target[0], target[1] = work(*parts)
     return results[0], results[1]
@@ -28,12 +29,16 @@ def _in_slices(
 
 def _mean_and_spread(values: Tensor) -> tuple[Tensor, Tensor]:
     first = values[0].double()
-    changes = values.double() - first
+    changes = values.to(torch.float64, copy=True).sub_(first)
     shift = changes.mean(0)
-    size = first.abs().add_(changes[-1].abs()).add_(shift.abs())
-    size += size == 0
-    squares = changes.div_(size).square_().sum(0).sub_((shift / size).square_(), alpha=len(values))
-    return first + shift, sqrt_(squares.clamp_(min=0)).mul_(size)
+    mean, size = first + shift, None
+    if values.dtype == torch.float64:  # the squares of narrower types stay in range
+        size = first.abs().add_(changes[-1].abs()).add_(shift.abs())
+        size += size == 0
+        changes, shift = changes.div_(size), shift / size
+    squares = changes.mul_(changes).sum(0).addcmul_(shift, shift, value=-len(values))
+    spread = sqrt_(squares.clamp_(min=0))
+    return mean, spread if size is None else spread.mul_(size)
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Moments:
 
     @property
     def stderr(self) -> Tensor:
-        return self.std / self.count**0.5
+        return self.spread / (self.count * (self.count - 1)) ** 0.5
 
 
 @dataclass(frozen=True)

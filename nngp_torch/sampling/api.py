@@ -101,15 +101,13 @@ def estimate(
     most = whole_number("draws", default if draws is None else draws, low=2, high=MAX_DRAWS)
     if observe is not None and not callable(observe):
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
-    steadier = (
-        ControlVariate(net, x, width, ensemble.device)
-        if flag("control_variate", control_variate)
-        else None
-    )
+    steadier = None
+    if flag("control_variate", control_variate):
+        steadier = ControlVariate(net, x, width, ensemble.device)
     kernels, observables = Tally(), Tally()
 
     def measure(chunk: Chunk) -> tuple[Tally, Tally]:
-        own = Tally(kernels=Moments.of(steadier(chunk.kernels) if steadier else chunk.kernels))
+        own = Tally(kernels=Moments.of(steadier(chunk.kernels) if steadier else chunk.packed))
         return own, observed(observe, chunk) if observe else Tally()
 
     def receive(parts: tuple[Tally, Tally]) -> None:
@@ -118,19 +116,20 @@ def estimate(
 
     target = None if target_error is None else positive_number("target_error", target_error)
 
+    def total() -> Moments:
+        return kernels["kernels"] if steadier else ensemble.packing.moments(kernels["kernels"])
+
     def needed() -> int:
         if target is None:
             return most
-        return _draws_needed(kernels["kernels"], target, most) if kernels else _PILOT_DRAWS
+        return _draws_needed(total(), target, most) if kernels else _PILOT_DRAWS
 
     ensemble.run_until(measure, receive, most, needed)
-    total = kernels.to(home_of(x))["kernels"]
-    stderr = (
-        torch.hypot(total.stderr, THEORY_ERROR * entry_sizes(total.mean))
-        if steadier
-        else total.stderr
-    )
-    return Estimate(total.mean, stderr, total.count, observables.to(home_of(x)))
+    result, home = total(), home_of(x)
+    stderr = result.stderr
+    if steadier:
+        stderr = torch.hypot(stderr, THEORY_ERROR * entry_sizes(result.mean))
+    return Estimate(result.mean.to(home), stderr.to(home), result.count, observables.to(home))
 
 
 def _draws_needed(total: Moments, target_error: float, most: int) -> int:

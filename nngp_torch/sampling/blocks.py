@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -13,9 +13,15 @@ from .streams import Stream, open_stream
 
 Result = TypeVar("Result")
 
-# For each block: numbers in one layer's array (within cache, or enough to fill a GPU), draws, and
-# numbers in all its layers.
-_LIMITS = {"cpu": (2**20, 2**12, 2**26), "cuda": (2**26, 2**18, 2**30)}
+
+class Limits(NamedTuple):
+    tile: int  # numbers in one array of a batch: within cache, or enough to fill a GPU
+    batches: int  # in a block, whose checks and sums they share
+    draws: int  # in a batch
+    stored: int  # numbers in all the layers of a block
+
+
+_LIMITS = {"cpu": Limits(2**19, 4, 2**12, 2**26), "cuda": Limits(2**26, 1, 2**18, 2**30)}
 
 
 class Blocks(ABC):
@@ -26,7 +32,7 @@ class Blocks(ABC):
     def __init__(self, width: int, seed: int, device: Any) -> None:
         self.width, self.device = int(width), pick_device(device)
         self.seed = whole_number("seed", seed, low=0, high=MAX_SEED)
-        self._tile, self._most_draws, self._most_stored = _LIMITS[self.device.type]
+        self._limits = _LIMITS[self.device.type]
 
     @abstractmethod
     def _chunk(self, number: int, count: int) -> Any:

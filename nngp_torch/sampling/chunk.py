@@ -6,24 +6,29 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..networks.network import Network
+from .grams import Packing
 from .step import Scaled
 
 
 @dataclass(frozen=True)
 class Block:
-    """Networks drawn from one stream, on the distinct inputs, with `kept` neurons of each layer."""
+    """Networks on the distinct inputs: their packed kernels, and `kept` neurons of each layer."""
 
-    kernels: Tensor
+    packed: Tensor
     fields: list[Scaled]
     kept: int
 
     def patched(self, places: Tensor, better: "Block") -> "Block":
         """With some networks replaced by their more precise versions."""
+
+        def mixed(old: Tensor, new: Tensor) -> Tensor:
+            return old.to(new.dtype).index_copy_(0, places, new)
+
         fields = [
-            Scaled(old.values.to(new.values.dtype).index_copy(0, places, new.values), old.scale)
+            Scaled(mixed(old.values, new.values), old.scale)
             for old, new in zip(self.fields, better.fields)
         ]
-        return Block(self.kernels.index_copy_(0, places, better.kernels), fields, self.kept)
+        return Block(mixed(self.packed, better.packed), fields, self.kept)
 
 
 class Chunk:
@@ -41,15 +46,22 @@ class Chunk:
         net: Network,
         width: int,
         widths: list[int],
-        index: Tensor | None,
+        packing: Packing,
     ) -> None:
         self.start, self.net, self.width, self.widths = start, net, width, widths
-        self._block, self._redraw, self._index = block, redraw, index
-        kernels = block.kernels[:count]
-        self.kernels = kernels if index is None else kernels[:, :, index[:, None], index]
+        self._block, self._redraw, self._packing = block, redraw, packing
+        self.packed, self.device = block.packed[:count], block.packed.device
+        self._kernels: Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self.kernels)
+        return len(self.packed)
+
+    @property
+    def kernels(self) -> Tensor:
+        # Not a cached_property: before Python 3.12, all instances of one share a lock.
+        if self._kernels is None:
+            self._kernels = self._packing.kernels(self.packed)
+        return self._kernels
 
     @property
     def h(self) -> Mapping[int, Tensor]:
@@ -67,8 +79,8 @@ class Chunk:
         if self._block.kept < min(count, self.widths[layer - 1]):
             self._block = self._redraw(count)
         field = self._block.fields[layer - 1]
-        values = field.values[: len(self), :, :count]
-        return Scaled(values if self._index is None else values[:, self._index], field.scale)
+        values, index = field.values[: len(self), :, :count], self._packing.index
+        return Scaled(values if index is None else values[:, index], field.scale)
 
 
 class _Preactivations(Mapping[int, Tensor]):

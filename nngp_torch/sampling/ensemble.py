@@ -1,5 +1,6 @@
 """All the networks of one width."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,15 @@ from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, distinct_rows
 from ..networks.module import FromModule
 from ..networks.network import Network, prepared
 from ..options import DTYPES, METHODS
-from ..primitives import is_large
+from ..primitives import empty_result, is_large
 from ..workers import exact_arithmetic, require_memory
 from .blocks import Blocks
 from .chain import Chain
 from .chunk import Block, Chunk
+from .grams import Packing
 from .module_chain import ModuleChain
 from .precision import require_range, summary
-from .step import Drawing, Level
+from .step import Drawing, Level, Scaled
 
 _PILOT_DRAWS = 8
 
@@ -44,36 +46,39 @@ class Ensemble(Blocks):
         self.points = len(x)
         reduce = "the depth or the number of inputs"
         require_memory(48 * (net.depth + 1) * self.points**2, self.device, reduce)
+        self._chain: Chain | ModuleChain
         with exact_arithmetic():
-            self._chain: Chain | ModuleChain
             if isinstance(net, FromModule):  # its inputs may interact, so repeats are kept
-                self._index, self._chain = None, ModuleChain(net, x, self.width, method)
+                index, self._chain = None, ModuleChain(net, x, self.width, method)
             else:
-                distinct, self._index = distinct_rows(x)
+                distinct, index = distinct_rows(x)
                 self._chain = Chain(net, distinct, self.width, method)
-        self.widths, single = (
-            self._chain.widths,
-            dtype != "float64" and max(self._chain.widths) <= 2**24,
-        )
-        self._levels = tuple(
+        self.widths = self._chain.widths
+        multipliers = x.new_tensor(self._chain.multipliers)
+        self.packing = Packing(self._chain.first_kernel, multipliers, index)
+        single = dtype != "float64" and max(self.widths) <= 2**24
+        self._levels = [
             each for each in self._chain.levels if single or each.dtype == torch.float64
-        )
-        stored = (
-            self.points * sum(self.widths)
-            + 16 * (net.depth + 1) * self.points**2
-            + self._chain.held
-        )
-        fitting = min(self._tile // self._chain.largest_array, self._most_stored // stored)
-        if is_large(self.points):  # merging large kernels costs as much as drawing them
-            fitting = max(
-                fitting,
-                min(
-                    8, self._most_stored * 4 // stored, 8 * self._tile // self._chain.largest_array
-                ),
-            )
-        self.block_size = max(1, min(self._most_draws, fitting))
-        self._kept, self._piloted = 0, self.block_size < _PILOT_DRAWS  # it would cost a whole block
+        ]
+        self._batch_size, self._batches = self._sizes()
+        self.block_size = self._batch_size * self._batches
+        self._kept = 0
+        self._piloted = self.block_size < _PILOT_DRAWS  # it would cost a whole block
         self._require_memory(0)
+
+    def _sizes(self) -> tuple[int, int]:
+        """The networks in a batch, which goes through the layers together, and the batches in a block."""
+        limits, points = self._limits, self.points
+        largest = self._chain.largest_array + points**2
+        others = points * sum(self.widths) + self._chain.held
+        kernels = (self.net.depth + 1) * points**2
+        most = limits.stored // (others + 16 * kernels)
+        size = max(1, min(limits.draws, limits.tile // largest, most))
+        draws = min(limits.batches * min(size, limits.tile / largest), most)
+        if is_large(points):  # merging large kernels costs as much as drawing a few
+            roomy = min(2 * limits.stored // (others + kernels), 64 * limits.tile // largest)
+            draws = max(draws, min(16, points // 32, roomy))
+        return size, max(1, int(draws // size))
 
     def bytes_for_a_block(self, kept: int) -> int:
         kernels = 6 * (self.net.depth + 1) * self.points**2
@@ -81,65 +86,79 @@ class Ensemble(Blocks):
         return 8 * self.block_size * (kernels + self.points * neurons + 4 * self._chain.held)
 
     def _require_memory(self, kept: int) -> None:
-        require_memory(
-            self.bytes_for_a_block(kept),
-            self.device,
-            "the width, the depth or the number of inputs",
-        )
+        reduce = "the width, the depth or the number of inputs"
+        require_memory(self.bytes_for_a_block(kept), self.device, reduce)
+
+    def _drawing(
+        self, key: tuple[int, int], size: int, level: Level, kept: int, chosen: Tensor | None = None
+    ) -> Drawing:
+        stream = self._stream(self._normal_dtype, *key)
+        return Drawing(stream, size, level, self._limits.tile, kept, chosen)
 
     def _prepare(self) -> None:
         """Skip the levels of precision that most of a few trial networks fail."""
+        trials = min(_PILOT_DRAWS, self._batch_size)
         with exact_arithmetic():
             while not self._piloted and len(self._levels) > 1:
-                drawing = Drawing(
-                    self._stream(self._normal_dtype, 1, 0),
-                    _PILOT_DRAWS,
-                    self._levels[0],
-                    self._tile,
-                    0,
-                )
-                failed = self._attempt(drawing)[1]
-                self._piloted = failed is None or 2 * len(failed) <= _PILOT_DRAWS
+                failed = self._attempt([self._drawing((1, 0), trials, self._levels[0], 0)])[1]
+                self._piloted = failed is None or 2 * len(failed) <= trials
                 self._levels = self._levels[not self._piloted :]
 
     def _chunk(self, number: int, count: int) -> Chunk:
-        draw, start = partial(self._block, number, self._levels), number * self.block_size
-        return Chunk(draw(0), draw, start, count, self.net, self.width, self.widths, self._index)
+        first, start = number * self._batches, number * self.block_size
+        batches = range(first, first + -(-count // self._batch_size))
+        draw = partial(self._block, batches, self._levels)
+        return Chunk(draw(0), draw, start, count, self.net, self.width, self.widths, self.packing)
 
-    def _block(self, number: int, levels: tuple[Level, ...], kept: int) -> Block:
+    def _drawings(
+        self, batches: range, level: Level, kept: int, chosen: Tensor | None
+    ) -> list[Drawing]:
+        """All of these batches, or those that hold the `chosen` among their networks."""
+        size, drawings = self._batch_size, []
+        for place, batch in enumerate(batches):
+            own = None if chosen is None else chosen[chosen // size == place] % size
+            if own is None or len(own):
+                drawings.append(self._drawing((0, batch), size, level, kept, own))
+        return drawings
+
+    def _block(self, batches: range, levels: Sequence[Level], kept: int) -> Block:
         if kept > self._kept:  # remembered, so that later blocks are drawn only once
             self._require_memory(kept)
             self._kept = kept
         kept = max(kept, self._kept)
         block, chosen, in_range = None, None, True
         for level in levels:
-            drawing = Drawing(
-                self._stream(self._normal_dtype, 0, number),
-                self.block_size,
-                level,
-                self._tile,
-                kept,
-                chosen,
-            )
-            kernels, failed, ordinary = self._attempt(drawing)
-            part, in_range = Block(kernels, drawing.fields, kept), in_range and ordinary
+            part, failed, ordinary = self._attempt(self._drawings(batches, level, kept, chosen))
             block = part if block is None or chosen is None else block.patched(chosen, part)
+            in_range &= ordinary
             if failed is None:
                 break
             chosen = failed if chosen is None else chosen[failed]
         assert block is not None
         if failed is not None or not in_range:
-            require_range(block.kernels)
+            require_range(self.packing.squares(block.packed))
         return block
 
-    def _attempt(self, drawing: Drawing) -> tuple[Tensor, Tensor | None, bool]:
-        """The kernels, the networks that need a finer level, and whether the rest are well within range."""
-        kernels = self._chain.kernels(drawing)
-        failed, lowest, highest = summary(kernels, drawing, max(self.widths))
-        if drawing.level.dtype == torch.float32 and not self._chain.fits_float32(lowest, highest):
-            failed = torch.arange(len(kernels), device=self.device)
-        return (
-            kernels,
-            failed,
-            min(lowest) > SMALLEST_KERNEL and 0 < min(highest[1:]) <= max(highest) < LARGEST_KERNEL,
-        )
+    def _attempt(self, drawings: list[Drawing]) -> tuple[Block, Tensor | None, bool]:
+        """The networks, those that need a finer level, and whether the rest are well within range."""
+        level, counts = drawings[0].level, [drawing.draws for drawing in drawings]
+        packed = empty_result((sum(counts), self.packing.length), self.device, level.dtype)
+        for drawing, rows in zip(drawings, packed.split(counts)):
+            grams = self._chain.grams(drawing)
+            torch.cat([panel.flatten(1) for panels in grams for panel in panels], 1, out=rows)
+        fields = [
+            Scaled(_joined([each.values for each in layer]), layer[0].scale)
+            for layer in zip(*(drawing.fields for drawing in drawings))
+        ]
+        least = [each for drawing in drawings if (each := drawing.least_pivots()) is not None]
+        pivots, squares = _joined(least) if least else None, self.packing.squares(packed)
+        failed, lowest, highest = summary(squares, pivots, level, max(self.widths))
+        if level.dtype == torch.float32 and not self._chain.fits_float32(lowest, highest):
+            failed = torch.arange(len(packed), device=self.device)
+        ordinary = min(lowest) > SMALLEST_KERNEL and min(highest[1:]) > 0
+        ordinary &= max(highest) < LARGEST_KERNEL
+        return Block(packed, fields, drawings[0].kept), failed, ordinary
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

@@ -7,9 +7,6 @@ from torch import Tensor
 
 from ..networks.weights import WeightLaw
 from ..networks.wiring import Sites, Window
-from ..primitives import times_transposed
-
-_GRAM_TERMS = 2**13  # longer float32 sums drop their small terms, which biases a kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +41,6 @@ class Affine:
         """From the activations themselves. It exists for a singular Σ and keeps close inputs apart."""
         factor = self.wide_factor(a)
         return triangular_factor(factor) if self.conditional else factor
-
-
-def gram(a: Tensor) -> Tensor:
-    if a.shape[-1] <= _GRAM_TERMS:
-        return times_transposed(a, a)
-    parts = (times_transposed(part, part) for part in a.split(_GRAM_TERMS, -1))
-    total = next(parts).double()
-    for part in parts:
-        total += part
-    return total.to(a.dtype)
 
 
 def triangular_factor(factor: Tensor) -> Tensor:

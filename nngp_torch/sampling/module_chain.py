@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ..networks.module import FromModule
 from ..networks.wiring import central_site
-from .factors import gram
-from .step import Drawing, Level, Scaled
+from .grams import gram, gram_panels
+from .step import Drawing, Level
 
 _GLOBAL_GENERATOR = threading.Lock()  # a module's own initialisation draws from it
 _MODULES_OWN = vars(nn.Module()).keys() - {"training"}
@@ -73,10 +73,10 @@ class ModuleChain:
             )
         self._batched = self._agrees_under_vmap(outputs)
         self.widths = [self._by_neuron(h).shape[-1] for h, _ in outputs]
-        self.held = sum(p.numel() for p in modules[0].parameters()) + sum(
-            a[0].numel() for _, a in outputs
-        )
-        self.largest_array = max(self.held // 4, 2**12)
+        self.multipliers = [1 / a[0, 0].numel() for _, a in outputs]
+        self.held = sum(p.numel() for p in modules[0].parameters())
+        self.held += sum(a[0].numel() for _, a in outputs)
+        self.largest_array = max(self.held // 8, 2**11)
 
     def _trial(self) -> tuple[list[nn.Module], Outputs]:
         def two() -> tuple[list[nn.Module], Outputs]:
@@ -171,7 +171,7 @@ class ModuleChain:
         h = h.movedim(axis + (axis >= 0), -1)
         return central_site(h, 2, h.ndim - 3)
 
-    def kernels(self, drawing: Drawing) -> Tensor:
+    def grams(self, drawing: Drawing) -> list[list[Tensor]]:
         def build() -> tuple[list[nn.Module], Outputs | None]:
             modules = self._build(drawing.draws)
             # vmap runs the first module's code for all, so they may differ only in their tensors.
@@ -182,9 +182,8 @@ class ModuleChain:
         modules, outputs = self._seeded(drawing.stream.small_seed, build)
         outputs = outputs or self._together(modules)
         for h, _ in outputs:
-            drawing.keep(Scaled(self._by_neuron(h), 1.0))
-        grams = [gram(a.flatten(2).double()) / a[0, 0].numel() for _, a in outputs]
-        return torch.stack([self.first_kernel.expand_as(grams[0]), *grams], 1)
+            drawing.keep(self._by_neuron(h), 1.0)
+        return [gram_panels(a.flatten(2).double()) for _, a in outputs]
 
     def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:
         return False

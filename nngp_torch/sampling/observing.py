@@ -23,7 +23,7 @@ def _summary(name: str, values: Any, chunk: Chunk) -> Accumulator:
     if isinstance(values, Accumulator):
         return values
     try:
-        tensor = torch.as_tensor(values, device=chunk.kernels.device)
+        tensor = torch.as_tensor(values, device=chunk.device)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(
             f"observe must return tensors; {name} is {type(values).__name__}"

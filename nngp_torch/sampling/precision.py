@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ..networks.activations import Activation
-from .step import Drawing, Level
+from .step import Level
 
 LEVELS = (Level(torch.float32, False), Level(torch.float64, False), Level(torch.float64, True))
 
@@ -36,34 +36,33 @@ def float32_scales(activation: Activation) -> tuple[float, float]:
 
 
 def summary(
-    kernels: Tensor, drawing: Drawing, widest: int
+    squares: Tensor, pivots: Tensor | None, level: Level, widest: int
 ) -> tuple[Tensor | None, list[float], list[float]]:
     """Which networks lost precision, if any; and the extremes of the others' nonzero diagonals.
 
-    Unless some did, this is a block's one read from the device.
+    `squares` are those diagonals, [layers, P, draws]. Unless a network lost precision, this is a
+    block's one read from the device.
     """
-    squares = kernels.diagonal(dim1=-2, dim2=-1).permute(1, 2, 0).contiguous()
-    sound, pivots = squares.sum((0, 1)).isfinite(), drawing.least_pivots()
+    sound = squares.sum((0, 1)).isfinite()
     if pivots is not None:
         # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
-        sound &= pivots > 100 * torch.finfo(drawing.level.dtype).eps * math.sqrt(widest)
+        sound &= pivots > 100 * torch.finfo(level.dtype).eps * math.sqrt(widest)
     squares = torch.where(sound, squares, 0.0).flatten(1)
     lowest, highest = torch.where(squares > 0, squares, math.inf).amin(1), squares.amax(1)
     all_sound, low, high = torch.stack([sound.all().expand_as(lowest), lowest, highest]).tolist()
     return None if all_sound[0] else (~sound).nonzero()[:, 0], low, high
 
 
-def require_range(kernels: Tensor) -> None:
-    """Refuse kernels [draws, layers, P, P] that float64 can't hold."""
-    squares = kernels.diagonal(dim1=-2, dim2=-1)
-    too_large = ~(squares.amax((0, 2)) < LARGEST_KERNEL)
+def require_range(squares: Tensor) -> None:
+    """Refuse kernels that float64 can't hold, from their diagonals [layers, P, draws]."""
+    too_large = ~(squares.amax((1, 2)) < LARGEST_KERNEL)
     # One network's tiny value is negligible beside others of ordinary size: GELU far below zero.
-    tiny = ((squares > 0) & (squares < SMALLEST_KERNEL)).any(0)
-    largest = squares.amax(0)
+    tiny = ((squares > 0) & (squares < SMALLEST_KERNEL)).any(2)
+    largest = squares.amax(2)
     vanished = (largest[1:] == 0) & (largest[:-1] > 0) & (largest[:-1] < 1e-100)
     too_small = (tiny & (largest < 1e-100)).any(1)
     too_small[1:] |= vanished.any(1)
     for layer in (too_large | too_small).nonzero()[:1, 0].tolist():
-        if squares[:, layer].isnan().any() and not squares[:, layer].isinf().any():
+        if squares[layer].isnan().any() and not squares[layer].isinf().any():
             raise ValueError(f"activation of layer {layer} gave NaN for a sampled pre-activation")
         raise out_of_range(layer, bool(too_large[layer]))

@@ -5,14 +5,15 @@ the same and Z has one row for each input.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
 
 from ..networks.weights import WeightLaw
-from ..primitives import is_large, times_transposed
-from .factors import Affine, gram, triangular_factor
+from ..primitives import is_large, is_large_product, times_transposed
+from .factors import Affine, triangular_factor
+from .grams import gram, least_gap, whole
 from .streams import Stream
 from .tied import TiedMatrix
 
@@ -37,7 +38,7 @@ class Level:
 
 
 class Drawing:
-    """One block of networks while it is drawn, at one level of precision."""
+    """One batch of networks while it is drawn, at one level of precision."""
 
     def __init__(
         self,
@@ -48,33 +49,35 @@ class Drawing:
         kept: int,
         chosen: Tensor | None = None,
     ) -> None:
-        """It computes the `chosen` networks of a block of `size`, or all of them."""
-        self.stream, self.level, self._tile, self._kept = stream, level, tile, kept
-        self._size, self._chosen, self.draws = size, chosen, size if chosen is None else len(chosen)
+        """It computes the `chosen` networks of a batch of `size`, or all of them."""
+        self.stream, self.level, self._tile, self.kept = stream, level, tile, kept
+        self._size, self._chosen = size, chosen
+        self.draws = size if chosen is None else len(chosen)
         self.fields: list[Scaled] = []
         self._factored: list[tuple[Tensor, Tensor, Tensor]] = []
         self._gaps: list[Tensor] = []
         self._tied: dict[str, TiedMatrix] = {}
 
-    def keep(self, h: Scaled) -> bool:
+    def keep(self, h: Tensor, scale: float) -> bool:
         """Hold the neurons that observers want. True if h itself is held, and must not change."""
-        whole = self._kept >= h.values.shape[-1] and h.values.is_contiguous()
-        if self._kept:
-            self.fields.append(h if whole else Scaled(h.values[..., : self._kept].clone(), h.scale))
-        return whole
+        if not self.kept:
+            return False
+        itself = self.kept >= h.shape[-1] and h.is_contiguous()
+        self.fields.append(Scaled(h if itself else h[..., : self.kept].clone(), scale))
+        return itself
 
     def preactivate(
-        self, affine: Affine, a: Tensor, a_gram: Tensor | None, neurons: int, any_silent: bool
+        self, affine: Affine, a: Tensor, panels: list[Tensor] | None, neurons: int, any_silent: bool
     ) -> Tensor:
         """The term `affine` of h, from the activations a [draws or 1, rows, fan-in].
 
-        `a_gram` is a aᵀ, if that is at hand. `any_silent` says that some rows may be all zeros.
+        `panels` are those of a aᵀ, if at hand. `any_silent` says that some rows may be all zeros.
         """
         if affine.conditional and not affine.tie and not self.level.by_qr:
-            covariance = affine.covariance(gram(a) if a_gram is None else a_gram)
+            covariance = affine.covariance(gram(a) if panels is None else whole(panels))
             return self.multiply(self._cholesky(covariance, any_silent), neurons, affine.law)
-        if a_gram is not None:
-            self.watch(a_gram)
+        if panels is not None:
+            self.watch(panels)
         if affine.tie:
             fresh = TiedMatrix(lambda rows: self._normals(rows, neurons), not affine.conditional)
             factor = affine.wide_factor(a).to(self.level.dtype).expand(self.draws, -1, -1)
@@ -93,24 +96,26 @@ class Drawing:
     def multiply(self, factor: Tensor, neurons: int, law: WeightLaw) -> Tensor:
         """A Z, drawn a tile at a time so that a large weight matrix is never whole in memory."""
         assert law.entries is not None
-        left = factor.to(self.level.dtype).expand(self.draws, -1, -1)
-        rank, parts = left.shape[-1], []
-        across = max(128, self._tile // (self._size * rank))
+        if factor.dtype != self.level.dtype or len(factor) != self.draws:
+            factor = factor.to(self.level.dtype).expand(self.draws, -1, -1)
+        (_, rows, rank), parts = factor.shape, []
+        across = max(1024 if is_large(rows) else 128, self._tile // (self._size * rank))
         for start in range(0, neurons, across):
             count = min(across, neurons - start)
-            if is_large(
-                *left.shape[1:], count
+            if is_large_product(
+                rows, rank, count
             ):  # Z is drawn in the layout that its product prefers
-                parts.append(
-                    times_transposed(left, law.entries(partial(self._normals, count, rank)))
-                )
+                z = law.entries(partial(self._normals, count, rank))
+                parts.append(times_transposed(factor, z))
             else:
-                parts.append(torch.bmm(left, law.entries(partial(self._normals, rank, count))))
+                parts.append(torch.bmm(factor, law.entries(partial(self._normals, rank, count))))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def _normals(self, *shape: int) -> Tensor:
         normals = self.stream.normal(self._size, *shape)
-        return (normals if self._chosen is None else normals[self._chosen]).to(self.level.dtype)
+        if self._chosen is not None:
+            normals = normals[self._chosen]
+        return normals if normals.dtype == self.level.dtype else normals.to(self.level.dtype)
 
     def _rotate(self, a: Tensor, neurons: int) -> Tensor:
         """a W for Haar-orthogonal W, of which only the rows that a spans need drawing."""
@@ -127,31 +132,27 @@ class Drawing:
         if any_silent:
             silent = variances == 0
             covariance, variances = covariance + torch.diag_embed(silent), variances + silent
-        upper, info = torch.linalg.cholesky_ex(covariance.mT, upper=True)  # LAPACK's own layout
-        factor = upper.mT
+        factor, info = torch.linalg.cholesky_ex(covariance)
         pivots = factor.diagonal(dim1=-2, dim2=-1)
         if is_large(factor.shape[-1]):  # views would keep every layer's matrices alive
             pivots, variances = pivots.clone(), variances.clone()
-        self._factored.append((pivots, variances, info[:, None]))
+        self._factored.append((pivots, variances, info))
         return factor * ~silent[..., None] if any_silent else factor
 
-    def watch(self, a_gram: Tensor) -> None:
+    def watch(self, panels: list[Tensor]) -> None:
         """Have `least_pivots` also cover a float32 Gram matrix that needs no factor."""
         if self.level.dtype != torch.float32:
             return
-        if not is_large(a_gram.shape[-1]):
-            self._cholesky(a_gram, any_silent=True)
-            return
-        # Many inputs often outnumber the neurons, so only their pairwise gaps are watched.
-        inverse = a_gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num_(posinf=0.0)
-        rho = (a_gram * inverse[..., None]).mul_(inverse[:, None]).abs_()
-        rho.diagonal(dim1=-2, dim2=-1).zero_()
-        self._gaps.append(1 - rho.amax((1, 2)))
+        if is_large(panels[-1].shape[-1]):  # many inputs often outnumber the neurons
+            self._gaps.append(least_gap(panels))
+        else:
+            self._cholesky(panels[0], any_silent=True)
 
     def least_pivots(self) -> Tensor | None:
         """Each network's least share of a variance that a pivot kept; 0 or NaN if a factor failed."""
         least = list(self._gaps)
         if self._factored:
-            pivots, variances, infos = (torch.cat(each, 1) for each in zip(*self._factored))
-            least.append((pivots.square_() / variances).amin(1) * (infos.amax(1) == 0))
-        return torch.stack(least).amin(0) if least else None
+            pivots, variances, infos = zip(*self._factored)
+            shares = torch.cat(pivots, 1).square_().div_(torch.cat(variances, 1))
+            least.append(shares.amin(1) * (torch.stack(infos).amax(0) == 0))
+        return reduce(torch.minimum, least) if least else None

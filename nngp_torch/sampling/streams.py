@@ -1,4 +1,4 @@
-"""Random streams: an independent one for each seed, width and block of draws."""
+"""Random streams: an independent one for each seed, width and batch of draws."""
 
 import math
 from functools import cached_property, lru_cache
@@ -10,11 +10,12 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from torch import Tensor
 
 _AT_ONCE = 2**19  # normals; it keeps the transform's temporaries in cache
+_PIECES_FOR_A_NONCE = 2**14  # GCM gives at most 64 GB under one
 _ZEROS = memoryview(bytes(4 * _AT_ONCE))
 
 
 class Stream(Protocol):
-    small_seed: int  # 32 bits for torch's own generator, different for every block of a width
+    small_seed: int  # 32 bits for torch's own generator, different for every batch of a width
 
     def normal(self, *shape: int) -> Tensor: ...
 
@@ -32,7 +33,7 @@ class _CpuStream:
     small_seed = 0
 
     def __init__(self, key: np.random.SeedSequence, dtype: torch.dtype) -> None:
-        self._cipher, self._calls = algorithms.AES(key.generate_state(4).tobytes()), 0
+        self._cipher, self._pieces = algorithms.AES(key.generate_state(4).tobytes()), 0
         self._key, self._dtype = key, dtype
 
     @cached_property
@@ -45,16 +46,20 @@ class _CpuStream:
     def normal(self, *shape: int) -> Tensor:
         if self._dtype == torch.float64:
             return torch.from_numpy(self._doubles.standard_normal(shape))
-        self._calls += 1
-        # GCM's output for zeros is the counter-mode stream, and OpenSSL's is the faster.
-        source = Cipher(self._cipher, modes.GCM(self._calls.to_bytes(12))).encryptor()
         count = math.prod(shape)
         result = np.empty(count + count % 2 + 4, np.float32)  # the cipher wants room to spare
         for start in range(0, count, _AT_ONCE):
             out = result[start:-4][:_AT_ONCE]
-            source.update_into(_ZEROS[: out.nbytes], result[start:].view(np.uint8).data)
+            self._write_bits(out.nbytes, result[start:].view(np.uint8).data)
             _box_muller(out.reshape(2, -1))
         return torch.from_numpy(result[:count].reshape(shape))
+
+    def _write_bits(self, size: int, target: memoryview) -> None:
+        # GCM's output for zeros is the counter-mode stream, and OpenSSL's is the faster.
+        if self._pieces % _PIECES_FOR_A_NONCE == 0:
+            self._source = Cipher(self._cipher, modes.GCM(self._pieces.to_bytes(12))).encryptor()
+        self._pieces += 1
+        self._source.update_into(_ZEROS[:size], target)
 
 
 def _box_muller(out: np.ndarray) -> None:

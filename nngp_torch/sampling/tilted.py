@@ -91,9 +91,8 @@ class TiltedEnsemble(Blocks):
             _Layer(layer.activation, scales[:, index], tilts[:, index], self.device)
             for index, layer in enumerate(net.layers[: len(self._widths)])
         ]
-        self.block_size = max(
-            1, min(self._most_draws, self._tile // 4 // max(self._widths, default=1))
-        )
+        fitting = self._limits.tile // 2 // max(self._widths, default=1)
+        self.block_size = max(1, min(self._limits.draws, fitting))
 
     def bytes_for_a_block(self, kept: int) -> int:
         return 64 * self.block_size * max(self._widths, default=1)

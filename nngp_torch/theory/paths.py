@@ -98,7 +98,9 @@ class Problem:
             return roots @ torch.linalg.matrix_exp((square + square.mT) / 2) @ roots.mT
 
         def slope_at(y: Tensor, at: Path) -> Tensor:
-            return torch.func.vjp(kernels_at, y)[1](at.gradient)[0]
+            with torch.enable_grad():
+                leaf = y.clone().requires_grad_()
+                return torch.autograd.grad((kernels_at(leaf) * at.gradient).sum(), leaf)[0]
 
         y = roots.new_zeros(roots.numel())
         if not len(y):
