@@ -1,7 +1,6 @@
 """The peers' side of the benchmark, run in each peer's own environment.
 
-Usage: peers.py PEER TASK CASES_JSON. It prints one number a case: seconds for each network, or for
-the kernel.
+Usage: peers.py PEER TASK CASE_JSON. It prints the seconds for each network, or for the kernel.
 """
 
 import json
@@ -90,16 +89,20 @@ def neural_tangents():
 
 
 def neural_tangents_sampling(width, points):
-    """The faster of its Monte Carlo function and its network under jit, for the last layer only."""
+    """The faster of its layers under jit and its Monte Carlo function, which gives the last kernel only."""
     import jax
 
     nt, x = neural_tangents(), inputs(points)
-    init, apply, _ = nt.stax.serial(*[nt.stax.Dense(width), nt.stax.Relu()] * DEPTH)
+    layer = nt.stax.serial(nt.stax.Dense(width), nt.stax.Relu())
 
     def one_network(key):
-        a = apply(init(key, x.shape)[1], x)
-        return a @ a.T / width
+        a, kernels = x, []
+        for layer_key in jax.random.split(key, DEPTH):
+            a = layer[1](layer[0](layer_key, a.shape)[1], a)
+            kernels.append(a @ a.T / width)
+        return jax.numpy.stack(kernels)
 
+    init, apply, _ = nt.stax.serial(*[layer] * DEPTH)
     draws = max(2, min(64, 2**22 // width**2))
     monte_carlo = nt.monte_carlo_kernel_fn(init, apply, jax.random.PRNGKey(0), draws)
     own = best_seconds(lambda: monte_carlo(x, None, "nngp").block_until_ready(), 0.7) / draws
@@ -148,6 +151,5 @@ def neural_tangents_kernel(activation, points, readout=None, get="nngp"):
 
 
 if __name__ == "__main__":
-    peer, task, cases = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-    function = globals().get(f"{peer}_{task}")
-    print(json.dumps([function and function(**case) for case in cases]))
+    peer, task, case = sys.argv[1:]
+    print(json.dumps(globals()[f"{peer}_{task}"](**json.loads(case))))

@@ -57,12 +57,10 @@ def python_of(peer):
     return folder / "bin" / "python"
 
 
-def peer_seconds(peer, task, cases):
+def peer_seconds(peer, task, case):
     environment = os.environ | {"JAX_ENABLE_X64": str(int(task == "kernel"))}
-    command = [python_of(peer), HERE / "peers.py", peer, task, json.dumps(cases)]
-    return json.loads(
-        subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
-    )
+    command = [python_of(peer), HERE / "peers.py", peer, task, json.dumps(case)]
+    return json.loads(subprocess.check_output(command, env=environment))
 
 
 def seconds_for_a_network(width, points, method, device):
@@ -79,27 +77,15 @@ def seconds_for_a_network(width, points, method, device):
 
 def sampling(device):
     on_gpu = device != "cpu"
-    sizes = list(dict.fromkeys((width, points) for width, points, *_ in SAMPLING))
-    cases = [{"width": n, "points": p} | ({"device": device} if on_gpu else {}) for n, p in sizes]
     names = ["torch"] if on_gpu else ["torch", "jax", "neural_tangents"]
-    peers = {name: dict(zip(sizes, peer_seconds(name, "sampling", cases))) for name in names}
     rows = []
     for width, points, method, target in SAMPLING:
-        ours, theirs = (
-            seconds_for_a_network(width, points, method, device),
-            [p[width, points] for p in peers.values()],
-        )
+        case = {"width": width, "points": points} | ({"device": device} if on_gpu else {})
+        theirs = [peer_seconds(name, "sampling", case) for name in names]
+        ours = seconds_for_a_network(width, points, method, device)
         rates = [f"{1 / seconds:,.{int(seconds > 0.1)}f}" for seconds in (ours, *theirs)]
-        rows.append(
-            [
-                width,
-                points,
-                method,
-                *rates,
-                f"{min(theirs) / ours:,.1f}×",
-                "" if on_gpu else f"{target:,}×",
-            ]
-        )
+        ratios = [f"{min(theirs) / ours:,.1f}×", "" if on_gpu else f"{target:,}×"]
+        rows.append([width, points, method, *rates, *ratios])
     table("Networks a second", ["N", "P", "method", "ours", *names, "ratio", "target"], rows)
 
 
@@ -111,10 +97,11 @@ def seconds_for_a_kernel(device, activation, points, readout=None, get="nngp"):
 
 
 def kernels(device):
-    cases = [case for case, _ in KERNELS]
-    peers = [peer_seconds(name, "kernel", cases) for name in ("neural_tangents", "jax")]
     rows = []
-    for (case, target), tangents, by_hand in zip(KERNELS, *peers):
+    for case, target in KERNELS:
+        tangents, by_hand = (
+            peer_seconds(name, "kernel", case) for name in ("neural_tangents", "jax")
+        )
         ours = seconds_for_a_kernel(device, **case)
         name = " ".join(str(value) for key, value in case.items() if key != "points")
         times = [f"{seconds:.3g}" if seconds else "" for seconds in (ours, tangents, by_hand)]

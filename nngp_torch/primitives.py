@@ -8,15 +8,20 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from torch import Tensor
 
 # The operator behind torch.compile's products on the CPU. Builds without oneDNN lack it.
 _ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+# NumPy's arcsine and logarithm, and OpenSSL's GCM, win with AVX-512 and lose without it.
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def _in_place(by_torch: Callable[[Tensor], Tensor], by_numpy: np.ufunc, values: Tensor) -> Tensor:
-    if values.device.type != "cpu" or values.requires_grad:
+def _in_place(by_torch: Callable[..., Tensor], by_numpy: np.ufunc | None, values: Tensor) -> Tensor:
+    if values.requires_grad:
         return by_torch(values)
+    if by_numpy is None or values.device.type != "cpu":
+        return by_torch(values, out=values)
     with np.errstate(invalid="ignore"):
         by_numpy(values.numpy(), out=values.numpy())
     return values
@@ -24,11 +29,22 @@ def _in_place(by_torch: Callable[[Tensor], Tensor], by_numpy: np.ufunc, values: 
 
 def asin_(values: Tensor) -> Tensor:
     """The arcsine, free to overwrite its argument."""
-    return _in_place(torch.asin, np.arcsin, values)
+    return _in_place(torch.asin, np.arcsin if _AVX512 else None, values)
+
+
+def log2_(values: Tensor) -> Tensor:
+    return _in_place(torch.log2, np.log2 if _AVX512 else None, values)
 
 
 def sqrt_(values: Tensor) -> Tensor:
     return _in_place(torch.sqrt, np.sqrt, values)
+
+
+def counter_mode(key: bytes, nonce: int) -> CipherContext:
+    """AES that turns zeros into random bits. GCM counts from 2, so both modes give the same ones."""
+    start = nonce.to_bytes(12)
+    mode = modes.GCM(start) if _AVX512 else modes.CTR(start + (2).to_bytes(4))
+    return Cipher(algorithms.AES(key), mode).encryptor()
 
 
 def is_large(side: int) -> bool:

@@ -190,3 +190,12 @@ def test_merging_equals_one_pass(cut, exponent):
     assert torch.allclose(merged.std / 10.0**exponent, values.std(0), rtol=1e-9)
     joint = JointMoments.of(values[:cut]).merge(JointMoments.of(values[cut:]))
     assert torch.allclose(joint.covariance, values.T.cov(), rtol=1e-9)
+
+
+def test_both_kinds_of_processor_draw_the_same_networks(monkeypatch):
+    def kernels(avx512, seed=0):
+        monkeypatch.setattr("nngp_torch.primitives._AVX512", avx512)
+        return nngp.sample(nngp.MLP(2), X, 64, 50, seed, device="cpu").kernels
+
+    assert torch.allclose(kernels(True), kernels(False), atol=1e-4)
+    assert not torch.allclose(kernels(True), kernels(False, seed=1), atol=1e-4)

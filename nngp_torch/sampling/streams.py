@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from torch import Tensor
+
+from ..primitives import counter_mode, log2_
 
 _AT_ONCE = 2**19  # normals; it keeps the transform's temporaries in cache
 _PIECES_FOR_A_NONCE = 2**14  # GCM gives at most 64 GB under one
@@ -33,7 +34,7 @@ class _CpuStream:
     small_seed = 0
 
     def __init__(self, key: np.random.SeedSequence, dtype: torch.dtype) -> None:
-        self._cipher, self._pieces = algorithms.AES(key.generate_state(4).tobytes()), 0
+        self._aes_key, self._pieces = key.generate_state(4).tobytes(), 0
         self._key, self._dtype = key, dtype
 
     @cached_property
@@ -55,9 +56,8 @@ class _CpuStream:
         return torch.from_numpy(result[:count].reshape(shape))
 
     def _write_bits(self, size: int, target: memoryview) -> None:
-        # GCM's output for zeros is the counter-mode stream, and OpenSSL's is the faster.
         if self._pieces % _PIECES_FOR_A_NONCE == 0:
-            self._source = Cipher(self._cipher, modes.GCM(self._pieces.to_bytes(12))).encryptor()
+            self._source = counter_mode(self._aes_key, self._pieces)
         self._pieces += 1
         self._source.update_into(_ZEROS[:size], target)
 
@@ -67,7 +67,7 @@ def _box_muller(out: np.ndarray) -> None:
     radius = out[0].view(np.uint32).astype(np.float32)
     radius += 0.5
     radius *= 2.0**-32
-    np.log2(radius, out=radius)
+    log2_(torch.from_numpy(radius))
     radius *= -2 * math.log(2)
     np.sqrt(radius, out=radius)
     angle = out[0]
