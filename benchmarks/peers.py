@@ -140,10 +140,8 @@ def neural_tangents_kernel(activation, points, readout=None, get="nngp"):
     phi = phi() if phi else stax.ElementwiseNumerical(jnp.tanh, deg=25)
     if readout:
         last = stax.Flatten() if readout == "flatten" else stax.GlobalAvgPool()
-        layers, x = (
-            [*[stax.Conv(1, (3, 3), padding="SAME"), phi] * 4, last],
-            images(points).transpose(0, 2, 3, 1),
-        )
+        layers = [*[stax.Conv(1, (3, 3), padding="SAME"), phi] * 4, last]
+        x = images(points).transpose(0, 2, 3, 1)
     else:
         layers, x = [*[stax.Dense(1), phi] * KERNEL_DEPTH, stax.Dense(1)], inputs(points, "float64")
     kernel = stax.serial(*layers)[2]

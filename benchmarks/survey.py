@@ -52,10 +52,10 @@ def cases(d):
             RELU, at(points, 64), at(points, 10), at(100 + points, 64)[points:], **options
         )
 
-    one, drawn = (
-        [[1.0]],
-        lambda n, p, draws, depth=4: (depth * n * p * draws, 0, 4 * depth * n * p * p * draws),
-    )
+    def drawn(n, p, draws, depth=4):
+        return depth * n * p * draws, 0, 4 * depth * n * p * p * draws
+
+    one = [[1.0]]
     return {
         "estimate, P = 1, N = 2": ("draws", 10**5, lambda s: estimate(RELU, one, 2, s), lambda s: drawn(2, 1, s)),
         "estimate, P = 4": ("N", 10**5, lambda s: estimate(RELU, at(4, 64), s, 8), lambda s: drawn(s, 4, 8)),

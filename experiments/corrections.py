@@ -163,10 +163,8 @@ class Corrections(Experiment):
                 slack = (
                     4 * float(self.theory["error"][index].max()) / largest * (name == "covariance")
                 )
-                gaps, what = (
-                    (values - self.theory[name][index].numpy()) / largest,
-                    "the relative difference",
-                )
+                gaps = (values - self.theory[name][index].numpy()) / largest
+                what = "the relative difference"
                 ruling = claims.rule_on_limit(
                     judge, ladder, gaps, errors / largest, MARGIN, what, slack
                 )

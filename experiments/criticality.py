@@ -80,10 +80,8 @@ class Criticality(Experiment):
             study = self.job.studies[weight_var, widths[0]]
             theory = _correlation(study.net, nngp.kernels(study.net, study.x)).numpy()
             moments = [tallies[weight_var, width]["correlation"] for width in widths]
-            means, errors = (
-                np.stack([m.mean for m in moments]),
-                np.stack([m.stderr for m in moments]),
-            )
+            means = np.stack([m.mean for m in moments])
+            errors = np.stack([m.stderr for m in moments])
             flow += [
                 {"weight_var": weight_var, "width": width, "layer": index + 1}
                 | {

@@ -72,10 +72,8 @@ class Posterior(Experiment):
         log_weight = log_evidence - float(self.task.given(self.limit[-1])[0])
         weight = log_weight.clamp(max=LARGEST_LOG_WEIGHT).exp()[:, None]
         entries = chunk.kernels[:, 1:, self.u, self.v].flatten(1)
-        first, second = (
-            torch.cat([mean, entries], 1),
-            torch.cat([square, torch.zeros_like(entries)], 1),
-        )
+        first = torch.cat([mean, entries], 1)
+        second = torch.cat([square, torch.zeros_like(entries)], 1)
         return {
             "sums": JointMoments.of(
                 torch.stack([weight.expand_as(first), weight * first, weight * second], 2)

@@ -51,9 +51,8 @@ class Prior(Experiment):
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
         z = chunk.neurons(chunk.net.depth, 1).flatten() / self.deviation
-        cell = torch.bucketize(
-            z.abs(), self.edges.to(z)
-        )  # the atom, the bins, and what lies beyond
+        # The atom, the bins, and what lies beyond.
+        cell = torch.bucketize(z.abs(), self.edges.to(z))
         return {
             "cells": cell[:, None] == torch.arange(BINS + 2, device=z.device),
             "moments": torch.stack([z**2, z**4], 1),

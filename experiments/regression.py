@@ -101,10 +101,8 @@ class Regression(Experiment):
             {"width": n, "quantity": "prediction_rms_distance"} | scores.root(t["distance"])
             for n, t in tallies.items()
         ]
-        judge, ladder = (
-            Judge(2, self.job.draws),
-            self.ladder(tallies),
-        )
+        judge = Judge(2, self.job.draws)
+        ladder = self.ladder(tallies)
         why = f"widths below {2 * self.few} give these inputs a nearly singular kernel; use larger ones"
         ladder = ladder.needing(ladder.widths >= 2 * self.few, why)
         ruling, power = rule_on_rate(judge, ladder, *scores.columns(finite), -0.5)

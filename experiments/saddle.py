@@ -111,10 +111,8 @@ class Saddle(Experiment):
                 )
             else:
                 table, quantity, theory, values = "tails", f"rate at {name:g}", cost, -logs
-                more, targets = (
-                    {"multiple": name},
-                    {f"−log Pr / N tends to the rate at {name:g} × the limit": cost},
-                )
+                more = {"multiple": name}
+                targets = {f"−log Pr / N tends to the rate at {name:g} × the limit": cost}
             tables[table] += [
                 {
                     "width": n,

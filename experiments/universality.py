@@ -43,11 +43,9 @@ class Universality(Experiment):
 
     def studies(self) -> dict[Any, Study]:
         """Each law on the data; then the exception, a lone ±1 layer on an input of ones."""
-        studies, lone = (
-            {},
-            self.net.replace(
-                depth=1, activation=self.net.layers[0].activation, ratios=1, weights="rademacher"
-            ),
+        studies = {}
+        lone = self.net.replace(
+            depth=1, activation=self.net.layers[0].activation, ratios=1, weights="rademacher"
         )
         for n in self.job.widths:
             for name, law in self.laws.items():

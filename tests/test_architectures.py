@@ -42,10 +42,8 @@ class PlainConv(nn.Module):
 class PlainResNet(nn.Module):
     def __init__(self, x, n):
         super().__init__()
-        self.first, self.blocks = (
-            nn.Linear(x.shape[1], n),
-            nn.ModuleList(nn.Linear(n, n) for _ in range(2)),
-        )
+        self.first = nn.Linear(x.shape[1], n)
+        self.blocks = nn.ModuleList(nn.Linear(n, n) for _ in range(2))
 
     def forward(self, x):
         h = self.first(x)
@@ -83,10 +81,8 @@ def drawn(module, generator):
 def plain_features(kind, x, *arguments, draws=4000):
     module, generator = kind(x, *arguments).double(), torch.Generator().manual_seed(1)
     layers = [pair for _ in range(draws) for pair in drawn(module, generator)(x)]
-    kernels, neurons = (
-        torch.stack([a @ a.T / a.shape[1] for _, a in layers]),
-        torch.stack([h.T[:2] for h, _ in layers]),
-    )
+    kernels = torch.stack([a @ a.T / a.shape[1] for _, a in layers])
+    neurons = torch.stack([h.T[:2] for h, _ in layers])
     return features(kernels.unflatten(0, (draws, -1)), neurons.unflatten(0, (draws, -1)))
 
 
@@ -106,10 +102,8 @@ def distance(net, x, width, plain, **options):
     ],
 )
 def test_conv_has_the_law_of_torchs(x, size, stride, padding, readout, method, device):
-    net, plain = (
-        nngp.ConvNet(2, size, padding, readout, stride, **VARIANCES),
-        plain_features(PlainConv, x, 3, size, stride, padding, readout),
-    )
+    net = nngp.ConvNet(2, size, padding, readout, stride, **VARIANCES)
+    plain = plain_features(PlainConv, x, 3, size, stride, padding, readout)
     assert distance(net, x, 3, plain, method=method, device=device) < Z_BOUND
     assert distance(net.replace(weight_var=2.4), x, 3, plain) > Z_BOUND
 
@@ -272,8 +266,6 @@ def test_sign_on_blank_patches_and_shared_prefixes():
 
 @pytest.mark.parametrize("name", ["tanh", "relu"])
 def test_tiny_inputs_beside_a_zero_one(name):
-    x, net = (
-        f64([0, 1e-30, 1e-30 if name == "tanh" else 1]).view(3, 1, 1).expand(3, 4, 1),
-        nngp.RNN(activation=name),
-    )
+    x = f64([0, 1e-30, 1e-30 if name == "tanh" else 1]).view(3, 1, 1).expand(3, 4, 1)
+    net = nngp.RNN(activation=name)
     assert 0.5 < nngp.estimate(net, x, 64, 100).mean[-1, 1, 1] / nngp.kernel(net, x)[1, 1] < 2

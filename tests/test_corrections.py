@@ -41,10 +41,8 @@ def test_four_inputs_against_monte_carlo(name):
     slack = Z_BOUND * sampled.stderr + next_order * terms.covariance.max()
     assert ((sampled.mean - terms.covariance[2]).abs() < slack).all()
     assert ((sampled.mean - 1.3 * terms.covariance[2]).abs() > slack).any()
-    shift, slack = (
-        width * (result.mean - limit),
-        Z_BOUND * width * result.stderr + next_order * terms.mean.abs().max(),
-    )
+    shift = width * (result.mean - limit)
+    slack = Z_BOUND * width * result.stderr + next_order * terms.mean.abs().max()
     assert ((shift - terms.mean).abs() < slack).all()
     assert (shift.abs() > slack).any()
 

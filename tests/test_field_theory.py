@@ -91,10 +91,8 @@ def test_a_source_on_every_neuron(kind):
     net = nngp.MLP(2, LINEAR[kind], [0.5, 2])
     found = nngp.saddle(net, [[1.5]], source=0.8)
     assert found.value == pytest.approx(-0.25 * math.log(1 + 4 * 0.64 * 2.25), abs=1e-8)
-    kernels, tilts = (
-        torch.cat([found.kernels[1:], f64([[[1]]])]),
-        torch.cat([found.tilts[1:], f64([[[0]]])]),
-    )
+    kernels = torch.cat([found.kernels[1:], f64([[[1]]])])
+    tilts = torch.cat([found.tilts[1:], f64([[[0]]])])
     assert abs(nngp.action(net, [[1.5]], kernels, tilts, 0.8) - found.value) < 1e-8
 
 
@@ -191,15 +189,11 @@ def test_tails_of_one_layer_against_chi_square_and_binomial_laws(device):
 )
 def test_tail_errors_are_honest_at_depth_three(name, threshold):
     net = nngp.MLP(3, name, weight_var=2 if name == "relu" else 1)
-    ensemble, parts = (
-        TiltedEnsemble(tail_proposal(net, ONE, threshold, threshold > 1), 64, 0, "cpu"),
-        [],
-    )
+    ensemble = TiltedEnsemble(tail_proposal(net, ONE, threshold, threshold > 1), 64, 0, "cpu")
+    parts = []
     ensemble.run(lambda chunk: Moments.of(chunk.shares), parts.append, 30 * ensemble.block_size)
-    found, exact = (
-        [log_mean(part, ensemble.log_unit) for part in parts],
-        exact_log_tail(name, 3, 64, threshold),
-    )
+    found = [log_mean(part, ensemble.log_unit) for part in parts]
+    exact = exact_log_tail(name, 3, 64, threshold)
     assert is_uniform(
         [special.ndtr((each.log_probability - exact) / each.stderr) for each in found]
     )

@@ -37,10 +37,8 @@ def test_the_prior_against_meijer_g(y):
 
 
 def test_the_laplace_law():
-    law, y = (
-        nngp.exact_prior(nngp.MLP(1, "identity"), [[1.0]], 2),
-        np.array([-300, -1, 0, 1e-9, 2, 400]),
-    )
+    law = nngp.exact_prior(nngp.MLP(1, "identity"), [[1.0]], 2)
+    y = np.array([-300, -1, 0, 1e-9, 2, 400])
     laplace = stats.laplace(scale=0.5**0.5)
     for name in ("pdf", "cdf", "sf"):
         assert np.allclose(getattr(law, name)(y), getattr(laplace, name)(y), rtol=1e-9, atol=0)
@@ -48,10 +46,8 @@ def test_the_laplace_law():
 
 @pytest.mark.parametrize(("depth", "width"), [(50, 100), (3, 10**6)])
 def test_deep_and_wide_priors(depth, width):
-    law, u = (
-        nngp.exact_prior(nngp.MLP(depth, weight_var=2), [[0.5**0.5]], width),
-        np.linspace(-25, 7, 300),
-    )
+    law = nngp.exact_prior(nngp.MLP(depth, weight_var=2), [[0.5**0.5]], width)
+    u = np.linspace(-25, 7, 300)
     mass = 2 * law.pdf(np.exp(u)).numpy() * np.exp(u)
     assert law.moment(4) == pytest.approx(3 * (1 + 5 / width) ** depth, rel=1e-9)
     assert integrate.trapezoid(mass, u) == pytest.approx(1, rel=1e-7)

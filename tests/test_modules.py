@@ -35,10 +35,8 @@ def normed(width):
 
 def test_an_equal_module_has_the_mlps_law(device):
     module = nngp.FromModule(gaussian_mlp, ["act1", "act2"])
-    state, found = (
-        torch.get_rng_state(),
-        sampled_features(nngp.sample(module, X, 4, 4000, device=device)),
-    )
+    state = torch.get_rng_state()
+    found = sampled_features(nngp.sample(module, X, 4, 4000, device=device))
     assert torch.equal(state, torch.get_rng_state())
     for width, same in ((4, True), (8, False)):
         mlp = nngp.MLP(2, ["relu", "tanh"], 1, 1.5, 0.1)
@@ -61,11 +59,9 @@ class Hidden(nn.Module):
 
     def __init__(self, width):
         super().__init__()
-        self.weights, self.gain, self.act = (
-            torch.randn(4, width),
-            nn.Parameter(torch.ones(1)),
-            nn.Tanh(),
-        )
+        self.weights = torch.randn(4, width)
+        self.gain = nn.Parameter(torch.ones(1))
+        self.act = nn.Tanh()
 
     def forward(self, x):
         return self.act(x @ self.weights * self.gain)
@@ -136,11 +132,9 @@ def test_from_the_command_line(cli):
 class Moody(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.linear, self.act, self.silent = (
-            nn.Linear(4, width),
-            nn.Tanh(),
-            bool(torch.rand(()) < 0.1),
-        )
+        self.linear = nn.Linear(4, width)
+        self.act = nn.Tanh()
+        self.silent = bool(torch.rand(()) < 0.1)
 
     def forward(self, x):
         return self.act(self.linear(x) * (not self.silent))

@@ -127,10 +127,8 @@ class Job:
     def check_resources(self) -> None:
         """Refuse now what would fail later for want of a device or of memory."""
         self.experiment.check_memory()
-        device, reduce = (
-            pick_device(self.config["device"]),
-            "the widths, network.depth or data.points",
-        )
+        device = pick_device(self.config["device"])
+        reduce = "the widths, network.depth or data.points"
         for study in (study for study in self.studies.values() if not study.proposal):
             require_memory(
                 self.ensemble(study).bytes_for_a_block(self.experiment.neurons), device, reduce

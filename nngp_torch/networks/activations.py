@@ -62,9 +62,8 @@ class Activation:
                 leaf = h.detach().requires_grad_()
                 try:
                     values = self(leaf)
-                except (
-                    RuntimeError
-                ):  # it leaves torch; the caller's check of the derivative refuses it
+                # A function that leaves torch has no graph; the caller's check of the derivative refuses it.
+                except RuntimeError:
                     return torch.zeros_like(h)
                 if not values.requires_grad:
                     return torch.zeros_like(h)

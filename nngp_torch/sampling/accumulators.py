@@ -54,6 +54,8 @@ class Moments:
         return cls(len(values), *_in_slices(_mean_and_spread, values.shape[1:], values))
 
     def merge(self, other: Self) -> Self:
+        count = self.count + other.count
+
         def merged(
             mean: Tensor, spread: Tensor, other_mean: Tensor, other_spread: Tensor
         ) -> tuple[Tensor, Tensor]:
@@ -64,11 +66,8 @@ class Moments:
                 squares.addcmul_(part, part)
             return mean.add(change, alpha=other.count / count), sqrt_(squares).mul_(size)
 
-        count = self.count + other.count
-        return type(self)(
-            count,
-            *_in_slices(merged, self.mean.shape, self.mean, self.spread, other.mean, other.spread),
-        )
+        arrays = self.mean, self.spread, other.mean, other.spread
+        return type(self)(count, *_in_slices(merged, self.mean.shape, *arrays))
 
     @property
     def std(self) -> Tensor:

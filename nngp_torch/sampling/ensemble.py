@@ -1,5 +1,6 @@
 """All the networks of one width."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -106,7 +107,7 @@ class Ensemble(Blocks):
 
     def _chunk(self, number: int, count: int) -> Chunk:
         first, start = number * self._batches, number * self.block_size
-        batches = range(first, first + -(-count // self._batch_size))
+        batches = range(first, first + math.ceil(count / self._batch_size))
         draw = partial(self._block, batches, self._levels)
         return Chunk(draw(0), draw, start, count, self.net, self.width, self.widths, self.packing)
 

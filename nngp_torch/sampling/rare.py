@@ -110,10 +110,8 @@ def tail(
     It draws 10,000 networks by default. With `target_error` it draws until the relative error is
     below that, and `draws` is the most that it may use.
     """
-    upper, threshold = (
-        choice("side", side, ("upper", "lower")) == "upper",
-        finite_number("threshold", threshold),
-    )
+    upper = choice("side", side, ("upper", "lower")) == "upper"
+    threshold = finite_number("threshold", threshold)
     target = math.inf if target_error is None else positive_number("target_error", target_error)
     default = 10_000 if target_error is None else 10**7
     most = whole_number("draws", default if draws is None else draws, low=2, high=MAX_DRAWS)

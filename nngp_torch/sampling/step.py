@@ -85,11 +85,10 @@ class Drawing:
         if affine.law.gaussian:
             return self.multiply(affine.exact_factor(a), neurons, affine.law)
         a = affine.gathered(a)
-        h = (
-            self.multiply(a, neurons, affine.law)
-            if affine.law.entries
-            else self._rotate(a, neurons)
-        )
+        if affine.law.entries:
+            h = self.multiply(a, neurons, affine.law)
+        else:
+            h = self._rotate(a, neurons)
         h *= affine.gain
         return h.add_(self._normals(1, neurons), alpha=affine.bias) if affine.bias else h
 
@@ -102,9 +101,8 @@ class Drawing:
         across = max(1024 if is_large(rows) else 128, self._tile // (self._size * rank))
         for start in range(0, neurons, across):
             count = min(across, neurons - start)
-            if is_large_product(
-                rows, rank, count
-            ):  # Z is drawn in the layout that its product prefers
+            # Z is drawn in the layout that its product prefers.
+            if is_large_product(rows, rank, count):
                 z = law.entries(partial(self._normals, count, rank))
                 parts.append(times_transposed(factor, z))
             else:

@@ -98,17 +98,13 @@ class TiltedEnsemble(Blocks):
         return 64 * self.block_size * max(self._widths, default=1)
 
     def _chunk(self, number: int, count: int) -> Weighted:
-        net, stream, draws = (
-            self._proposal.net,
-            self._stream(torch.float64, 2, number),
-            self.block_size,
-        )
+        net = self._proposal.net
+        stream = self._stream(torch.float64, 2, number)
+        draws = self.block_size
         choice = torch.searchsorted(self._mixture.cumsum(0)[:-1], stream.uniform(draws))
         kernel = self._mixture.new_full((draws,), self._first)
-        log_prior, log_components = (
-            torch.zeros_like(kernel),
-            self._mixture.log()[:, None].repeat(1, draws),
-        )
+        log_prior = torch.zeros_like(kernel)
+        log_components = self._mixture.log()[:, None].repeat(1, draws)
         for layer, tables, n in zip(net.layers, self._layers, self._widths):
             uniform = stream.uniform(draws, n)
             bins = torch.empty_like(uniform, dtype=torch.long)

@@ -28,10 +28,8 @@ _HEAVY_INVERSE_WIDTHS = 0.15
 _SCARCE = 0.25
 _NOISY = 0.1  # relative error of the RMS error, above which a few networks dominate it
 
-_MEAN_KERNEL, _CHARACTERISTIC = (
-    "Mean kernel tends to the recursion",
-    "Z (eq. 7) tends to its Gaussian value",
-)
+_MEAN_KERNEL = "Mean kernel tends to the recursion"
+_CHARACTERISTIC = "Z (eq. 7) tends to its Gaussian value"
 _NO_THEORY = NOT_APPLICABLE, "there is no theory for a user's own module"
 
 # quantity: (exponent, claim if it decays, claim if it is exactly zero)

@@ -78,10 +78,8 @@ def marginals(rungs: list[Rung]) -> dict[str, Rows]:
     histogram, quantiles = [], []
     for rung in rungs:
         layer = len(rung.widths)
-        values, place = (
-            marginal_values(rung.neuron(layer)).numpy(),
-            {"width": rung.width, "layer": layer},
-        )
+        values = marginal_values(rung.neuron(layer)).numpy()
+        place = {"width": rung.width, "layer": layer}
         scale, counts = len(values) * (_BINS[1] - _BINS[0]), np.histogram(values, _BINS)[0]
         errors = np.sqrt(counts * (1 - counts / len(values)))
         histogram += [

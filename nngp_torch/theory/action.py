@@ -47,27 +47,21 @@ def log_single_site(activation: Any, covariance: Any, tilt: Any, source: Any = N
 
     Its first and second derivatives by autograd are exact; higher ones are not.
     """
-    phi, points = (
-        as_activation(activation),
-        len(torch.atleast_1d(as_float64("covariance", covariance))),
-    )
+    phi = as_activation(activation)
+    points = len(torch.atleast_1d(as_float64("covariance", covariance)))
     if points > MOST_INPUTS:
         raise ValueError(
             f"covariance is for {points} inputs, but z is computed for at most {MOST_INPUTS}"
         )
-    covariance, tilt = (
-        symmetric("covariance", covariance, (points, points)),
-        symmetric("tilt", tilt, (points, points)),
-    )
+    covariance = symmetric("covariance", covariance, (points, points))
+    tilt = symmetric("tilt", tilt, (points, points))
     if not is_regular(covariance):
         raise ValueError("covariance must be positive definite")
     with torch.no_grad():
         law = tilted_law(phi, covariance.detach(), tilt.detach())
     # z is an exponential family's normaliser, so its Taylor terms are the moments of the law.
-    natural, log_determinant = (
-        torch.stack([tilt, -torch.linalg.inv(covariance)]).flatten(),
-        torch.logdet(covariance),
-    )
+    natural = torch.stack([tilt, -torch.linalg.inv(covariance)]).flatten()
+    log_determinant = torch.logdet(covariance)
     change = natural - natural.detach()
     result = law.log_z + change @ (law.mean.flatten() + law.covariance @ change / 2)
     result = result - (log_determinant - log_determinant.detach()) / 2

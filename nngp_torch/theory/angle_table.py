@@ -42,10 +42,8 @@ class AngleTable:
         self._doubtful: list[Tensor] = []
         edges = torch.linspace(0, math.pi, 5, dtype=torch.float64)[None]
         panels = refine(self._correlation, edges, noise=recursion.tolerance, rounds=9)
-        starts, nodes = (
-            torch.arange(_INTERVALS, dtype=torch.float64)[:, None],
-            edges.new_tensor([*_NODES, 0.5]),
-        )
+        starts = torch.arange(_INTERVALS, dtype=torch.float64)[:, None]
+        nodes = edges.new_tensor([*_NODES, 0.5])
         values, errors = panels.at((starts + nodes) * (math.pi / _INTERVALS))
         powers = nodes[:, None] ** torch.arange(4)
         pieces = torch.linalg.solve(powers[:4], values[:, :4].T).T
@@ -57,10 +55,8 @@ class AngleTable:
             error[torch.minimum(angles, math.pi - angles) < margin] = math.inf
         pieces[~(error < _TOLERANCE)] = math.nan
         self._pieces = pieces.to(recursion.x.device)
-        self._inverse, self._norm = (
-            reciprocal(recursion.squares[0].sqrt()),
-            recursion.squares[-1].sqrt(),
-        )
+        self._inverse = reciprocal(recursion.squares[0].sqrt())
+        self._norm = recursion.squares[-1].sqrt()
 
     def _correlation(self, _: Tensor, angles: Tensor) -> Tensor:
         gram = (self._square * angles.cos()).to(self._recursion.x.device)

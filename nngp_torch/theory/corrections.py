@@ -93,10 +93,8 @@ def _recursion(limit: Expanded, with_covariance: bool) -> Iterator[tuple[Tensor,
         )
         shift = jacobian(shift) + curved / 2
         slope = torch.zeros_like(triple)
-        slope[:, 0, 0], slope[:, 2, 2] = (
-            pairs.diagonal_slope[pairs.rows],
-            pairs.diagonal_slope[pairs.columns],
-        )
+        slope[:, 0, 0] = pairs.diagonal_slope[pairs.rows]
+        slope[:, 2, 2] = pairs.diagonal_slope[pairs.columns]
         slope[:, 1] = pairs.pair_slope
         triple = noise[1] / layer.ratio + slope @ triple @ slope.mT
         variance = noise[0] / layer.ratio + pairs.diagonal_slope.square() * variance

@@ -42,10 +42,8 @@ class Task:
 
     def first_order(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Coefficients of 1/N in the posterior's kernels [L+1, P, P], test means and test variances."""
-        limit, prior = (
-            Expanded(self.net, x, "the posterior"),
-            corrections(self.net, x, covariance=True),
-        )
+        limit = Expanded(self.net, x, "the posterior")
+        prior = corrections(self.net, x, covariance=True)
         assert prior.covariance is not None
         if len(limit.kernels[0]) < len(x):
             raise ValueError("data: experiment=posterior needs distinct inputs")

@@ -107,10 +107,8 @@ class Linearisation:
         own, pairs = self.diagonal_slope, self.pair_slope
         direct = self.matrix(own, pairs[:, 1])
         through_row = torch.zeros_like(direct)
-        through_row[self.rows, self.columns], through_row[self.columns, self.rows] = (
-            pairs[:, 0],
-            pairs[:, 2],
-        )
+        through_row[self.rows, self.columns] = pairs[:, 0]
+        through_row[self.columns, self.rows] = pairs[:, 2]
         return Jacobian(direct.to(device), through_row.to(device))
 
 

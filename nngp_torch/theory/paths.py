@@ -73,10 +73,8 @@ class Problem:
         if self.pull is not None:
             cost += float((self.pull * kernels[-1]).sum())
             gradient[-1] += self.pull
-        gradient, roots = (
-            self._keeping_diagonals(gradient[1 : 1 + self.free], 0.0),
-            torch.linalg.cholesky(free),
-        )
+        gradient = self._keeping_diagonals(gradient[1 : 1 + self.free], 0.0)
+        roots = torch.linalg.cholesky(free)
         relative = (roots.mT @ gradient @ roots).abs().flatten().tolist()
         residual = max(
             [0.0, *(each / max(1, cost) for each in relative), *(rate.residual for rate in rates)]
@@ -141,10 +139,8 @@ class Problem:
     def starts(self, ratio: Tensor, shares: list[Tensor]) -> Iterator[Path]:
         """Paths on which layer ℓ has gone shares[ℓ] of the way to `ratio` times its typical kernel."""
         values, vectors = torch.linalg.eigh(ratio)
-        logarithm, roots = (
-            vectors * values.log() @ vectors.T,
-            torch.linalg.cholesky(self.typical[1 : 1 + self.free]),
-        )
+        logarithm = vectors * values.log() @ vectors.T
+        roots = torch.linalg.cholesky(self.typical[1 : 1 + self.free])
         for share in shares:
             for damping in (1, 0.5, 0.2, 0):
                 moved = torch.linalg.matrix_exp(

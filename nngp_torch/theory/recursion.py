@@ -78,9 +78,8 @@ class Recursion:
             following = self.steps[min(number, len(self.steps) - 1)]
             carried = rho.clone() if following.wiring.keep else None
             rho.mul_(step.inverse[rows]).mul_(step.inverse[columns]).clamp_(-1, 1)
-            pairs.put_diagonal(
-                rho, 0.0, step.sites
-            )  # it is known, and ρ = 1 costs the longest series
+            # The diagonal is known, and ρ = 1 costs the longest series.
+            pairs.put_diagonal(rho, 0.0, step.sites)
             exact = watch.before(number, step, rho) if watch else None
             kernel = step.moments.values(rho, rows, columns, self.tolerance)
             worst = watch.after(step, rho, kernel, exact) if watch else None
@@ -112,11 +111,9 @@ class Recursion:
         """The readout's NTK. It obeys Σ's recursion, with K + E[φ′φ′] Θ in the place of K."""
         below, tangent = gram, None
         for number, stage in enumerate(self.stages(gram, pairs), start=1):
-            tangent, step, moments = (
-                self._covariance(number, pairs, below, tangent),
-                stage.step,
-                stage.step.moments,
-            )
+            tangent = self._covariance(number, pairs, below, tangent)
+            step = stage.step
+            moments = stage.step.moments
             slopes = moments.slopes(stage.rho, *pairs.indices(step.sites), self.tolerance)
             pairs.put_diagonal(
                 slopes, moments.steepness * (moments.square * step.inverse.square()), step.sites

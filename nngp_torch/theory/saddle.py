@@ -51,10 +51,8 @@ def source_problem(net: MLP, x: Any, source: Any) -> tuple[Problem, Tensor]:
     """The last layer gives −½ α bᵀΣᴸb exactly. Also a guess at how far that shrinks the kernels."""
     typical, alpha = _typical(net, x, "the saddle")[:-1], net.layers[-1].ratio
     b = as_source(source, typical.shape[-1])
-    pull, offset = (
-        alpha * net.weight_var * torch.outer(b, b) / 2,
-        alpha * net.bias_var * float(b.sum()) ** 2 / 2,
-    )
+    pull = alpha * net.weight_var * torch.outer(b, b) / 2
+    offset = alpha * net.bias_var * float(b.sum()) ** 2 / 2
     shrink = (1 + 2 * (pull * typical[-1]).sum()) ** -1.5
     return Problem(net, typical, pull=pull, offset=offset), shrink * torch.eye(
         len(b), dtype=b.dtype

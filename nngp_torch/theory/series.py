@@ -154,10 +154,8 @@ def _by_quadrature(
 def _integrated(f: Activation, g: Activation, side: int, points: Tensor) -> Tensor:
     """E[f(u) g(v)] over the two norms, at points (√((1 − |ρ|) / 2), s_u, s_v)."""
     angle, su, sv = points.T
-    u, v = (
-        Side(f, su, Expansion(f, su).inverse_norm),
-        Side(g, side * sv, Expansion(g, sv).inverse_norm),
-    )
+    u = Side(f, su, Expansion(f, su).inverse_norm)
+    v = Side(g, side * sv, Expansion(g, sv).inverse_norm)
     value, error = integrate_pairs(torch.mul, u, v, 2 * angle.square())
     if not (error < 1e-10).all():
         raise AccuracyError(

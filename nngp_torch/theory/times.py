@@ -37,11 +37,9 @@ def time_kernels(net: RNN, x: Any) -> Tensor:
         place = torch.arange(steps * points, device=x.device).view(steps, points)
         kernel = error = x.new_zeros(steps, points, points)
         for t in range(steps):  # step t against all later ones
-            result[t, t], rows, columns = (
-                equal_times[t],
-                place[t, None, :, None],
-                place[t + 1 :, None],
-            )
+            result[t, t] = equal_times[t]
+            rows = place[t, None, :, None]
+            columns = place[t + 1 :, None]
             if t + 1 == steps:
                 break
             driven = torch.einsum("mi,nsi->smn", x[:, t], x[:, t + 1 :]) / dimension
@@ -49,10 +47,8 @@ def time_kernels(net: RNN, x: Any) -> Tensor:
             rho = (
                 (net.weight_var * kernel[:-1] + net.input_var * driven + net.bias_var) * unit
             ).clamp_(-1, 1)
-            kernel, size = (
-                moments.values(rho, rows, columns, _TOLERANCE),
-                norm[rows] * norm[columns],
-            )
+            kernel = moments.values(rho, rows, columns, _TOLERANCE)
+            size = norm[rows] * norm[columns]
             secant = (1 - (kernel * reciprocal(size)).abs() + ROUNDING) / (1 - rho.abs())
             error = torch.minimum(steep[rows] * steep[columns], secant) * (
                 net.weight_var * error[:-1] * unit + ROUNDING
