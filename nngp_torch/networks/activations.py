@@ -62,8 +62,7 @@ class Activation:
                 leaf = h.detach().requires_grad_()
                 try:
                     values = self(leaf)
-                # A function that leaves torch has no graph; the caller's check of the derivative refuses it.
-                except RuntimeError:
+                except RuntimeError:  # it leaves torch, and will fail the derivative's check
                     return torch.zeros_like(h)
                 if not values.requires_grad:
                     return torch.zeros_like(h)

@@ -84,11 +84,8 @@ class Drawing:
             return self._tied.setdefault(affine.tie, fresh)(factor)
         if affine.law.gaussian:
             return self.multiply(affine.exact_factor(a), neurons, affine.law)
-        a = affine.gathered(a)
-        if affine.law.entries:
-            h = self.multiply(a, neurons, affine.law)
-        else:
-            h = self._rotate(a, neurons)
+        a, law = affine.gathered(a), affine.law
+        h = self.multiply(a, neurons, law) if law.entries else self._rotate(a, neurons)
         h *= affine.gain
         return h.add_(self._normals(1, neurons), alpha=affine.bias) if affine.bias else h
 
