@@ -114,3 +114,14 @@ def test_the_experiment():
     )
     assert "fails" not in statuses(result)
     assert statuses(result, "The bias falls") == {"holds"}
+
+
+@pytest.mark.parametrize("slope", [0.0, 0.3, -1.0, 2.5])
+def test_closed_form_noise_equals_the_integrals(slope):
+    x = normal_inputs(4, 3)
+    closed, integrated = (
+        nngp.corrections(nngp.MLP(3, activation, bias_var=0.1), x)
+        for activation in (nngp.leaky_relu(slope), lambda h: torch.where(h > 0, h, slope * h))
+    )
+    assert torch.allclose(closed.variance, integrated.variance, rtol=1e-6)
+    assert torch.allclose(closed.mean, integrated.mean, atol=1e-5 * closed.mean.abs().max())

@@ -47,6 +47,19 @@ def two_slopes(left: float) -> ClosedForm:
     return ClosedForm(partial(_two_slopes_values, left), partial(_two_slopes_slopes, left))
 
 
+def two_slopes_quartics(at_one: float, at_minus_one: float, rho: Tensor) -> tuple[Tensor, Tensor]:
+    """E[φ(u)³ φ(v)] and E[φ(u)² φ(v)²] at unit variances, from φ(±1)."""
+    a, b, sine = at_one, at_minus_one, _sine(rho)
+
+    def of_relu(rho: Tensor) -> Tensor:
+        angle, square = torch.acos(-rho), rho * rho
+        lopsided = sine * (2 + square) + 3 * rho * angle
+        return torch.stack([lopsided, 3 * sine * rho + (1 + 2 * square) * angle]) / (2 * math.pi)
+
+    alike, unlike = (a**4 + b**4) * of_relu(rho), a * b * of_relu(-rho)
+    return alike[0] + (a * a + b * b) * unlike[0], alike[1] + 2 * a * b * unlike[1]
+
+
 def _sign_values(rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
     return asin_(rho.clone()) / (math.pi / 2) * su.sign() * sv.sign()
 

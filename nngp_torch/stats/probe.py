@@ -86,11 +86,11 @@ class Probe:
 
     def _of_kernels(self, kernels: Tensor) -> dict[str, Any]:
         inverse, unit = (each.to(kernels.device) for each in self._unit_kernels)
-        scaled = kernels[:, 1:] * inverse
-        trace_ratio = torch.einsum("dlii->dl", scaled) / torch.einsum("lii->l", unit)
-        difference = scaled.sub_(unit)
-        bias = (difference * unit).sum((2, 3))
-        square = difference.square_().sum((2, 3))
+        traces = torch.einsum("dlii->dl", kernels[:, 1:]) * inverse.flatten()
+        trace_ratio = traces / torch.einsum("lii->l", unit)
+        difference = torch.addcmul(-unit, kernels[:, 1:], inverse)
+        square = torch.linalg.vector_norm(difference, dim=(2, 3)).square()
+        bias = difference.mul_(unit).sum((2, 3))
         summary = [square, bias, trace_ratio, trace_ratio.sqrt(), bounded(square.sqrt())]
         return {"kernel": Moments.of(kernels), "errors": Moments.of(torch.stack(summary, 1))}
 

@@ -5,6 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from ..networks.closed_forms import two_slopes_quartics
 from .diagonal import Step
 from .linearisation import Linearisation
 from .series import Expansion, expect_product
@@ -14,23 +15,30 @@ _POINTS = 2**15
 _TOLERANCE = 1e-12
 
 
+def _quartics(step: Step, pairs: Linearisation) -> tuple[Tensor, ...]:
+    """E[φ⁴] of each input; and E[φ_μ³ φ_ν], E[φ_μ² φ_ν²] and E[φ_μ φ_ν³] of each pair."""
+    activation, scale, u, v = step.moments.activation, step.moments.scale, pairs.rows, pairs.columns
+    if activation.degree == 1:
+        a, b = activation(scale.new_tensor([1, -1])).tolist()
+        lopsided, even = two_slopes_quartics(a, b, pairs.rho)
+        su, sv = scale[u], scale[v]
+        mixed = lopsided * su**3 * sv, even * (su * sv).square(), lopsided * su * sv**3
+        return 1.5 * (a**4 + b**4) * scale**4, *mixed
+    square = Expansion(activation.power(2), scale)
+    if not len(u):
+        return square.norm.square(), pairs.rho, pairs.rho, pairs.rho
+    phi, cube = Expansion(activation, scale), Expansion(activation.power(3), scale)
+    factors = (cube, phi), (square, square), (phi, cube)
+    return square.norm.square(), *(expect_product(*f, pairs.rho, u, v, _TOLERANCE) for f in factors)
+
+
 def pair_noise(step: Step, pairs: Linearisation, kernel: Tensor) -> tuple[Tensor, Tensor]:
     """Var(φ²) [P], and the covariance [pairs, 3, 3] of (φ_μ², φ_μ φ_ν, φ_ν²)."""
-    activation, scale, u, v = step.moments.activation, step.moments.scale, pairs.rows, pairs.columns
-    square = Expansion(activation.power(2), scale)
-    fourth, products = square.norm.square(), scale.new_zeros(len(u), 3, 3)
-    if len(u):
-        phi, cube = Expansion(activation, scale), Expansion(activation.power(3), scale)
-        uuuv, uuvv, uvvv = (
-            expect_product(f, g, pairs.rho, u, v, _TOLERANCE)
-            for f, g in ((cube, phi), (square, square), (phi, cube))
-        )
-        entries = [fourth[u], uuuv, uuvv, uuuv, uuvv, uvvv, uuvv, uvvv, fourth[v]]
-        products = torch.stack(entries, 1).view(-1, 3, 3)
+    fourth, uuuv, uuvv, uvvv = _quartics(step, pairs)
+    entries = [fourth[pairs.rows], uuuv, uuvv, uuuv, uuvv, uvvv, uuvv, uvvv, fourth[pairs.columns]]
     mean = pairs.triples(kernel)
-    return (fourth - kernel.diagonal().square()).clamp(min=0), products - mean[:, None] * mean[
-        ..., None
-    ]
+    covariance = torch.stack(entries, 1).view(-1, 3, 3) - mean[:, None] * mean[..., None]
+    return (fourth - kernel.diagonal().square()).clamp(min=0), covariance
 
 
 @cache
