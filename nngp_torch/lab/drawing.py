@@ -58,6 +58,7 @@ def draw_missing(job: Job, folder: Folder, shard: int, device: str, advance: Adv
 
     for number, (key, store) in enumerate(stores(job, folder).items()):
         ensemble = job.ensemble(job.studies[key], device)
+        ensemble.keep(job.experiment.neurons)
         blocks, size = len(ensemble.blocks(job.draws)), ensemble.block_size
         part = (shard + number) % shards  # rotated, so that no shard always gets the remainder
         start, stop = (min(job.draws, blocks * n // shards * size) for n in (part, part + 1))

@@ -61,7 +61,7 @@ class Experiment:
     large_matrices: ClassVar[bool] = (
         False  # let `analyse` use all cores, at the cost of its last bits
     )
-    neurons: ClassVar[int] = 0  # how many of each layer `measure` reads, for the memory estimate
+    neurons: ClassVar[int] = 0  # how many of each layer `measure` reads
 
     def studies(self) -> dict[Any, Study]:
         """The networks to draw: by default the job's network at each width, keyed by width."""

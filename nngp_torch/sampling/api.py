@@ -73,6 +73,7 @@ def sample(
         for layer, target in result.neurons.items() if neurons else ():
             target[rows] = chunk.neurons(layer, neurons)
 
+    ensemble.keep(neurons)
     ensemble.run(store, lambda _: None, draws)
     return result
 

@@ -42,6 +42,9 @@ class Blocks(ABC):
     def bytes_for_a_block(self, kept: int) -> int:
         """Its memory, with `kept` neurons of each layer."""
 
+    def keep(self, neurons: int) -> None:  # noqa: B027
+        """Expect observers to read this many neurons of each layer."""
+
     def _prepare(self) -> None:  # noqa: B027
         """Work shared by all blocks, done before the threads start."""
 

@@ -90,6 +90,12 @@ class Ensemble(Blocks):
         reduce = "the width, the depth or the number of inputs"
         require_memory(self.bytes_for_a_block(kept), self.device, reduce)
 
+    def keep(self, neurons: int) -> None:
+        """Hold this many neurons of each layer from now on, so that no block is drawn twice for them."""
+        if neurons > self._kept:
+            self._require_memory(neurons)
+            self._kept = neurons
+
     def _drawing(
         self, key: tuple[int, int], size: int, level: Level, kept: int, chosen: Tensor | None = None
     ) -> Drawing:
@@ -123,9 +129,7 @@ class Ensemble(Blocks):
         return drawings
 
     def _block(self, batches: range, levels: Sequence[Level], kept: int) -> Block:
-        if kept > self._kept:  # remembered, so that later blocks are drawn only once
-            self._require_memory(kept)
-            self._kept = kept
+        self.keep(kept)
         kept = max(kept, self._kept)
         block, chosen, in_range = None, None, True
         for level in levels:
