@@ -18,6 +18,7 @@ from nngp_torch.lab.style import (
     panels,
     points,
     shades,
+    some_layers,
     spread_out,
     width_axis,
 )
@@ -25,7 +26,7 @@ from nngp_torch.lab.style import (
 
 def plot(tables: Tables) -> Iterator[Plot]:
     table = tables["convergence"]
-    layers = spread_out(table[table["quantity"] == "kernel_rms_error"]["layer"], 5)
+    layers = some_layers(table[table["quantity"] == "kernel_rms_error"]["layer"])
     colours = shades(layers)
     yield _errors(table, colours)
     yield _dependence(table, colours)

@@ -11,6 +11,7 @@ from nngp_torch.lab.style import (
     THEORY,
     Plot,
     against_theory,
+    log_x,
     panels,
     points,
     shades,
@@ -53,7 +54,8 @@ def plot(tables: Tables) -> Iterator[Plot]:
             )
         tails.legend(ncols=2)
     tails.set_ylabel(r"$-\log \Pr \,/\, N$")
-    curve.set(xscale="log", xlabel=r"$K^L / K^L_\infty$", ylabel=r"$-\log \Pr \,/\, N$")
+    log_x(curve, smooth)
+    curve.set(xlabel=r"$K^L / K^L_\infty$", ylabel=r"$-\log \Pr \,/\, N$")
     curve.legend()
     caption = (
         "The action near its stationary point; log Z / N with a source on every last-layer "

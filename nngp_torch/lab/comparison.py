@@ -1,5 +1,6 @@
 """Figures that compare a sweep's runs. They need only tidy tables, so any experiment gets them."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from .style import Plot, log_scale, panels, plain, points, shades, spread_out
+from .style import Plot, log_scale, log_x, panels, plain, points, shades, spread_out
 
 _PANELS = 12
 _CURVES = 6  # a second key with more values than this gets a heat map
@@ -118,7 +119,7 @@ def _against_keys(axis: Axes, rows: pd.DataFrame, swept: list[str]) -> str:
     if categories is None:
         _scale_x(axis, rows[across])
     else:
-        _name_ticks(axis.xaxis, categories, rotation=30, ha="right")
+        _name_ticks(axis.xaxis, categories, rotation=45, ha="right")
     _scale_y(axis, rows)
     axis.set_xlabel(plain(across))
     axis.set_label(_short(others))
@@ -138,7 +139,7 @@ def _heat_map(axis: Axes, rows: pd.DataFrame, across: str, others: list[str]) ->
     norm = LogNorm() if _spans_decades(rows["estimate"]) else Normalize()
     image = axis.imshow(grid.to_numpy(float), origin="lower", aspect="auto", norm=norm)
     axis.figure.colorbar(image, ax=axis)
-    _name_ticks(axis.xaxis, list(grid.columns), rotation=30, ha="right")
+    _name_ticks(axis.xaxis, list(grid.columns), rotation=45, ha="right")
     _name_ticks(axis.yaxis, list(grid.index))
     axis.set(xlabel=plain(across), ylabel=_short(others))
 
@@ -151,7 +152,8 @@ def _against_inverse_widths(axis: Axes, rows: pd.DataFrame, swept: list[str]) ->
     for name, part in groups.items():
         style = {"label": plain(name) if name in named else None, "color": colours.get(name)}
         points(axis, part["sum_inverse_width"], part, linestyle="", **style)
-    axis.set(xscale="log", xlabel=r"$\sum_\ell 1/n_\ell$")
+    log_x(axis, rows["sum_inverse_width"])
+    axis.set_xlabel(r"$\sum_\ell 1/n_\ell$")
     axis.set_label(_short(rest))
     _scale_y(axis, rows)
 
@@ -162,7 +164,7 @@ def _spans_decades(values: pd.Series) -> bool:
 
 def _scale_x(axis: Axes, values: pd.Series) -> None:
     if _spans_decades(values) and values.median() < values.max() / 3:
-        axis.set_xscale("log")
+        log_x(axis, values)
     elif pd.api.types.is_integer_dtype(values):
         axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
@@ -178,10 +180,9 @@ def _scale_y(axis: Axes, rows: pd.DataFrame) -> None:
 
 
 def _name_ticks(axis: Any, names: list[str], **style: Any) -> None:
-    places = range(
-        0, len(names), -(-len(names) // (16 if "rotation" in style and len(names) <= 16 else 10))
-    )
-    axis.set_ticks(list(places), [plain(names[place], 18) for place in places], fontsize=8, **style)
+    places = list(range(0, len(names), 1 if len(names) <= 16 else math.ceil(len(names) / 10)))
+    labels = [plain(names[place], 18) for place in places]
+    axis.set_ticks(places, labels, fontsize=8, rotation_mode="anchor", **style)
 
 
 def _shared_legend(axes: list[Axes]) -> None:

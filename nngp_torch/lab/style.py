@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
@@ -61,6 +62,14 @@ def spread_out(values: Any, most: int) -> list[Any]:
     return [distinct[place] for place in places]
 
 
+def some_layers(layers: Any, most: int = 5) -> list[Any]:
+    """The first, the last and a few between, closer together early on, where the limit still holds."""
+    distinct = list(dict.fromkeys(layers))
+    if len(distinct) <= 4 * most:
+        return spread_out(distinct, most)
+    return [distinct[round(place) - 1] for place in np.geomspace(1, len(distinct), most)]
+
+
 def shades(values: Sequence[Any]) -> dict[Any, Any]:
     """A colour for each of some ordered values."""
     scale = matplotlib.colormaps["viridis"]
@@ -83,7 +92,7 @@ def by_layer(
     if rows["layer"].isna().all():
         points(axis, rows["width"], rows, **style)
         return
-    for layer, colour in (colours or shades(spread_out(rows["layer"], 5))).items():
+    for layer, colour in (colours or shades(some_layers(rows["layer"]))).items():
         if len(series := rows[rows["layer"] == layer]):
             points(axis, series["width"], series, color=colour, label=f"layer {layer:g}", **style)
 
@@ -106,10 +115,19 @@ def log_scale(axis: Axes, values: Any) -> None:
     if (values > 0).any():
         axis.set_yscale("log")
         axis.set_ylim(values[values > 0].min() / 2, np.nanmax(values) * 2)
-        axis.yaxis.set_minor_formatter(NullFormatter())
-        if np.nanmax(values) < 30 * values[values > 0].min():  # too few decades to label only those
-            axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axis.yaxis.set_major_formatter("{x:g}")
+        _log_ticks(axis.yaxis, values[values > 0])
+
+
+def log_x(axis: Axes, values: Any) -> None:
+    axis.set_xscale("log")
+    _log_ticks(axis.xaxis, values)
+
+
+def _log_ticks(axis: Axis, values: Any) -> None:
+    axis.set_minor_formatter(NullFormatter())
+    if max(values) < 30 * min(values):  # too few decades to label only those
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
 
 
 def nothing_to_show(axis: Axes, why: str) -> None:
