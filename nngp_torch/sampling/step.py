@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..networks.weights import WeightLaw
-from ..primitives import is_large, is_large_product, times_transposed
+from ..primitives import is_large, is_large_product, times, times_transposed
 from .factors import Affine, triangular_factor
 from .grams import gram, least_gap, whole
 from .streams import Stream
@@ -103,7 +103,7 @@ class Drawing:
                 z = law.entries(partial(self._normals, count, rank))
                 parts.append(times_transposed(factor, z))
             else:
-                parts.append(torch.bmm(factor, law.entries(partial(self._normals, rank, count))))
+                parts.append(times(factor, law.entries(partial(self._normals, rank, count))))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def _normals(self, *shape: int) -> Tensor:
