@@ -9,6 +9,7 @@ from scipy import integrate, optimize, special, stats
 
 import nngp_torch as nngp
 from nngp_torch.sampling.accumulators import Moments
+from nngp_torch.sampling.alias import DiscreteLaws
 from nngp_torch.sampling.rare import log_mean, tail_proposal
 from nngp_torch.sampling.tilted import TiltedEnsemble
 
@@ -227,3 +228,14 @@ def test_the_experiment():
 def test_ratios_that_rounding_changes():
     overrides = ("network.ratios=[1,0.3]", "widths=[64,128,256]", "experiment.multiples=[0.5]")
     assert statuses(findings("experiment=saddle", "draws=2000", *overrides), "extr S") == {"holds"}
+
+
+@pytest.mark.parametrize("bins", [1, 2, 7, 50])
+def test_alias_tables_give_their_laws(bins):
+    generator = torch.Generator().manual_seed(bins)
+    logs = torch.randn(4, bins, generator=generator).double() * f64([[0], [0.1], [1], [20]])
+    masses, points = logs.softmax(1), 10**5
+    evenly = (torch.arange(points, dtype=torch.float64).expand(4, -1) + 0.5) / points
+    drawn = DiscreteLaws(masses, torch.device("cpu")).draw(torch.arange(4), evenly)
+    shares = torch.stack([row.bincount(minlength=bins) for row in drawn]) / points
+    assert (shares - masses).abs().max() <= bins / points

@@ -78,7 +78,7 @@ def test_singular_inputs(width, name, method, device):
 def test_every_level_draws_the_same_networks(bias_var):
     x = torch.cat([normal_inputs(3, 5), torch.zeros(1, 5)])
     ensemble = Ensemble(nngp.MLP(3, "tanh", bias_var=bias_var), x, 64, device="cpu")
-    blocks = (ensemble._block(0, (level,), 0) for level in LEVELS)
+    blocks = (ensemble._block(range(2), (level,), 0) for level in LEVELS)
     coarse, *finer = (ensemble.packing.kernels(block.packed) for block in blocks)
     assert all(torch.allclose(coarse, kernels, atol=1e-4) for kernels in finer)
 
@@ -100,7 +100,7 @@ def test_many_inputs_with_one_close_pair(width):
 
 def test_only_the_networks_that_need_it_are_drawn_again():
     ensemble = Ensemble(nngp.MLP(4, weight_var=2), normal_inputs(4, 8), 12, device="cpu")
-    mixed, exact = (ensemble._block(0, levels, 2) for levels in (LEVELS, LEVELS[-1:]))
+    mixed, exact = (ensemble._block(range(2), levels, 2) for levels in (LEVELS, LEVELS[-1:]))
     assert 0 < (mixed.packed == exact.packed).all(1).double().mean() < 0.9
     assert torch.allclose(mixed.packed, exact.packed, atol=0.1, rtol=1e-2)
     assert torch.allclose(mixed.fields[-1].dense(), exact.fields[-1].dense(), atol=1e-2, rtol=1e-2)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..networks.mlp import MLP
 from ..theory.paths import Path
+from .alias import DiscreteLaws
 from .blocks import Blocks
 
 _BIN_RATIO = 1.004  # of neighbouring edges; the weights' noise from binning is then 4e-6 a neuron
@@ -65,7 +66,7 @@ class _Layer:
         mass = (log + sizes.log()).softmax(1).clamp(min=1e-14)
         mass /= mass.sum(1, keepdim=True)
         self.low, self.sizes = edges[:-1].to(device), sizes.to(device)
-        self.upper, self.log_density = mass.cumsum(1).to(device), (mass / sizes).log().to(device)
+        self.laws, self.log_density = DiscreteLaws(mass, device), (mass / sizes).log().to(device)
 
 
 class TiltedEnsemble(Blocks):
@@ -78,9 +79,8 @@ class TiltedEnsemble(Blocks):
             path for path in proposal.paths if -width * path.cost > self.log_unit - _IRRELEVANT
         ]
         # Mostly by how likely each path is, and partly evenly, as a defence against what N doesn't show.
-        likely = torch.tensor([-width * path.cost for path in paths], dtype=torch.float64).softmax(
-            0
-        )
+        costs = torch.tensor([path.cost for path in paths], dtype=torch.float64)
+        likely = (-width * costs).softmax(0)
         self._mixture = (0.7 * likely + 0.3 / len(paths)).to(self.device)
         scales = (
             net.weight_var * torch.stack([path.kernels[:, 0, 0] for path in paths]) + net.bias_var
@@ -106,14 +106,10 @@ class TiltedEnsemble(Blocks):
         log_prior = torch.zeros_like(kernel)
         log_components = self._mixture.log()[:, None].repeat(1, draws)
         for layer, tables, n in zip(net.layers, self._layers, self._widths):
-            uniform = stream.uniform(draws, n)
-            bins = torch.empty_like(uniform, dtype=torch.long)
-            for component, upper in enumerate(tables.upper):
-                rows = (choice == component).nonzero()[:, 0]
-                bins[rows] = torch.searchsorted(upper[:-1], uniform[rows])
-            z = torch.addcmul(tables.low[bins], tables.sizes[bins], stream.uniform(draws, n))
+            bins = tables.laws.draw(choice, stream.uniform(draws, n))
+            z = tables.low.take(bins).addcmul_(tables.sizes.take(bins), stream.uniform(draws, n))
             log_prior -= (z.square().sum(1) + n * math.log(2 * math.pi)) / 2
-            log_components += torch.stack([density[bins].sum(1) for density in tables.log_density])
+            log_components += torch.stack([each.take(bins).sum(1) for each in tables.log_density])
             scale = (net.weight_var * kernel + net.bias_var).sqrt()
             kernel = layer.activation(z.mul_(scale[:, None])).square().mean(1)
         log_share = log_prior - log_components.logsumexp(0) + self._proposal.log_value(kernel)

@@ -77,7 +77,8 @@ class AngleTable:
         a, b, c, d = self._pieces.index_select(0, interval.flatten()).T.unflatten(1, gram.shape)
         result = a.addcmul(place, b.addcmul(place, c.addcmul(place, d)))
         result.mul_(self._norm[rows]).mul_(self._norm[columns])
-        rest = (result.isnan() | (rows == columns)).nonzero(as_tuple=True)
+        pairs.put_diagonal(result, self._recursion.squares[-1], ())
+        rest = result.isnan().nonzero(as_tuple=True)
         if len(rest[0]):
             pairs = Pairs(rows.expand_as(gram)[rest], columns.expand_as(gram)[rest])
             result[rest] = self._recursion.kernels(gram[rest], pairs, every_layer=False)[0]
