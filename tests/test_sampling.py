@@ -199,3 +199,12 @@ def test_both_kinds_of_processor_draw_the_same_networks(monkeypatch):
 
     assert torch.allclose(kernels(True), kernels(False), atol=1e-4)
     assert not torch.allclose(kernels(True), kernels(False, seed=1), atol=1e-4)
+
+
+@pytest.mark.parametrize(("points", "width"), [(9, 16), (100, 24), (300, 5)])
+def test_kernels_are_exactly_symmetric_and_estimates_are_their_means(points, width, device):
+    arguments = nngp.MLP(2, "tanh"), normal_inputs(points, 20), width, 20
+    kernels = nngp.sample(*arguments, device=device).kernels
+    result = nngp.estimate(*arguments, device=device)
+    assert all(torch.equal(each, each.mT) for each in (kernels, result.mean, result.stderr))
+    assert torch.allclose(result.mean, kernels.mean(0), rtol=0, atol=1e-12)

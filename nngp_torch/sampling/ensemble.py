@@ -18,7 +18,7 @@ from ..workers import exact_arithmetic, require_memory
 from .blocks import Blocks
 from .chain import Chain
 from .chunk import Block, Chunk
-from .grams import Packing
+from .grams import Packing, mirrored
 from .module_chain import ModuleChain
 from .precision import require_range, summary
 from .step import Drawing, Level, Scaled
@@ -56,7 +56,7 @@ class Ensemble(Blocks):
                 self._chain = Chain(net, distinct, self.width, method)
         self.widths = self._chain.widths
         multipliers = x.new_tensor(self._chain.multipliers)
-        self.packing = Packing(self._chain.first_kernel, multipliers, index)
+        self.packing = Packing(mirrored(self._chain.first_kernel), multipliers, index)
         single = dtype != "float64" and max(self.widths) <= 2**24
         self._levels = [
             each for each in self._chain.levels if single or each.dtype == torch.float64

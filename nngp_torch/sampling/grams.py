@@ -36,10 +36,17 @@ def gram_panels(a: Tensor) -> list[Tensor]:
     return [_products(a[:, start:stop], a[:, :stop]) for start, stop in _spans(a.shape[1])]
 
 
+def mirrored(square: Tensor) -> Tensor:
+    """Its lower triangle on both sides, since a product may round the two differently."""
+    lower = square.new_ones(square.shape[-2:], dtype=torch.bool).tril_()
+    return torch.where(lower, square, square.mT)
+
+
 def _write(panels: list[Tensor], target: Tensor) -> Tensor:
     for panel, (start, stop) in zip(panels, _spans(target.shape[-1])):
-        target[..., start:stop, :stop] = panel
+        target[..., start:stop, start:stop] = mirrored(panel[..., start:])
         if start:
+            target[..., start:stop, :start] = panel[..., :start]
             target[..., :start, start:stop] = panel[..., :start].mT
     return target
 
