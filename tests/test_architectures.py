@@ -120,7 +120,7 @@ def test_resnet_has_the_law_of_torchs(method, device):
 def test_rnn_has_the_law_of_torchs(tied, width, method, device):
     net = nngp.RNN(1.8, tied, **VARIANCES)
     # Tying shows less as the width grows.
-    plain = plain_features(PlainRNN, SEQUENCES, width, tied, draws=1300 * width)
+    plain = plain_features(PlainRNN, SEQUENCES, width, tied, draws=4000 * width // 3)
     assert distance(net, SEQUENCES, width, plain, method=method, device=device) < Z_BOUND
     assert distance(net.replace(tied=not tied), SEQUENCES, width, plain) > Z_BOUND
 

@@ -64,4 +64,4 @@ def test_the_page(page, cli, monkeypatch):
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     for source in re.findall(r"`(\w+/\w+\.py)`", text):
-        assert (ROOT / "nngp_torch" / source).exists() or (ROOT / source).exists(), source
+        assert (ROOT / "nngp_torch" / source).exists(), source

@@ -101,6 +101,7 @@ def test_many_inputs_with_one_close_pair(width):
 def test_only_the_networks_that_need_it_are_drawn_again():
     ensemble = Ensemble(nngp.MLP(4, weight_var=2), normal_inputs(4, 8), 12, device="cpu")
     mixed, exact = (ensemble._block(range(2), levels, 2) for levels in (LEVELS, LEVELS[-1:]))
-    assert 0 < (mixed.packed == exact.packed).all(1).double().mean() < 0.9
-    assert torch.allclose(mixed.packed, exact.packed, atol=0.1, rtol=1e-2)
+    found, expected = (ensemble.packing.kernels(block.packed) for block in (mixed, exact))
+    assert 0 < (found == expected).flatten(1).all(1).double().mean() < 0.9
+    assert torch.allclose(found, expected, atol=1e-2, rtol=1e-2)
     assert torch.allclose(mixed.fields[-1].dense(), exact.fields[-1].dense(), atol=1e-2, rtol=1e-2)

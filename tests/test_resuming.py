@@ -79,9 +79,12 @@ def test_sigkill_and_a_second_process(run):
     )
     try:
         for _ in range(2000):
-            if process.poll() is not None or list(Path("run/state/1").glob(f"0-{STOP}-*")):
+            if list(Path("run/state/1").glob(f"0-{STOP}-*")):
                 break
+            assert process.poll() is None
             time.sleep(0.05)
+        else:
+            pytest.fail("the run never saved its first blocks")
         assert "in use by another process" in run("out=run").err
     finally:
         process.send_signal(signal.SIGKILL)
