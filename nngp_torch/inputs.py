@@ -73,3 +73,9 @@ def entry_sizes(kernels: Tensor) -> Tensor:
     norm = kernels.diagonal(dim1=-2, dim2=-1).sqrt()
     norm = torch.where(norm > 0, norm, 1.0)
     return norm[..., :, None] * norm[..., None, :]
+
+
+def mirrored(square: Tensor) -> Tensor:
+    """Its lower triangle on both sides, since the two may have been rounded differently."""
+    lower = square.new_ones(square.shape[-2:], dtype=torch.bool).tril_()
+    return torch.where(lower, square, square.mT)

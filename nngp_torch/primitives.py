@@ -1,6 +1,6 @@
-"""The few operations for which torch's default CPU kernel is several times slower than need be.
+"""The few operations whose default CPU implementation is far slower than need be.
 
-Each is plain torch on any other device. No formula of the library lives here.
+Other devices use plain torch. No formula of the library lives here.
 """
 
 import math

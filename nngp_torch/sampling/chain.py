@@ -19,9 +19,9 @@ class Chain:
         self._pooled, self._points = net.pooled, len(x)
         self._any_silent = not net.bias_var and not (net.plain and x.any(1).all())
         self.widths = net.widths(width)
-        self._links = links = plan_links(net, x, self.widths, method)
         features = net.features(x)
         self._first_unit = float(features.square().mean(-1).max())
+        self._links = links = plan_links(net, x, features, self._first_unit, self.widths, method)
         first = self._view(features.reshape(1, -1, features.shape[-1]), features.shape[1:-1])
         self.first_kernel = gram(first)[0] / first.shape[-1]
         self.multipliers = [

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import choice
-from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, distinct_rows
+from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, distinct_rows, mirrored
 from ..networks.module import FromModule
 from ..networks.network import Network, prepared
 from ..options import DTYPES, METHODS
@@ -18,7 +18,7 @@ from ..workers import exact_arithmetic, require_memory
 from .blocks import Blocks
 from .chain import Chain
 from .chunk import Block, Chunk
-from .grams import Packing, mirrored
+from .grams import Packing
 from .module_chain import ModuleChain
 from .precision import require_range, summary
 from .step import Drawing, Level, Scaled

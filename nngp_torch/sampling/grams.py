@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..inputs import mirrored
 from ..primitives import empty_result, times_transposed
 from .accumulators import Moments
 
@@ -34,12 +35,6 @@ def gram_panels(a: Tensor) -> list[Tensor]:
     if a.shape[1] <= _PANEL:
         return [_products(a, a)]
     return [_products(a[:, start:stop], a[:, :stop]) for start, stop in _spans(a.shape[1])]
-
-
-def mirrored(square: Tensor) -> Tensor:
-    """Its lower triangle on both sides, since a product may round the two differently."""
-    lower = square.new_ones(square.shape[-2:], dtype=torch.bool).tril_()
-    return torch.where(lower, square, square.mT)
 
 
 def _write(panels: list[Tensor], target: Tensor) -> Tensor:

@@ -90,11 +90,13 @@ class _Planner:
         return Term(affine, source, factor, max(arrays, rank * n), held)
 
 
-def plan_links(net: Network, x: Tensor, widths: list[int], method: str) -> list[Link]:
-    features, links = net.features(x), []
+def plan_links(
+    net: Network, x: Tensor, features: Tensor, unit: float, widths: list[int], method: str
+) -> list[Link]:
+    """`features` are the network's of `x`, and `unit` is their largest mean square."""
     sites, fan_in = tuple(features.shape[1:-1]), features.shape[-1]
     first = features.reshape(1, -1, fan_in)
-    unit, variance = float(first.square().mean(-1).max()), 0.0
+    links, variance = [], 0.0
     input_scale = scale_below = 1.0
     for number, (layer, wiring, n) in enumerate(zip(net.layers, net.wirings, widths), start=1):
         drive, driven = None, [0.0]

@@ -89,9 +89,9 @@ class Probe:
         traces = torch.einsum("dlii->dl", kernels[:, 1:]) * inverse.flatten()
         trace_ratio = traces / torch.einsum("lii->l", unit)
         difference = torch.addcmul(-unit, kernels[:, 1:], inverse)
-        square = torch.linalg.vector_norm(difference, dim=(2, 3)).square()
+        error = torch.linalg.matrix_norm(difference)
         bias = difference.mul_(unit).sum((2, 3))
-        summary = [square, bias, trace_ratio, trace_ratio.sqrt(), bounded(square.sqrt())]
+        summary = [error.square(), bias, trace_ratio, trace_ratio.sqrt(), bounded(error)]
         return {"kernel": Moments.of(kernels), "errors": Moments.of(torch.stack(summary, 1))}
 
     def _of_neurons(self, chunk: Chunk) -> dict[str, Any]:

@@ -112,8 +112,7 @@ class Recursion:
         below, tangent = gram, None
         for number, stage in enumerate(self.stages(gram, pairs), start=1):
             tangent = self._covariance(number, pairs, below, tangent)
-            step = stage.step
-            moments = stage.step.moments
+            step, moments = stage.step, stage.step.moments
             slopes = moments.slopes(stage.rho, *pairs.indices(step.sites), self.tolerance)
             pairs.put_diagonal(
                 slopes, moments.steepness * (moments.square * step.inverse.square()), step.sites

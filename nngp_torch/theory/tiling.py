@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..inputs import mirrored
 from ..primitives import empty_result
 from ..workers import require_memory, run_in_order
 
@@ -47,7 +48,7 @@ def fill(
         down, across = tile
         values = compute(rows[down], others[across])
         if symmetric and down == across:
-            values = values.triu() + values.triu(1).mT
+            values = mirrored(values.mT)
         elif symmetric:
             result[:, across, down] = values.mT
         result[:, down, across] = values
