@@ -12,6 +12,7 @@ import nngp_torch as nngp
 from nngp_torch.arguments import positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings
 from nngp_torch.lab.observables import observable_rows
+from nngp_torch.memory import require_memory
 from nngp_torch.options import MAX_WIDTH
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import limit_tables
@@ -19,7 +20,6 @@ from nngp_torch.stats.limit import LimitAnalysis
 from nngp_torch.stats.probe import Probe
 from nngp_torch.stats.rung import Rung
 from nngp_torch.theory.corrections import leading_terms
-from nngp_torch.workers import require_memory
 
 from .figures.convergence import plot
 

@@ -13,11 +13,11 @@ import nngp_torch as nngp
 from nngp_torch.arguments import as_list, positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings, Study, Verdict
 from nngp_torch.lab.data.targets import encode_targets
+from nngp_torch.memory import require_memory
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import scores
 from nngp_torch.stats.claims import rule_on_rate
 from nngp_torch.stats.verdicts import Judge
-from nngp_torch.workers import require_memory
 
 from .figures.regression import plot
 

@@ -1,6 +1,5 @@
-"""Devices, their memory, and a thread pool whose results don't depend on its size."""
+"""Devices, and a thread pool whose results don't depend on its size."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +9,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
+
+from .memory import memory_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,22 +38,6 @@ def using(device: torch.device) -> AbstractContextManager[Any]:
 
 def device_name(device: torch.device) -> str:
     return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
-
-
-def memory_of(device: torch.device) -> int:
-    """Bytes that a job may count on."""
-    if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min(total, int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or total)
-
-
-def require_memory(needed: float, device: torch.device, reduce: str) -> None:
-    if needed > (limit := memory_of(device)):
-        raise ValueError(
-            f"this needs about {needed / 1e9:,.1f} GB of memory and {device} has "
-            f"{limit / 1e9:,.1f} GB; reduce {reduce}"
-        )
 
 
 @cache

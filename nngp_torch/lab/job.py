@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..memory import require_memory
 from ..networks.mlp import MLP
 from ..networks.module import FromModule
 from ..networks.network import Network, prepared
@@ -13,7 +14,7 @@ from ..sampling.blocks import Blocks
 from ..sampling.ensemble import Ensemble
 from ..sampling.observing import Observer
 from ..sampling.tilted import TiltedEnsemble
-from ..workers import pick_device, require_memory
+from ..workers import pick_device
 from .data.dataset import Dataset
 from .experiment import Experiment, Study
 from .schema import Config, flatten, normalised, unknown_key

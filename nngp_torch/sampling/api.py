@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..arguments import flag, positive_number, whole_number
 from ..inputs import entry_sizes
+from ..memory import require_memory
 from ..networks.network import Network
 from ..options import MAX_DRAWS
 from ..primitives import empty_result
-from ..workers import require_memory
 from .accumulators import Moments, Tally
 from .chunk import Chunk
 from .control_variate import THEORY_ERROR, ControlVariate

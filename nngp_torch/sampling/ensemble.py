@@ -10,11 +10,12 @@ from torch import Tensor
 
 from ..arguments import choice
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, distinct_rows, mirrored
+from ..memory import require_memory
 from ..networks.module import FromModule
 from ..networks.network import Network, prepared
 from ..options import DTYPES, METHODS
 from ..primitives import empty_result, is_large
-from ..workers import exact_arithmetic, require_memory
+from ..workers import exact_arithmetic
 from .blocks import Blocks
 from .chain import Chain
 from .chunk import Block, Chunk

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from ..arguments import AccuracyError, flag, whole_number
 from ..inputs import as_inputs, distinct_rows
+from ..memory import require_memory
 from ..networks.mlp import MLP, require_mlp
 from ..networks.network import Network
-from ..workers import exact_arithmetic, require_memory
+from ..workers import exact_arithmetic
 from .api import kernels
 from .diagonal import Step, diagonal_steps
 from .fluctuations import REPLICATES, full_noise, pair_noise

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ..inputs import mirrored
+from ..memory import require_memory
 from ..primitives import empty_result
-from ..workers import require_memory, run_in_order
+from ..workers import run_in_order
 
 Tile = tuple[slice, slice]
 

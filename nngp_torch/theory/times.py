@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ..arguments import AccuracyError
+from ..memory import require_memory
 from ..networks.network import prepared
 from ..networks.rnn import RNN
-from ..workers import exact_arithmetic, require_memory
+from ..workers import exact_arithmetic
 from .api import kernels
 from .diagonal import diagonal_steps, reciprocal
 from .error_growth import BUDGET, ROUNDING

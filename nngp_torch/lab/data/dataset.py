@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ...arguments import as_list, choice, positive_number, whole_number
 from ...inputs import as_inputs
-from ...workers import exact_arithmetic, require_memory
+from ...memory import require_memory
+from ...workers import exact_arithmetic
 from ..files import replacing
 
 

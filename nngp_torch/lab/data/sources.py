@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...arguments import choice, finite_number, whole_number
-from ...workers import pick_device, require_memory
+from ...memory import require_memory
+from ...workers import pick_device
 from .arrays import ARRAY_SUFFIXES, read_arrays
 from .dataset import Dataset, chosen
 from .table import TableOptions, read_table
