@@ -16,6 +16,9 @@ from nngp_torch.lab.data.table import TableOptions, read_table
 X = np.array([[0.5, -1.25, 3.0], [2.5, 0.125, -4.5], [-0.75, 1500.5, 0.001], [1.5, 2.0, 7.25]])
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 BODY = FRAME.to_csv(index=False, header=False)
+WHOLE = [[12, 30, 41], [7, 22, 50], [31, 45, 18]]
+WHOLE_BODY = "12,30,41\n7,22,50\n31,45,18\n"
+THOUSANDS = [[1200, 3], [2500, 7], [950, 4]]
 
 
 def built(group, *overrides, **changes):
@@ -31,7 +34,7 @@ def read(path, **options):
 def text(tmp_path):
     def read_text(content, **options):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.csv"
-        path.write_text(content, newline="")
+        path.write_text(content, encoding="utf-8", newline="")
         return read(path, **options)
 
     return read_text
@@ -85,6 +88,16 @@ def test_tables_as_people_save_them(text, name):
             {"decimal": "comma"},
             [[1.234, 2.5], [7.1, 3]],
         ),
+        ("a;b\n1.200;3\n2.500;7\n950;4\n", "data.decimal", {"decimal": "comma"}, THOUSANDS),
+        ("a\tb\n1.200\t3\n2.500\t7\n950\t4\n", "data.decimal", {"decimal": "comma"}, THOUSANDS),
+        ("2019,2020,2021\n" + WHOLE_BODY, "data.header", {"header": True}, WHOLE),
+        ("2021,2005,1990\n" + WHOLE_BODY, "data.header", {"header": True}, WHOLE),
+        ("10,20,30\n" + WHOLE_BODY, "data.header", {"header": True}, WHOLE),
+        ("0\n0.1\n0.2\n", "data.header", {"header": False}, [[0], [0.1], [0.2]]),
+        ("index,b,c\n" + WHOLE_BODY, "data.index", {"index": False}, WHOLE),
+        ("Run 7, again\n" + WHOLE_BODY, "data.index", {"index": False}, WHOLE),
+        (",id,a\n0,17,1.5\n1,4,2.5\n", "data.index=2", {"index": 2}, [[1.5], [2.5]]),
+        ("x\n1,5\n2,5\n", "data.decimal", {"decimal": "comma"}, [[1.5], [2.5]]),
         ("x\n1,5\n2,05\n", "data.decimal", {"decimal": "comma"}, [[1.5], [2.05]]),
         (
             "a,kind\n1.5,cat\n2.5,dog\n",
@@ -114,6 +127,8 @@ def test_doubts_name_the_option_that_settles_them(text, content, words, fix, exp
         ("a,b\nfoo,bar\n1.5,2.5\n", "rows 1 and 2"),
         ("1.5,2.5\n7.5,1.5,0.5\n2.5,0.5,0.7\n", "row 1 has 2"),
         ("400,410,420\n" + BODY, "data.header"),
+        ("a,b,c\ncat,,\ndog,1.5,2.5\n", "rows 1 and 2"),
+        ("cat,NA,NA\ndog,1.5,2.5\n", "row 1"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
     ],
@@ -121,6 +136,49 @@ def test_doubts_name_the_option_that_settles_them(text, content, words, fix, exp
 def test_no_row_is_dropped_silently(text, content, words):
     with pytest.raises(ValueError, match=words):
         text(content)
+
+
+@pytest.mark.parametrize("x", [X[:3], WHOLE])
+@pytest.mark.parametrize("labels", [["cat", "dog", "cat"], [1, 0, 1]])
+@pytest.mark.parametrize("place", [0, -1])
+@pytest.mark.parametrize("index", [False, True])
+def test_numbered_columns_beside_named_labels(text, x, labels, place, index):
+    frame = pd.DataFrame(x)
+    frame.insert(place % 4, "label", labels)
+    data = text(frame.to_csv(index=index), labels=place)
+    assert np.array_equal(data.x, x)
+    assert data.y.tolist() == labels
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("NO,NO2,O3\n" + WHOLE_BODY, WHOLE),
+        (WHOLE_BODY, WHOLE),
+        ("1,2,3\n4,5,6\n7,8,9\n", [[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
+        ("index,n\n1.33,5\n1.52,6\n1.33,8\n", [[1.33, 5], [1.52, 6], [1.33, 8]]),
+        ("1.200,3\n2.500,7\n950,4\n", [[1.2, 3], [2.5, 7], [950, 4]]),
+        ("1.200 3.100\n2.500 1.750\n", [[1.2, 3.1], [2.5, 1.75]]),
+    ],
+)
+def test_data_that_resembles_a_header_or_an_index_is_kept(text, content, expected):
+    assert np.array_equal(text(content).x, expected)
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("mark", ",;\t| ")
+@pytest.mark.parametrize("header", [False, True])
+def test_labels_may_hold_any_separator(text, separator, mark, header):
+    labels = [f"a{mark}b", f"c{mark}d{mark}7", f"a{mark}b", f"e2{mark}f"]
+    content = FRAME.assign(kind=labels).to_csv(sep=separator, index=False, header=header)
+    data = text(content, labels=-1)
+    assert np.array_equal(data.x, X)
+    assert data.y.tolist() == labels
+
+
+def test_names_match_in_any_case_and_labels_in_any_normal_form(text):
+    data = text("A,Kind\n1.5,caf\u00e9\n2.5,cafe\u0301\n", labels="kind")
+    assert data.y.tolist() == ["café", "café"]
 
 
 @given(
@@ -182,6 +240,16 @@ def test_openml_online_and_offline(monkeypatch, tmp_path):
     monkeypatch.setattr("sklearn.datasets.fetch_openml", lambda **_: images)
     data = built("openml", cache_dir=str(tmp_path))
     assert (data.x.shape, data.x.max(), data.y[0], data.shape) == ((8, 784), 1, 3, (1, 28, 28))
+
+
+def test_an_unwritable_openml_cache_is_named(monkeypatch, tmp_path):
+    def fetch(data_home, **_):
+        Path(data_home).mkdir()
+
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", fetch)
+    (tmp_path / "file").touch()
+    with pytest.raises(ValueError, match=r"cache_dir.*Not a directory.*write"):
+        built("openml", cache_dir=str(tmp_path / "file" / "cache"))
 
 
 def test_synthetic_inputs_and_a_growing_dimension():

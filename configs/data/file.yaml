@@ -9,7 +9,7 @@ labels: null
 key: null # the array of inputs in an .npz or .pt
 # For text tables. Null leaves the question to the file.
 header: null
-index: null
+index: null # true, false, or a number of leading columns
 separator: null
 decimal: null
 skip_rows: 0

@@ -58,7 +58,9 @@ def read_arrays(
     flat = x.reshape(len(x), -1)
     features, targets = split_columns(columns, labels if y is None else None, [], flat.shape[1])
     used = features + targets
-    for row, place in np.argwhere(~np.isfinite(flat)[:, used])[:1]:
+    finite = np.isfinite(flat)[:, used]
+    if not finite.all():
+        row, place = np.argwhere(~finite)[0]
         raise ValueError(
             f"path: {path.name} has {flat[row, used[place]]} at row {row}, column {used[place]} "
             "(counting from 0)"

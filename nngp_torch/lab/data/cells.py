@@ -5,29 +5,31 @@ import io
 import math
 import re
 from collections.abc import Iterable
+from statistics import mode
 from typing import NamedTuple
 
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "pipe": "|"}
+# In order of preference: a comma comes last, because it may be part of a number.
+SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "space": " ", "comma": ","}
 DECIMALS = {"point": ".", "comma": ","}
 # What stands in place of a number, and so marks a row as data and not as a header.
 MISSING = re.compile(
     r"|nan|n/?a|null|none|[-+]?inf(inity)?|<na>|\?|true|false|#[a-z/0]+[!?]|#n/a", re.IGNORECASE
 )
+SAMPLE = 50  # rows that are looked at to find the layout
 
-_NUMERIC = re.compile(r"[-+−]?(?=[.,]?\d)[\d.,'’ \u00a0\u202f]*([eE][-+−]?\d+)?")
 _COMMENT = re.compile(r"#(\s|$)")
-_QUOTED = re.compile(r'"[^"]*"')
+_DIGIT_FIRST = re.compile(r"[-+−.]*\d")
+_GROUP_MARKS = "'’ \u00a0\u202f"
 
 
-def _pattern(decimal: str) -> re.Pattern[str]:
-    groups = f"[{',' if decimal == '.' else '.'}'’ \u00a0\u202f]"
-    whole = rf"(\d*|[1-9]\d{{0,2}}({groups}\d{{3}})+)"
-    return re.compile(rf"[-+−]?(?=[.,]?\d){whole}(\{decimal}\d*)?([eE][-+−]?\d+)?")
+def _notation(fraction: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(\d*|[1-9]\d{{0,2}}([{thousands}{_GROUP_MARKS}]\d{{3}})+)"
+    return re.compile(rf"[-+−]?(?=[.,]?\d){whole}({fraction})?([eE][-+−]?\d+)?")
 
 
-_PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
+_NOTATIONS = {".": _notation(r"\.\d*", ","), ",": _notation(r",\d+", ".")}
 _TO_PLAIN = {
-    decimal: str.maketrans({"−": "-", **dict.fromkeys(".,'’ \u00a0\u202f"), decimal: "."})
+    decimal: str.maketrans({"−": "-", **dict.fromkeys(".," + _GROUP_MARKS), decimal: "."})
     for decimal in ".,"
 }
 
@@ -38,28 +40,48 @@ class Row(NamedTuple):
     comment: bool = False
 
 
-def looks_numeric(cell: str) -> bool:
-    return bool(_NUMERIC.fullmatch(cell))
+def is_number(cell: str) -> bool:
+    return any(notation.fullmatch(cell) for notation in _NOTATIONS.values())
+
+
+def is_whole(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+", cell))
+
+
+def is_text(cell: str) -> bool:
+    return not MISSING.fullmatch(cell) and not is_number(cell)
 
 
 def number(cell: str, decimal: str) -> float:
     """NaN unless the cell is a number written with this decimal mark."""
-    valid = _PATTERNS[decimal].fullmatch(cell)
+    valid = _NOTATIONS[decimal].fullmatch(cell)
     return float(cell.translate(_TO_PLAIN[decimal])) if valid else math.nan
 
 
-def guess_separator(lines: list[str]) -> str:
-    """From the last lines, which are data whatever stands above them."""
-    data = [line for line in lines if line.strip() and not _COMMENT.match(line)][-20:]
-    data = [_QUOTED.sub("q", line).strip(" ") for line in data]
-    data = [line for line in data if any(map(str.isdigit, line))] or data
-    for separator in "\t;|":
-        if 2 * sum(separator in line for line in data) > len(data):
-            return separator
-    spaced = 2 * sum(bool(re.search(r"[^\s,] +[^\s,]", line)) for line in data) > len(data)
-    commas = 2 * sum("," in line for line in data) > len(data)
-    all_numbers = bool(data) and all(number(word, ",") < math.inf for word in data[-1].split()[1:])
-    return " " if spaced and (not commas or (all_numbers and data[-1].count(",") > 1)) else ","
+def _rough_split(line: str, separator: str) -> list[str]:
+    """The filled cells, with a 0 for whatever is quoted."""
+    cells = re.sub(r'"[^"]*"', "0", line).split(separator)
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def find_separator(lines: list[str]) -> str:
+    """One that splits the data: like the header if it can, and with fewest digits left in text."""
+    lines = [line for line in lines if line.strip() and not _COMMENT.match(line)]
+    data = [line for line in lines[-SAMPLE:] if re.search(r"\d", line)]
+    stray_digits, fits_header = {}, {}
+    for separator in SEPARATORS.values():
+        rows = [_rough_split(line, separator) for line in data]
+        if rows and (width := mode(len(row) for row in reversed(rows))) > 1:
+            text = "".join(cell for row in rows for cell in row if not is_number(cell))
+            stray_digits[separator] = sum(map(str.isdigit, text))
+            top = [_rough_split(line, separator) for line in lines[:5]]
+            # A title has spaces too, so they prove nothing.
+            fits_header[separator] = separator != " " and any(
+                len(row) == width and not any(map(_DIGIT_FIRST.match, row)) for row in top
+            )
+    return min(
+        stray_digits, key=lambda mark: (not fits_header[mark], stray_digits[mark]), default=","
+    )
 
 
 def split_rows(text: str, separator: str, skipped: int) -> list[Row]:
@@ -67,6 +89,8 @@ def split_rows(text: str, separator: str, skipped: int) -> list[Row]:
     if separator == " ":
         text = "\n".join(line.replace("\t", " ").strip() for line in text.split("\n"))
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    # A lone "" is how pandas writes a missing value in a table of one column.
+    has_quoted_gap = '""' in text
     rows = []
     try:
         for raw in reader:
@@ -74,26 +98,35 @@ def split_rows(text: str, separator: str, skipped: int) -> list[Row]:
             comment = bool(cells and _COMMENT.match(cells[0]))
             if comment:
                 cells = cells[1:] if separator == " " else [cells[0][1:].strip(), *cells[1:]]
-            # A lone "" is how pandas writes a missing value in a table of one column.
-            if any(cells) or (raw == [""] and not comment and '""' in text):
+            if any(cells) or (raw == [""] and has_quoted_gap):
                 rows.append(Row(skipped + reader.line_num, cells, comment))
     except csv.Error as error:
         raise ValueError(f"path: line {skipped + reader.line_num} is malformed: {error}") from error
     return rows
 
 
-def guess_decimal(cells: Iterable[str]) -> str:
-    """The mark that the numbers prove; a point, unless commas leave it open."""
-    undecided = None
-    for cell in cells:
-        if "," in cell or "." in cell:
-            point, comma = (bool(_PATTERNS[mark].fullmatch(cell)) for mark in ".,")
-            if point != comma:
-                return "." if point else ","
-            undecided = undecided or (cell if point and "," in cell else None)
-    if undecided:
+def find_decimal(columns: Iterable[list[str]], separator: str | None) -> str:
+    """The mark that some number proves. Numbers such as 1,200 and 1.200 prove neither.
+
+    Without a proof, 1.200 is in doubt between semicolons, which go with decimal commas, and in a
+    column with whole numbers such as 950, unless commas separate the columns.
+    """
+    doubtful = []
+    for column in columns:
+        unproven = []
+        for cell in (cell for cell in column if "," in cell or "." in cell):
+            marks = [mark for mark, notation in _NOTATIONS.items() if notation.fullmatch(cell)]
+            if len(marks) == 1:
+                return marks[0]
+            if marks:
+                unproven.append(cell)
+        if unproven and (separator == ";" or (separator != "," and any(map(is_whole, column)))):
+            doubtful += unproven
+        else:
+            doubtful += [cell for cell in unproven if "," in cell]
+    if doubtful:
         raise ValueError(
-            f"decimal: {undecided} could have a decimal comma or a thousands separator; "
+            f"decimal: {doubtful[0]} could have a decimal mark or a thousands separator; "
             "set data.decimal=comma or data.decimal=point"
         )
     return "."

@@ -8,6 +8,9 @@ from ...arguments import as_list, nearest, whole_number
 def _place(key: str, column: Any, names: list[str], count: int) -> int:
     if not isinstance(column, str):
         return whole_number(key, column, low=-count, high=count - 1) % count
+    in_any_case = [name for name in names if name.casefold() == column.casefold()]
+    if len(in_any_case) == 1:
+        return names.index(in_any_case[0])
     if names.count(column) == 1:
         return names.index(column)
     if column in names:

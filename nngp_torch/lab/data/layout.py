@@ -1,142 +1,200 @@
-"""Finding a table's title, header and index. Where it could be either way, we ask."""
+"""Finding a table's title, header and index.
+
+A row or column is left out of the data only on proof. One that merely looks unlike the rest gets a
+question, which names the key that settles it.
+"""
 
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from typing import NamedTuple
 
-from .cells import MISSING, Row, looks_numeric
+from .cells import SAMPLE, Row, is_number, is_text, is_whole, number
 
-_UNNAMED = re.compile(
-    r"|unnamed: [\d.]+|\.\.\.\d+|#|index|idx|level_\d+|row_?(names?|id)?|row\.names"
-)
-_IDENTIFIER = re.compile(r"(.*[ _.])?id|no\.?|nr\.?")
-_WHOLE = re.compile(r"-?\d+")
-
-
-def table_width(rows: list[Row]) -> int:
-    """The usual number of cells in a row of data; the longer one in a tie."""
-    lengths = Counter(len(row.cells) for row in rows if any(map(looks_numeric, row.cells)))
-    return max(lengths, key=lambda length: (lengths[length], length))
+# What pandas and R call an index that has no name.
+_UNNAMED = re.compile(r"|unnamed: [\d.]+|\.\.\.\d+|level_\d+|row[._]?names?", re.IGNORECASE)
+# What people call an index, or now and then a feature. NO is a gas.
+_INDEX_NAME = re.compile(r"(?i:(.*[ _.])?id|index|idx|row(id)?|#)|no\.|(No|[Nn]r)\.?")
+_LABEL_NAME = re.compile(r"(label|class|target)(e?s)?|category|kind|species", re.IGNORECASE)
+_YEARS = range(1800, 2200)
 
 
-def _is_text(cell: str) -> bool:
-    return not MISSING.fullmatch(cell) and not looks_numeric(cell)
+class Column(NamedTuple):
+    top: str  # its cell in the row that might be a header
+    below: list[str]
 
+    @property
+    def numeric(self) -> bool:
+        return any(map(is_number, self.below))
 
-def _is_title(row: Row) -> bool:
-    return row.comment or (any(map(_is_text, row.cells)) and not any(map(looks_numeric, row.cells)))
+    @property
+    def floats(self) -> bool:
+        return self.numeric and not any(map(is_whole, self.below))
 
 
 def split_header(rows: list[Row], header: bool | None) -> tuple[list[str] | None, list[Row]]:
-    """The column names, if any, and the rows of data."""
-    width = table_width([row for row in rows if not row.comment])
-    top = 0
-    while top < len(rows) - 1 and (
-        _is_title(rows[top]) or _is_note_above(rows[top], rows[top + 1], width)
-    ):
-        top += 1
-    above, body = rows[:top], [row for row in rows[top:] if not row.comment]
-    filled = sum(map(bool, body[-1].cells))
-    named = [
-        row
-        for row in above
-        if len(row.cells) in (width - 1, width)
-        and (sum(map(bool, row.cells)) > 1 or filled == 1 or (filled == 2 and not row.cells[0]))
-        and (len(row.cells) == width or not row.comment)
-    ]
-    full = [row for row in above if not row.comment and len(row.cells) == width and all(row.cells)]
-    if len(full) > 1:
+    """The column names, if any, and the rows of data. R's names lack one for the index."""
+    lengths = Counter(len(r.cells) for r in rows if not r.comment and any(map(is_number, r.cells)))
+    width = max(lengths, key=lambda length: (lengths[length], length))
+    above = list(takewhile(lambda row: _is_words(row) or _is_note(row, width), rows[:-1]))
+    while above and not _is_words(above[-1]):  # no header follows this note, so it may be data
+        above.pop()
+    body = [row for row in rows[len(above) :] if not row.comment]
+    named = [row for row in above if _names_columns(row, width)]
+    written = [row for row in above if not row.comment]
+    complete = [r for r in named if not r.comment and len(r.cells) == width and all(r.cells[1:])]
+    if complete and complete[0] != written[-1]:
         raise ValueError(
-            f"skip_rows: rows {full[0].line} and {full[1].line} are both text, and the second could "
-            f"be data; mend it, or set data.skip_rows={full[-1].line - 1} if it is a header"
+            f"skip_rows: rows {complete[0].line} and {written[-1].line} are both text, and the "
+            f"second could be data; mend it, or set data.skip_rows={written[-1].line - 1} if it "
+            "is a header"
         )
-    if header is False:
-        return None, [*(row for row in named[-1:] if not row.comment), *body]
-    if named and not (named[-1].comment and _is_header(body, False)):
-        return named[-1].cells, body
-    if header or _is_header(body, True):
-        return body[0].cells, body[1:]
-    return None, body
+    if written and written[-1] in named:
+        if header is False or (header is None and _is_missing_values(written[-1], body)):
+            return None, [written[-1], *body]
+        return written[-1].cells, body
+    commented = named[-1].cells if named and named[-1].comment else None
+    if header is None:
+        header = _is_numbered_header(body, ask=commented is None)
+    elif header and commented:
+        header = _is_numbered_header(body, ask=False)
+    return (body[0].cells, body[1:]) if header else (commented, body)
 
 
-def _is_note_above(row: Row, following: Row, width: int) -> bool:
-    """Such as "Exported,2024" above a header."""
-    short = sum(map(bool, row.cells)) < width and _is_text(row.cells[0])
-    return short and not following.comment and _is_title(following)
+def _is_words(row: Row) -> bool:
+    return row.comment or (any(map(is_text, row.cells)) and not any(map(is_number, row.cells)))
 
 
-def _is_header(body: list[Row], ask: bool) -> bool:
+def _is_note(row: Row, width: int) -> bool:
+    """Such as "Exported,2024" above a wider table."""
+    return is_text(row.cells[0]) and sum(map(bool, row.cells)) < width
+
+
+def _names_columns(row: Row, width: int) -> bool:
+    """A title, unlike a header, fills the first cell alone."""
+    fits = len(row.cells) == width or (len(row.cells) == width - 1 and not row.comment)
+    return fits and (width == 1 or any(row.cells[1:]))
+
+
+def _columns(top: Row, rest: list[Row]) -> list[Column]:
+    sample = [row.cells for row in rest[:SAMPLE] if len(row.cells) == len(top.cells)]
+    return [Column(cell, list(below)) for cell, below in zip(top.cells, zip(*sample))]
+
+
+def _is_missing_values(row: Row, body: list[Row]) -> bool:
+    """Such as "cat,NA,NA": unlike a header, it has no text above the numbers."""
+    tops = [column.top for column in _columns(row, body) if column.numeric]
+    return any(tops) and not any(map(is_text, tops))
+
+
+def _is_numbered_header(body: list[Row], ask: bool) -> bool:
     """Whether a first row that holds numbers is a header all the same."""
     if len(body) < 2:
         return False
-    first, rest = body[0].cells, [row.cells for row in body[1:50]]
-    names = [cell for cell in first if cell]
-    counted = names == [str(n) for n in range(len(names))]  # pandas' default column names
-    indexed = bool(_UNNAMED.fullmatch(first[0].lower())) or (
-        counted and len(first) == len(rest[0]) - 1
-    )
-    if indexed and len(first) > 1 and (counted or first[0] or _counts([row[0] for row in rest])):
+    first, columns = body[0].cells, _columns(body[0], body[1:])
+    numbers = [cell for cell in first if is_number(cell)]
+    from_zero = bool(numbers) and numbers == [str(n) for n in range(len(numbers))]  # as in pandas
+    if not columns:
+        return from_zero and len(first) == len(body[1].cells) - 1
+    words = [column for column in columns if is_text(column.top)]
+    if any(column.top in column.below and not column.numeric for column in words):
+        return False  # a label that recurs
+    misplaced = [column.top for column in words if column.numeric]
+    names_labels = any(_LABEL_NAME.fullmatch(column.top) for column in words)
+    names_index = _UNNAMED.fullmatch(first[0]) or _INDEX_NAME.fullmatch(first[0])
+    numbered = [column for column in columns if is_number(column.top)]
+    over_floats = sum(column.floats for column in numbered) > 1
+    if names_index and (from_zero or _counts(columns[0].below)) and len(first) > 1:
         return True
-    if counted and all(_decimals(row) for row in rest):
+    if from_zero and (names_labels or over_floats or (misplaced and len(numbers) > 1)):
         return True
-    texts = [n for n, (a, b) in enumerate(zip(first, rest[0])) if _is_text(a) and looks_numeric(b)]
-    rising = all(map(_WHOLE.fullmatch, first)) and all(int(a) < int(b) for a, b in pairwise(first))
-    numbered = counted or (
-        rising and len(first) > 1 and len(rest) > 1 and all(map(_decimals, rest))
-    )
-    if ask and (numbered or texts) and first[0]:
-        what = (
-            f"column {texts[0] + 1} has the text {first[texts[0]]!r}"
-            if texts
-            else "its numbers could be names"
-        )
+    # A single 0 is common in data, unless it is alone above a column of floats.
+    like_pandas = from_zero and (len(numbers) > 1 or (len(first) == 1 and columns[0].floats))
+    if ask and (like_pandas or misplaced or names_labels or _could_be_names(numbered)):
+        cause = "its numbers could be names"
+        if misplaced:
+            cause = f"column {first.index(misplaced[0]) + 1} has the text {misplaced[0]!r}"
         raise ValueError(
-            f"header: row {body[0].line} could be a header or data: {what}; "
+            f"header: row {body[0].line} could be a header or data: {cause}; "
             "set data.header=true or data.header=false"
         )
     return False
 
 
-def _decimals(cells: list[str]) -> bool:
-    """Whether all are written as floats, as pandas writes a column of floats."""
-    return not any(_WHOLE.fullmatch(cell) for cell in cells)
+def _could_be_names(columns: list[Column]) -> bool:
+    """Whether the top numbers are in order, as years or wavelengths are, and unlike those below."""
+    top = [_value(column.top) for column in columns]
+    rows = [[_value(cell) for cell in row] for row in zip(*(column.below for column in columns))]
+    in_order = len(set(top)) == len(top) > 1 and top in (sorted(top), sorted(top, reverse=True))
+    if not in_order:
+        return False
+    whole = all(is_whole(column.top) for column in columns)
+    years = whole and all(int(value) in _YEARS for value in top)
+    if len(rows) < 2:
+        return years
+    low, high = min(map(min, rows)), max(map(max, rows))
+    far_off = min(top) - high > 10 * (high - low)
+    over_floats = all(column.floats for column in columns)
+    alone_even = _evenly_spaced(top) and not all(map(_evenly_spaced, rows))
+    return years or far_off or (whole and (over_floats or alone_even))
+
+
+def _value(cell: str) -> float:
+    """Roughly, since the decimal mark is not known yet."""
+    return number(cell, "," if "," in cell else ".")
+
+
+def _evenly_spaced(values: list[float]) -> bool:
+    return len(values) > 2 and len({b - a for a, b in pairwise(values)}) == 1
 
 
 def _counts(cells: list[str]) -> bool:
-    whole = all(_WHOLE.fullmatch(cell) for cell in cells)
-    return whole and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+    """Whether these are consecutive whole numbers: three or more, or starting at 0 or 1."""
+    rising = all(map(is_whole, cells)) and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+    return rising and (len(cells) > 2 or cells[0] in ("0", "1"))
 
 
-def index_columns(names: list[str] | None, body: list[Row], ask: bool) -> int:
-    """How many leading columns label the rows. A frame that is saved twice has two."""
-    count = 0
-    while count < len(body[0].cells) - 1 and _is_index(
-        count, names[count].lower() if names else None, body, ask
-    ):
-        count += 1
-    return count
+def index_columns(
+    names: list[str] | None, body: list[Row], columns: list[object], labels: list[object]
+) -> int:
+    """How many leading columns label the rows. A frame that is saved twice has two.
+
+    An index is called one and, unless pandas or R chose its name, counts or is distinct text.
+    `columns` and `labels` are the user's choices, which can make a question needless.
+    """
+    width = len(body[0].cells)
+    chosen_by_name = bool(columns) and all(isinstance(column, str) for column in columns)
+    for place in range(width - 1):
+        cells = [row.cells[place] for row in body]
+        name = names[place] if names and len(names) == width else None
+        if name is not None and name in (*columns, *labels):
+            return place
+        if name is not None and _UNNAMED.fullmatch(name):
+            continue
+        if len(set(cells)) < len(cells):
+            return place
+        # R leaves out the name of the row names, but a title may have as many cells.
+        name_left_out = bool(names) and name is None and place == 0
+        called_index = name_left_out or bool(_INDEX_NAME.fullmatch(name or ""))
+        whole = all(map(is_whole, cells))
+        names_rows = _counts(sorted(cells, key=int)) if whole else all(map(is_text, cells))
+        if called_index and names_rows:
+            continue
+        unexplained = place == 0 and not columns and 0 not in labels
+        doubtful_name = called_index and whole and not chosen_by_name
+        doubtful_values = unexplained and whole and _looks_like_row_numbers(cells, body)
+        if doubtful_name or doubtful_values:
+            drop, keep = (place + 1, place) if place else ("true", "false")
+            raise ValueError(
+                f"index: column {place + 1} ({', '.join(cells[:3])}, …) could be row numbers or a "
+                f"feature; set data.index={drop} or data.index={keep}"
+            )
+        return place
+    return width - 1
 
 
-def _is_index(place: int, name: str | None, body: list[Row], ask: bool) -> bool:
-    if name is not None and _UNNAMED.fullmatch(name):
-        return True
-    column = [row.cells[place] for row in body]
-    distinct, whole = len(set(column)) == len(column), all(map(_WHOLE.fullmatch, column))
-    if (
-        name is not None
-        and _IDENTIFIER.fullmatch(name)
-        and distinct
-        and (whole or all(map(_is_text, column)))
-    ):
-        return True
-    among_floats = all(_decimals(row.cells[place + 1 :]) for row in body[:50])
-    if len(column) > 2:
-        doubtful = _counts(column) or (whole and distinct and among_floats)
-    else:
-        doubtful = _counts(column) and among_floats and column[0] in ("0", "1")
-    if ask and doubtful and not place:
-        raise ValueError(
-            f"index: the first column ({', '.join(column[:3])}, …) could be row numbers or a "
-            "feature; set data.index=true or data.index=false"
-        )
-    return False
+def _looks_like_row_numbers(cells: list[str], body: list[Row]) -> bool:
+    among_floats = not any(is_whole(cell) for row in body[:SAMPLE] for cell in row.cells[1:])
+    if len(cells) > 2:
+        return _counts(cells) or among_floats
+    return _counts(cells) and among_floats

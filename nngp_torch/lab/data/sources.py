@@ -5,7 +5,9 @@ import math
 import warnings
 from functools import cache, lru_cache
 from pathlib import Path
+from ssl import SSLError
 from typing import Any
+from urllib.error import HTTPError, URLError
 
 import numpy as np
 
@@ -75,10 +77,19 @@ def _fetched(name: str, cache_dir: str | None) -> tuple[np.ndarray, np.ndarray]:
     try:
         with warnings.catch_warnings(action="ignore"):
             bunch = fetch_openml(data_id=number, data_home=cache_dir, as_frame=False, n_retries=1)
-    except OSError as error:
+    except HTTPError as error:
+        raise ValueError(
+            f"name: OpenML did not send {name} ({error}); try again later, or use data=file"
+        ) from error
+    except (URLError, ConnectionError, TimeoutError, SSLError) as error:
         raise ValueError(
             f"name: {name} is not in the cache and OpenML can't be reached, so you may be offline "
             f"({error}); run once with a connection, or use data=file"
+        ) from error
+    except OSError as error:
+        raise ValueError(
+            f"cache_dir: can't keep {name} in {cache_dir or 'the default cache'} ({error}); "
+            "set data.cache_dir to a folder that you can write to, with room to spare"
         ) from error
     return bunch.data.astype(np.uint8).reshape(-1, *shape), bunch.target.astype(int)
 
@@ -101,7 +112,7 @@ def file(
     labels: Any,
     key: str | None,
     header: bool | None,
-    index: bool | None,
+    index: bool | int | None,
     separator: str | None,
     decimal: str | None,
     skip_rows: int,

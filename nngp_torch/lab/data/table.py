@@ -1,32 +1,23 @@
 """Reading a table of inputs as pandas, NumPy, R or a spreadsheet saves it."""
 
+import math
 import re
+import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...arguments import choice, flag, whole_number
+from ...arguments import as_list, choice, flag, whole_number
 from . import cells as reading
 from .cells import Row
 from .columns import split_columns
 from .layout import index_columns, split_header
 
 MAX_BYTES = 500 * 10**6
-_OTHER_FORMATS = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".pkl",
-    ".pickle",
-    ".parquet",
-    ".mat",
-    ".h5",
-    ".gz",
-    ".zip",
-)
+_OTHER_FORMATS = re.compile(r"\.(xlsx?|ods|pkl|pickle|parquet|mat|h5|gz|zip)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,7 +25,7 @@ class TableOptions:
     """None leaves a question to the file."""
 
     header: bool | None = None
-    index: bool | None = None
+    index: bool | int | None = None
     separator: str | None = None
     decimal: str | None = None
     skip_rows: int = 0
@@ -47,53 +38,60 @@ def _mark(name: str, value: Any, marks: dict[str, str]) -> str | None:
     return marks[choice(name, value, marks)]
 
 
-def _rows(path: Path, options: TableOptions) -> list[Row]:
-    if path.suffix.lower() in _OTHER_FORMATS:
+def _lines(path: Path, encoding: str) -> list[str]:
+    if _OTHER_FORMATS.fullmatch(path.suffix):
         raise ValueError(
             f"path: can't read {path.suffix} files; save it as .csv, .npy, .npz or .pt"
         )
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"path: a text table may have {MAX_BYTES // 10**6} MB; save it as .npy")
     try:
-        lines = path.read_text(options.encoding).split("\n")
+        return path.read_text(encoding).split("\n")
     except (UnicodeError, LookupError) as error:
         raise ValueError(
-            f"encoding: {path.name} is not {options.encoding} text; save it as UTF-8, or set "
+            f"encoding: {path.name} is not {encoding} text; save it as UTF-8, or set "
             "data.encoding, for example to cp1252 or utf-16"
         ) from error
+
+
+def _rows(path: Path, options: TableOptions, decimal: str | None) -> tuple[list[Row], str]:
+    """The rows, and their separator."""
+    lines = _lines(path, options.encoding)
     skipped = whole_number("skip_rows", options.skip_rows, low=0)
     separator = _mark("separator", options.separator, reading.SEPARATORS)
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):  # Excel's own first line
         separator, skipped = separator or declared[1], max(1, skipped)
-    guessed = separator or (
-        ";" if options.decimal in ("comma", ",") and _one_column(lines) else None
-    )
-    guessed = guessed or reading.guess_separator(lines[skipped:])
-    rows = reading.split_rows("\n".join(lines[skipped:]), guessed, skipped)
-    if not any(any(map(reading.looks_numeric, row.cells)) for row in rows if not row.comment):
+    lines = lines[skipped:]
+    if separator is None:
+        separator = reading.find_separator(lines)
+        if separator == "," and _is_one_column(lines, decimal):
+            separator = ";"
+    rows = reading.split_rows("\n".join(lines), separator, skipped)
+    if not any(any(map(reading.is_number, row.cells)) for row in rows if not row.comment):
         raise ValueError(f"path: {path.name} has no rows of numbers")
-    if not separator and guessed == "," and _one_column(lines):
-        _require_two_columns(rows)
-    return _without_empty_columns(rows)
+    return _without_empty_columns(rows), separator
 
 
-def _one_column(lines: list[str]) -> bool:
-    """Whether each line could be one number with a decimal comma."""
-    data = [line.strip() for line in lines if re.match(r"\s*-?\d", line)]
-    return all(re.fullmatch(r"-?\d+(,\d+)?([eE][-+]?\d+)?", line) for line in data)
-
-
-def _require_two_columns(rows: list[Row]) -> None:
-    pairs = [row for row in rows if len(row.cells) == 2]
-    header = any(not reading.looks_numeric(row.cells[1]) for row in pairs)
-    padded = any(
-        re.fullmatch(r"0\d+|\d{9,}", row.cells[1]) or row.cells[0] == "-0" for row in pairs
-    )
-    if pairs and not header and (padded or len(pairs) < sum(not row.comment for row in rows)):
+def _is_one_column(lines: list[str], decimal: str | None) -> bool:
+    """Whether lines such as 1,5 are one number each. They are two unless something is amiss."""
+    lines = [line.strip() for line in lines if line.strip()]
+    data = [line for line in lines if re.match(r"-?\d", line)]
+    pairs = [line for line in data if "," in line]
+    if not pairs or any(math.isnan(reading.number(line, ",")) for line in data):
+        return False
+    if decimal == ",":
+        return True
+    words = [line for line in lines if not re.match(r"-?\d", line)]
+    if any("," in line for line in words):  # a header of two names
+        return False
+    one_name = any(not line.startswith("#") for line in words)
+    odd_as_two = any(re.match(r"-0,|.*,(0\d|\d{9})", line) for line in pairs)
+    if decimal is None and (one_name or odd_as_two or len(pairs) < len(data)):
         raise ValueError(
-            f"decimal: {','.join(pairs[0].cells)} in row {pairs[0].line} could be one number or "
-            "two; set data.decimal=comma or data.separator=comma"
+            f"decimal: {pairs[0]} could be one number or two; "
+            "set data.decimal=comma or data.separator=comma"
         )
+    return False
 
 
 def _without_empty_columns(rows: list[Row]) -> list[Row]:
@@ -114,57 +112,60 @@ def read_table(
 ) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
     """Features, labels, and remarks on what was taken as a header or an index."""
     header = None if options.header is None else flag("header", options.header)
-    names, body = split_header(_rows(path, options), header)
-    if not body:
-        raise ValueError(f"path: {path.name} has no rows below its header")
-    width = len(body[0].cells)
-    for row in (row for row in body if len(row.cells) != width):
-        raise ValueError(
-            f"path: row {row.line} of {path.name} has {len(row.cells)} cells but row "
-            f"{body[0].line} has {width}; mend it, or set data.separator or data.skip_rows"
-        )
-    if names is not None and len(names) == width - 1:  # R leaves out the name of the row names
-        names = ["", *names] if _named_rows(body) else None
+    decimal = _mark("decimal", options.decimal, reading.DECIMALS)
+    rows, separator = _rows(path, options, decimal)
+    names, body = split_header(rows, header)
+    width = _width(path, body)
     if options.index is None:
-        first_is_label = labels == 0 or (names is not None and labels == names[0])
-        ask = columns is None and not first_is_label
-        index = index_columns(names, body, ask)
+        choices = ([] if value is None else as_list(value) for value in (columns, labels))
+        index = index_columns(names, body, *choices)
+    elif isinstance(options.index, bool):
+        index = int(options.index)
     else:
-        index = int(flag("index", options.index))
+        index = whole_number("index", options.index, low=0, high=width - 1)
+    if names is not None and len(names) == width - 1:  # R's header, or else a title
+        names = ["", *names] if index else None
     features, targets = (
         [place + index for place in places]
         for places in split_columns(columns, labels, (names or [])[index:], width - index)
     )
-    decimal = _mark("decimal", options.decimal, reading.DECIMALS) or reading.guess_decimal(
-        cell for row in body for cell in row.cells[index:]
+    decimal = decimal or reading.find_decimal(
+        ([row.cells[place] for row in body] for place in range(index, width)),
+        separator if width > 1 else None,
     )
+    remarks = [f"data from row {body[0].line}" + ("" if names is None else ", below a header")]
+    if index:
+        leading = "the first column" if index == 1 else f"the first {index} columns"
+        remarks.append(f"{leading} taken as an index")
     x = _numbers(path, body, features, names, decimal)
-    remarks = [f"data from row {body[0].line}" + ", below a header" * (names is not None)]
-    remarks += [f"{index} leading column{'s' * (index > 1)} taken as an index"] * bool(index)
     return x, _labels(path, body, targets, names, decimal), tuple(remarks)
 
 
-def _named_rows(body: list[Row]) -> bool:
-    """Tells R's short header from a title that happens to have one cell fewer than the data."""
-    column = [row.cells[0] for row in body]
-    return len(set(column)) == len(column) and not any(
-        re.fullmatch(r"-?\d*[.,]\d+.*", c) for c in column
-    )
+def _width(path: Path, body: list[Row]) -> int:
+    if not body:
+        raise ValueError(f"path: {path.name} has no rows below its header")
+    width = len(body[0].cells)
+    if uneven := next((row for row in body if len(row.cells) != width), None):
+        raise ValueError(
+            f"path: row {uneven.line} of {path.name} has {len(uneven.cells)} cells but row "
+            f"{body[0].line} has {width}; mend it, or set data.separator or data.skip_rows"
+        )
+    return width
 
 
 def _numbers(
     path: Path, body: list[Row], places: list[int], names: list[str] | None, decimal: str
 ) -> np.ndarray:
-    result, pick = np.empty((len(body), len(places))), itemgetter(*places, places[0])
+    result = np.empty((len(body), len(places)))
     for target, row in zip(result, body):
-        cells = pick(row.cells)[:-1]
-        try:
-            if decimal != "." or "_" in "".join(cells):
-                raise ValueError("not in Python's own notation")
-            target[:] = cells
-        except ValueError:
-            target[:] = [reading.number(cell, decimal) for cell in cells]
-    for number, column in np.argwhere(~np.isfinite(result))[:1]:
+        cells = [row.cells[place] for place in places]
+        if decimal == "." and "_" not in "".join(cells):
+            with suppress(ValueError):  # NumPy is much faster, where it knows the notation
+                target[:] = cells
+                continue
+        target[:] = [reading.number(cell, decimal) for cell in cells]
+    if not np.isfinite(result).all():
+        number, column = np.argwhere(~np.isfinite(result))[0]
         raise _bad_cell(path, body[number], places[column], names)
     return result
 
@@ -175,7 +176,8 @@ def _bad_cell(path: Path, row: Row, place: int, names: list[str] | None) -> Valu
     problem = f"is {cell[:40]!r}, not a finite number" if cell else "is empty"
     fix = "fill it in or remove the row"
     if not reading.MISSING.fullmatch(cell):
-        fix = f"mend it, or set data.columns, data.labels{' or data.index=true' * (place == 0)}"
+        keys = "data.columns or data.labels" if place else "data.columns, data.labels or data.index"
+        fix = f"mend it, or set {keys}"
     return ValueError(
         f"path: row {row.line}, column {place + 1}{name} of {path.name} {problem}; {fix}"
     )
@@ -187,9 +189,10 @@ def _labels(
     if not places:
         return None
     first = [row.cells[places[0]] for row in body]
-    if len(places) == 1 and 2 * sum(map(reading.looks_numeric, first)) < len(first):
-        for row in (row for row, cell in zip(body, first) if not cell):
-            raise _bad_cell(path, row, places[0], names)
-        return np.array(first)
+    if len(places) == 1 and 2 * sum(map(reading.is_number, first)) < len(first):
+        if "" in first:
+            raise _bad_cell(path, body[first.index("")], places[0], names)
+        # An accent may be saved as one character or as two, and the class is the same.
+        return np.array([unicodedata.normalize("NFC", label) for label in first])
     numbers = _numbers(path, body, places, names, decimal)
     return numbers[:, 0] if len(places) == 1 else numbers
