@@ -16,6 +16,7 @@ from timing import best_seconds, table
 
 import nngp_torch as nngp
 
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # bytes in a unit of ru_maxrss
 RELU, TANH = nngp.MLP(4, weight_var=2), nngp.MLP(4, "tanh", weight_var=1.5, bias_var=0.05)
 
 
@@ -118,7 +119,7 @@ def measured(name, size, device):
     seconds = time.perf_counter() - began
     if seconds < 1.5:
         seconds = best_seconds(lambda: call(size), 0.3)
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
     return seconds, host if device == "cpu" else torch.cuda.max_memory_allocated()
 
 
@@ -148,9 +149,10 @@ def process(command):
 import resource, subprocess, sys, time
 began = time.perf_counter()
 subprocess.run(sys.argv[1:], capture_output=True)
-print(f"{time.perf_counter() - began:.1f} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3:,.0f}")
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
-    return subprocess.check_output([sys.executable, "-c", script, *command], text=True).split()
+    seconds, peak = subprocess.check_output([sys.executable, "-c", script, *command]).split()
+    return [f"{float(seconds):.1f}", f"{int(peak) * RSS_UNIT / 1e6:,.0f}"]
 
 
 def commands(device):

@@ -17,6 +17,7 @@ device: auto # cpu, cuda or cuda:<index>
 dtype: auto # float64 draws its normals in float64 too
 observables: [] # as in [my_file.py:top_eigenvalue]
 shards: 1 # parts that a launcher may run in parallel
+strict: false # true: exit with status 3 if any verdict is "fails"
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 
 hydra:

@@ -156,7 +156,9 @@ def test_stored_runs_always_open(cli, stored):
     assert run.tables["kernel"].query("layer == 1 and mu == nu").theory.tolist() == pytest.approx(
         [0.5] * 4
     )
-    assert cli("run", plots=True, entry=report_main).code == 0
+    redrawn = cli("run", plots=True, entry=report_main)
+    assert redrawn.code == 0
+    assert "tables/" not in redrawn.err
     assert Path("run/plots/kernels.png").exists()
     shutil.rmtree("run/tables")
     assert cli("run", entry=report_main).code == 0

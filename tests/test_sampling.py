@@ -169,9 +169,9 @@ def test_bad_arguments_are_named(options):
 
 def test_memory_does_not_grow():
     script = """
-import resource, torch, nngp_torch as nngp
+import resource, sys, torch, nngp_torch as nngp
 torch.set_num_threads(2)
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 before, x = peak(), torch.eye(4)
 nngp.estimate(nngp.MLP(2), x[:1], width=4, draws=10**7, device="cpu")
 assert peak() - before < 2e8

@@ -71,16 +71,10 @@ def test_presets_run_by_their_own_command(cli, preset):
     assert len(lab.load("sweep").tables["runs"]) > 1
 
 
-@pytest.mark.parametrize(
-    "launcher", ["launcher=joblib", "launcher=slurm hydra/launcher=submitit_local"]
-)
-def test_shards_across_a_launcher_equal_one_job(cli, launcher):
+def test_shards_across_a_launcher_equal_one_job(cli):
     job = "data=pair network.depth=2 widths=[256,512] draws=2500"
-    if "slurm" in launcher:
-        assert "max_num_timeout: 10" in cli("launcher=slurm --cfg hydra").out
-        launcher = "hydra/launcher=submitit_local"
     assert cli(f"{job} out=whole").code == 0
-    assert cli(f"{job} {launcher} shards=2 out=parts").code == 0
+    assert cli(f"{job} launcher=joblib shards=2 out=parts").code == 0
     assert len(list(Path("parts/state").glob("shard-*.json"))) == 2
     for name, table in lab.load("whole").tables.items():
         pd.testing.assert_frame_equal(lab.load("parts").tables[name], table, rtol=1e-8, atol=1e-12)

@@ -1,7 +1,7 @@
 """Stored tallies. Each file covers a range of draws, so shards and later runs can add to them."""
 
 import json
-import zipfile
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from ..sampling.accumulators import JointMoments, Moments, Prefix, Tally
-from .files import replacing
+from .files import Damaged, read_arrays, replacing
 
 _KINDS: dict[str, Any] = {"moments": Moments, "joint": JointMoments, "prefix": Prefix}
+_NAME = re.compile(r"(0|[1-9][0-9]*)-([1-9][0-9]*)-([1-9][0-9]*)-(cpu|cuda)\.npz")
+DRAW_AGAIN = "repeat the run's command with the same out= to draw what is missing"
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,22 @@ class Store:
     """The segments of one study."""
 
     path: Path
+    stamp: str | None  # the run's; runs begun in format 1 have none
 
-    def _segments(self) -> list[Segment]:
-        fields = [file.stem.split("-") for file in self.path.glob("[0-9]*.npz")]
-        return [Segment(int(a), int(b), int(block), device) for a, b, block, device in fields]
+    def segments(self) -> list[Segment]:
+        """Files of other names, such as a sync tool's copies, are not ours."""
+        names = (_NAME.fullmatch(file.name) for file in self.path.glob("*.npz") if file.is_file())
+        found = (Segment(int(m[1]), int(m[2]), int(m[3]), m[4]) for m in names if m)
+        return [each for each in found if each.start < each.stop and each.start % each.block == 0]
+
+    def _address(self, segment: Segment) -> str:
+        """Kept in the file, so that one from another run, study or range can't pass for it."""
+        return f"{self.stamp}/{self.path.name}/{segment.name}" if self.stamp else ""
 
     def cover(self, draws: int) -> list[Segment]:
         """Disjoint segments in order. One that ends within a block serves only its own `draws`."""
         chosen: list[Segment] = []
-        for segment in sorted(self._segments(), key=lambda s: (s.start, -s.stop)):
+        for segment in sorted(self.segments(), key=lambda s: (s.start, -s.stop)):
             fits = segment.stop == draws or (segment.stop < draws and segment.whole_blocks)
             if fits and segment.start >= (chosen[-1].stop if chosen else 0):
                 chosen.append(segment)
@@ -68,7 +77,7 @@ class Store:
         return tally, sum(segment.stop - segment.start for segment in cover)
 
     def discard_unused(self, draws: int) -> None:
-        for segment in set(self._segments()) - set(self.cover(draws)):
+        for segment in set(self.segments()) - set(self.cover(draws)):
             if segment.stop <= draws:  # the others serve again if `draws` is raised
                 self.discard(segment)
 
@@ -78,7 +87,8 @@ class Store:
     def save(self, segment: Segment, tally: Tally) -> None:
         kinds = {kind: name for name, kind in _KINDS.items()}
         arrays: dict[str, Any] = {
-            "index": json.dumps({n: kinds[type(a)] for n, a in tally.items()})
+            "index": json.dumps({n: kinds[type(a)] for n, a in tally.items()}),
+            "address": self._address(segment),
         }
         for number, part in enumerate(tally.values()):
             for field, value in vars(part).items():
@@ -89,13 +99,13 @@ class Store:
     def load(self, segment: Segment) -> Tally:
         tally, path = Tally(), self.path / segment.name
         try:
-            with np.load(path, allow_pickle=False) as arrays:
-                for number, (name, kind) in enumerate(json.loads(str(arrays["index"])).items()):
-                    fields = (arrays[f"{number}.{f}"] for f in _KINDS[kind].__dataclass_fields__)
-                    count, *tensors = fields
-                    tally[name] = _KINDS[kind](int(count), *map(torch.from_numpy, tensors))
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(
-                f"{path} is damaged; delete it to draw those networks again"
-            ) from error
+            arrays = read_arrays(path)
+            for number, (name, kind) in enumerate(json.loads(str(arrays["index"])).items()):
+                fields = (arrays[f"{number}.{f}"] for f in _KINDS[kind].__dataclass_fields__)
+                count, *tensors = fields
+                tally[name] = _KINDS[kind](int(count), *map(torch.from_numpy, tensors))
+        except (ValueError, KeyError) as error:
+            raise Damaged(path, fix=DRAW_AGAIN) from error
+        if str(arrays.get("address", "")) != self._address(segment):
+            raise Damaged(path, "holds other draws than its name and folder say", DRAW_AGAIN)
         return tally

@@ -88,13 +88,14 @@ def _rebuild(folder: Folder) -> int:
     manifest = folder.require_manifest()
     from . import console
     from .combining import combine
-    from .finishing import rebuild
+    from .repairing import rebuild, restore_sweep
 
     with folder.owned():
         if not folder.is_sweep:
             rebuild(folder)
             console.show_run(folder)
             return 0
+        restore_sweep(folder)
         errors = {}
         for name in (job["run"] for job in manifest["jobs"] if not job["error"]):
             try:

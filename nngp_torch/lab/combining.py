@@ -1,16 +1,18 @@
 """One result for a whole sweep, read from its runs' folders."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
 from .comparison import comparison_plots
-from .files import write_json
+from .files import Damaged, as_json
 from .finishing import versions
-from .folder import FAILED, FINISHED, FORMAT, UNFINISHED_RUN, Folder
+from .folder import FAILED, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
+from .ledger import SUMMARY, Writer
 from .report import save_plots, write_sweep_report
-from .results import read_tables, write_tables
+from .results import parse_tables, read_tables, write_tables
 
 
 def label(values: dict[str, Any]) -> str:
@@ -24,14 +26,21 @@ def combine(sweep: Folder, errors: dict[str, str]) -> dict[str, Any]:
     parts: dict[str, list[pd.DataFrame]] = {}
     for job in manifest["jobs"]:
         run, columns = sweep.run(job["run"]), {"run": job["run"], **job["values"]}
-        error = job["error"] or errors.get(job["run"]) or run.failure
+        error, summary = job["error"], None
+        if not error:
+            error = errors.get(job["run"]) or run.failure
+            try:
+                summary = run.summary
+                own_tables = read_tables(run, summary) if summary else {}
+            except Damaged as damage:
+                error, summary = error or str(damage), None
         status = FAILED if error else run.status
         jobs.append(job | {"status": status, "error": error, "label": label(job["values"])})
-        if job["error"] or not (summary := run.summary):
+        if not summary:
             continue
         summaries.append(summary)
         verdicts += [columns | verdict for verdict in summary["verdicts"]]
-        for name, table in read_tables(run).items():
+        for name, table in own_tables.items():
             leading = pd.DataFrame(
                 {k: v for k, v in columns.items() if k not in table}, table.index
             )
@@ -40,7 +49,11 @@ def combine(sweep: Folder, errors: dict[str, str]) -> dict[str, Any]:
     runs = [
         {"run": j["run"], **j["values"], "status": j["status"], "error": j["error"]} for j in jobs
     ]
-    write_tables(sweep, tables | {"runs": runs, "verdicts": verdicts})
+    writer = Writer(sweep.path)
+    # The earlier tables may be the last copy of a run that has since been lost.
+    writer.keep_earlier = bool(_finished_before(sweep) - _finished(jobs))
+    names = write_tables(writer, tables | {"runs": runs, "verdicts": verdicts})
+    stored = parse_tables(sweep.path, names)
     swept, timings = list(manifest["jobs"][0]["values"]), Counter[str]()
     for summary in summaries:
         timings.update(summary["timings"])
@@ -54,8 +67,21 @@ def combine(sweep: Folder, errors: dict[str, str]) -> dict[str, Any]:
         "versions": versions(),
         "device": ", ".join(dict.fromkeys(summary["device"] for summary in summaries)),
         "timings": dict(timings),
+        "tables": names,
+        "rows": {name: len(table) for name, table in stored.items()},
     }
-    figures = save_plots(sweep, comparison_plots(tables, swept))
-    write_sweep_report(sweep, summary, read_tables(sweep), figures)
-    write_json(sweep.path / "summary.json", summary)
+    figures = save_plots(writer, comparison_plots(tables, swept))
+    write_sweep_report(writer, summary, stored, figures)
+    writer.write(SUMMARY, as_json(summary))
+    writer.commit(replaces=RESULTS)
     return summary
+
+
+def _finished(jobs: list[dict[str, Any]]) -> set[str]:
+    return {job["run"] for job in jobs if job["status"] == FINISHED}
+
+
+def _finished_before(sweep: Folder) -> set[str]:
+    with suppress(Damaged):
+        return _finished((sweep.summary or {}).get("jobs", []))
+    return set()

@@ -8,18 +8,18 @@ from typing import Any
 from ..sampling.accumulators import Tally
 from ..sampling.blocks import Blocks
 from ..sampling.chunk import Chunk
-from ..sampling.observing import observed
 from .checkpoints import Segment, Store
+from .disk import bytes_of, require_space
 from .folder import Folder
 from .job import Job
-from .observables import measure_observables
 
 SAVE_EVERY = 15.0  # seconds
 Advance = Callable[[float], None]  # takes the share of the work just done
 
 
 def stores(job: Job, folder: Folder) -> dict[Any, Store]:
-    return {key: Store(folder.path / "state" / str(n)) for n, key in enumerate(job.studies)}
+    state, stamp = folder.path / "state", folder.manifest.get("stamp")
+    return {key: Store(state / str(n), stamp) for n, key in enumerate(job.studies)}
 
 
 class _Recorder:
@@ -31,6 +31,8 @@ class _Recorder:
 
     def add(self, count: int, part: Tally) -> None:
         segment, tally = self._state
+        if not tally:  # only now is the size of users' observables known
+            require_space(self._store.path, bytes_of(part))
         if count < segment.block:
             # Kept apart: if `draws` is raised, this block is drawn again in full.
             self.save()
@@ -53,8 +55,7 @@ def draw_missing(job: Job, folder: Folder, shard: int, device: str, advance: Adv
     shards, effort = job.config["shards"], sum(s.width for s in job.studies.values())
 
     def measure(chunk: Chunk) -> tuple[int, Tally]:
-        own = observed(job.experiment.measure, chunk)
-        return len(chunk), Tally(own | measure_observables(job.observables, chunk))
+        return len(chunk), job.measure(chunk)
 
     for number, (key, store) in enumerate(stores(job, folder).items()):
         ensemble = job.ensemble(job.studies[key], device)

@@ -4,22 +4,22 @@ import platform
 import time
 from dataclasses import asdict
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..workers import exact_arithmetic
-from .data.dataset import Dataset
 from .drawing import stores
 from .experiment import Findings
-from .files import read_json, replacing, write_json
-from .folder import FINISHED, FORMAT, UNFINISHED_RUN, Folder
+from .files import as_json
+from .folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
 from .job import Job
+from .ledger import SUMMARY, Writer
 from .observables import observable_arrays, observable_rows, plot_observables
 from .report import save_plots, write_run_report
-from .results import read_tables, write_tables
-from .user_code import CodeLoader
+from .results import parse_tables, read_tables, write_tables
+from .timings import shard_timings
 
 
 def versions() -> dict[str, str]:
@@ -40,11 +40,12 @@ def finish(job: Job, folder: Folder) -> None:
         planned = job.draws * len(totals)
         findings.notes.insert(0, f"Unfinished: {drawn:,} of {planned:,} networks are drawn.")
     observables = {"observables": observable_rows(job.studies, tallies)}
-    write_tables(folder, findings.tables | observables)
+    writer = Writer(folder.path)
+    tables = parse_tables(folder.path, write_tables(writer, findings.tables | observables))
     if arrays := findings.arrays | observable_arrays(tallies):
-        with replacing(folder.path / "arrays.npz") as file:
+        with writer.file(ARRAYS) as file:
             np.savez(file, **arrays)
-    shards = [read_json(path) for path in sorted(folder.path.glob("state/shard-*.json"))]
+    shards = [each for each in shard_timings(folder).values() if each]
     summary = {
         "format": FORMAT,
         "status": FINISHED if complete else UNFINISHED_RUN,
@@ -60,13 +61,25 @@ def finish(job: Job, folder: Folder) -> None:
             "analysis": time.perf_counter() - began,
         },
     }
-    _publish(folder, summary, job.experiment)
+    _publish(writer, summary, tables, job.experiment)
+    writer.commit(replaces=RESULTS)
     for store in stores(job, folder).values() if complete else ():
         store.discard_unused(job.draws)
 
 
-def _publish(folder: Folder, summary: dict[str, Any], experiment: Any) -> None:
-    began, tables = time.perf_counter(), read_tables(folder)
+def redraw(folder: Folder, experiment: Any) -> None:
+    """The figures and the report, from the stored tables alone."""
+    summary, writer = folder.summary, Writer(folder.path)
+    _publish(writer, summary, read_tables(folder, summary), experiment)
+    for name in summary["tables"]:
+        writer.ledger.adopt(f"tables/{name}.csv")  # format 1 has no checksums yet
+    writer.commit(replaces=FIGURES)
+
+
+def _publish(
+    writer: Writer, summary: dict[str, Any], tables: dict[str, pd.DataFrame], experiment: Any
+) -> None:
+    began = time.perf_counter()
 
     def plots() -> Any:
         if tables.keys() - {"observables"}:
@@ -74,23 +87,11 @@ def _publish(folder: Folder, summary: dict[str, Any], experiment: Any) -> None:
         if "observables" in tables:
             yield from plot_observables(tables["observables"])
 
-    figures = save_plots(folder, plots())
+    figures = save_plots(writer, plots())
     summary["timings"].setdefault("plots", time.perf_counter() - began)
     summary["tables"] = list(tables)
-    write_run_report(folder, summary, tables, figures)
-    write_json(folder.path / "summary.json", summary)
-
-
-def rebuild(folder: Folder) -> None:
-    """Redraw a finished run from its tables; analyse any other from its stored draws."""
-    manifest, summary = folder.require_manifest(), folder.summary
-    code = CodeLoader(Path(manifest["working_folder"]))
-    if folder.finished_draws and folder.has_tables:
-        target = summary["config"]["experiment"]["_target_"]
-        _publish(folder, summary, code.load("experiment._target_", target))
-        return
-    job = Job(manifest["config"], Dataset.load(folder.path / "inputs.npz"), code)
-    for key, value in job.identity.items():
-        if key.startswith("the code") and manifest["identity"].get(key) != value:
-            raise ValueError(f"{folder.path} can't be analysed again: {key} changed")
-    finish(job, folder)
+    summary["rows"] = {name: len(table) for name, table in tables.items()}
+    write_run_report(writer, summary, tables, figures)
+    writer.write(SUMMARY, as_json(summary))
+    finished = summary["status"] == FINISHED
+    writer.ledger.finished_draws = summary["config"]["draws"] if finished else None

@@ -1,16 +1,30 @@
 """A run's or a sweep's folder: what is in it, and who may write there."""
 
+import hashlib
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .files import UNFINISHED, is_locked, lock, read_json, write_json, write_text
+from .files import (
+    Damaged,
+    as_json,
+    is_locked,
+    is_temporary,
+    lock,
+    read_record,
+    write_json,
+)
+from .ledger import LEDGER, MANIFEST, SUMMARY, Ledger, Writer, read_manifest
+from .schema import FREE_KEYS, flatten
 
-FORMAT = 1
+FORMAT = 2
 FINISHED, UNFINISHED_RUN, FAILED = "finished", "unfinished", "failed"
-_OUTPUTS = ("tables", "plots", "state", "report.html", "summary.json", "arrays.npz", "inputs.npz")
+INPUTS, ARRAYS, REPORT = "inputs.npz", "arrays.npz", "report.html"
+FIGURES = ("plots/", REPORT)
+RESULTS = ("tables/", ARRAYS, SUMMARY, *FIGURES)
 _ELSEWHERE = "choose another out="
 
 
@@ -20,31 +34,48 @@ class Folder:
 
     path: Path
 
-    def _versioned(self, name: str) -> Any:
-        content = read_json(self.path / name)
-        if content is None:
-            return None
-        if not isinstance(content, dict) or not isinstance(content.get("format"), int):
-            raise ValueError(f"{self.path / name} was not written by nngp")
-        if content["format"] > FORMAT:
+    def _require_known_format(self, name: str) -> None:
+        content = read_record(self.path / name, format=int, config=dict)
+        if content and content["format"] > FORMAT:
             raise ValueError(
                 f"{self.path} has format {content['format']}, and this release reads up to "
                 f"{FORMAT}; upgrade nngp-torch"
             )
-        return content
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger.read(self.path)
 
     @property
     def manifest(self) -> Any:
-        return self._versioned("manifest.json")
+        """The ledger's spare copy stands in for one that is damaged."""
+        self._require_known_format(MANIFEST)
+        ledger = self.ledger
+        return read_manifest(self.path) if ledger.wrote(MANIFEST) else ledger.manifest
 
     @property
     def summary(self) -> Any:
-        return self._versioned("summary.json")
+        """None before the first analysis. Raises `Damaged`."""
+        self._require_known_format(SUMMARY)
+        ledger, path = self.ledger, self.path / SUMMARY
+        if SUMMARY in ledger.files:
+            ledger.verify(SUMMARY)
+        elif not path.exists() or ledger.excludes(SUMMARY):
+            return None
+        summary = read_record(path, format=int, status=str, config=dict, verdicts=list)
+        if summary is None:
+            raise Damaged(path)
+        if SUMMARY not in ledger.files and not _of_one_job(summary, ledger.manifest or summary):
+            raise Damaged(path, f"and the {MANIFEST} beside it are of different jobs")
+        return summary
 
     def require_manifest(self) -> dict[str, Any]:
-        if self.manifest is None:
-            raise ValueError(f"{self.path} holds no run or sweep: it has no manifest.json")
-        return dict(self.manifest)
+        if manifest := self.manifest:
+            return dict(manifest)
+        if (self.path / MANIFEST).exists():
+            fix = f"restore it from a copy, or {_ELSEWHERE}"
+            raise Damaged(self.path / MANIFEST, "is damaged, or another program's", fix)
+        raise ValueError(f"{self.path} holds no run or sweep: it has no {MANIFEST}")
 
     @property
     def is_sweep(self) -> bool:
@@ -55,25 +86,36 @@ class Folder:
 
     @property
     def has_results(self) -> bool:
+        ledger = self.ledger
         if self.is_sweep:
-            return any(self.run(job["run"]).has_results for job in self.manifest["jobs"])
-        return any(self.path.glob("state/*/*.npz")) or any(self.path.glob("tables/*.csv"))
+            runs = (self.run(job["run"]) for job in self.manifest["jobs"])
+            return any(run.has_results for run in runs) or self._combined_results()
+        tables = (f"tables/{path.name}" for path in self.path.glob("tables/*.csv"))
+        return any(self.path.glob("state/*/*.npz")) or not all(map(ledger.excludes, tables))
+
+    def _combined_results(self) -> bool:
+        """A sweep's own tables count even after its runs' folders are deleted."""
+        with suppress(Damaged):
+            return any(job["status"] == FINISHED for job in (self.summary or {}).get("jobs", ()))
+        return True
+
+    @property
+    def _failure(self) -> dict[str, Any] | None:
+        record = read_record(self.path / "failure.json", error=str, traceback=str)
+        return record if record and len(record) == 2 else None
 
     @property
     def failure(self) -> str | None:
-        return (read_json(self.path / "failure.json") or {}).get("error")
+        return (self._failure or {}).get("error")
 
     @property
     def finished_draws(self) -> int | None:
         """Of the last run that finished here. A later one may have asked for more, and stopped."""
-        summary = self.summary
+        try:
+            summary = self.summary
+        except Damaged:
+            return self.ledger.finished_draws
         return summary["config"]["draws"] if summary and summary["status"] == FINISHED else None
-
-    @property
-    def has_tables(self) -> bool:
-        return all(
-            (self.path / "tables" / f"{name}.csv").exists() for name in self.summary["tables"]
-        )
 
     @property
     def status(self) -> str:
@@ -81,25 +123,35 @@ class Folder:
             return FINISHED
         return FAILED if self.failure else UNFINISHED_RUN
 
-    def is_complete(self, draws: int) -> bool:
-        done = self.status == FINISHED and self.draws == draws
-        return done and self.has_tables and (self.path / "report.html").exists()
-
     @property
     def draws(self) -> int:
         return int(self.manifest["config"]["draws"])
 
     def record_failure(self, error: str, trace: str) -> None:
-        write_json(self.path / "failure.json", {"error": error, "traceback": trace})
+        path = self.path / "failure.json"
+        if self._failure or not os.path.lexists(path):  # otherwise it is a user's
+            write_json(path, {"error": error, "traceback": trace})
 
     def _require_ours(self) -> None:
+        """Ours, or empty but for what a command leaves when it is killed at its very start."""
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"out: {self.path} is a file; {_ELSEWHERE}")
-        if self.manifest is None:
-            for name in (name for name in _OUTPUTS if (self.path / name).exists()):
-                raise ValueError(f"out: {self.path} has a {name} that no run wrote; {_ELSEWHERE}")
+        if self.manifest is None and self.path.exists():
+            if (self.path / MANIFEST).exists():
+                self.require_manifest()
+            others = sorted(path.name for path in self.path.iterdir() if not self._is_start(path))
+            if others:
+                raise ValueError(
+                    f"out: {self.path} is not empty and has no {MANIFEST}: it has a {others[0]} "
+                    f"that no run wrote; {_ELSEWHERE}"
+                )
         if is_locked(self.path / ".work.lock"):
             raise self._in_use()
+
+    def _is_start(self, path: Path) -> bool:
+        if path.name == ".lock":
+            return path.is_file() and path.stat().st_size == 0
+        return is_temporary(path) or (path.name == LEDGER and not self.ledger.damaged)
 
     def require_same_run(self, identity: dict[str, Any] | None, draws: int = 0) -> None:
         """Refuse to mix this folder's results with those of anything but the same job."""
@@ -132,14 +184,29 @@ class Folder:
         ):
             raise ValueError(f"out: {self.path} holds the results of other jobs; {_ELSEWHERE}")
 
-    def begin(self, manifest: dict[str, Any], hydra_files: dict[str, str]) -> None:
-        write_json(self.path / "manifest.json", {"format": FORMAT, **manifest})
+    @contextmanager
+    def beginning(self, manifest: dict[str, Any], hydra_files: dict[str, str]) -> Iterator[Writer]:
+        """Write the manifest and Hydra's files, and whatever the caller adds."""
+        continues = self.has_results
+        if "identity" in manifest:
+            # Stored draws carry this stamp. It outlasts keys that later releases add to configs.
+            fresh = hashlib.sha256(as_json(manifest["identity"])).hexdigest()
+            manifest = manifest | {"stamp": self.manifest.get("stamp") if continues else fresh}
+        writer = Writer(self.path)
+        writer.ledger.manifest = {"format": FORMAT, **manifest}
+        if not continues:
+            writer.ledger.retire(*RESULTS)
+            writer.ledger.finished_draws = None
+        writer.write(MANIFEST, as_json(writer.ledger.manifest))
         for name, text in hydra_files.items():
-            write_text(self.path / name, text)
-        for pattern in ("", "*/", "state/*/"):
-            for leftover in self.path.glob(f"{pattern}{UNFINISHED}*"):
+            writer.write(name, text.encode())
+        yield writer
+        writer.commit(replaces=(".hydra/", "multirun.yaml", INPUTS))
+        for pattern in ("*", "tables/*", "plots/*", ".hydra/*", "state/*", "state/*/*"):
+            for leftover in filter(is_temporary, list(self.path.glob(pattern))):
                 leftover.unlink()
-        (self.path / "failure.json").unlink(missing_ok=True)
+        if self._failure:
+            (self.path / "failure.json").unlink()
 
     def _in_use(self) -> ValueError:
         return ValueError(f"out: {self.path} is in use by another process; wait, or {_ELSEWHERE}")
@@ -148,7 +215,7 @@ class Folder:
     def owned(self) -> Iterator[None]:
         """Held by the command that runs or rebuilds this folder."""
         parent = Folder(self.path.resolve().parent)
-        if is_locked(parent.path / ".lock") and parent.is_sweep:
+        if "jobs" in (read_manifest(parent.path) or ()) and is_locked(parent.path / ".lock"):
             raise self._in_use()
         self.path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
@@ -167,3 +234,11 @@ class Folder:
     def wait_for_workers(self) -> None:
         with lock(self.path / ".work.lock", wait=True):
             pass
+
+
+def _of_one_job(summary: dict[str, Any], manifest: dict[str, Any]) -> bool:
+    """Compares the keys that both have, since a later release may add some."""
+    if ("jobs" in summary) != ("jobs" in manifest):
+        return False
+    ours, theirs = (dict(flatten(each["config"])) for each in (summary, manifest))
+    return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys() - set(FREE_KEYS))

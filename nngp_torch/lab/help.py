@@ -25,6 +25,7 @@ Common overrides
   observables=[my_file.py:name]   your own measurements
   device=cuda                     auto, cpu, cuda or cuda:1
   out=outputs/mine                the same command again continues there
+  strict=true                     exit with status 3 if any verdict is "fails"
 
 Flags
   -m key=a,b other=c,d            sweep every combination, with one combined report
@@ -32,7 +33,7 @@ Flags
   --config-dir FOLDER             add your own configs
   --hydra-help                    Hydra's other flags
 
-nngp-report FOLDER rebuilds the figures and report of a run or a sweep."""
+nngp-report FOLDER rebuilds the figures, report and damaged files of a run or a sweep."""
 
 
 def _description(folders: list[Any], group: str, name: str) -> str:

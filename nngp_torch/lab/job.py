@@ -10,18 +10,18 @@ from ..memory import require_memory
 from ..networks.mlp import MLP
 from ..networks.module import FromModule
 from ..networks.network import Network, prepared
+from ..sampling.accumulators import Tally
 from ..sampling.blocks import Blocks
+from ..sampling.chunk import Chunk
 from ..sampling.ensemble import Ensemble
-from ..sampling.observing import Observer
+from ..sampling.observing import Observer, observed
 from ..sampling.tilted import TiltedEnsemble
 from ..workers import pick_device
 from .data.dataset import Dataset
 from .experiment import Experiment, Study
-from .schema import Config, flatten, normalised, unknown_key
+from .observables import measure_observables
+from .schema import FREE_KEYS, Config, flatten, normalised, unknown_key
 from .user_code import CodeLoader, names_code
-
-# These may change between runs on one folder: they alter no network that was already drawn.
-_FREE_KEYS = ("draws", "shards", "out")
 
 
 class Job:
@@ -125,6 +125,10 @@ class Job:
             study.net, study.x, study.width, self.seed, config["method"], device, config["dtype"]
         )
 
+    def measure(self, chunk: Chunk) -> Tally:
+        own = observed(self.experiment.measure, chunk)
+        return Tally(own | measure_observables(self.observables, chunk))
+
     def check_resources(self) -> None:
         """Refuse now what would fail later for want of a device or of memory."""
         self.experiment.check_memory()
@@ -138,6 +142,6 @@ class Job:
     @property
     def identity(self) -> dict[str, Any]:
         """All that must be equal for two runs' draws to be pooled."""
-        settings = {key: value for key, value in self.config.items() if key not in _FREE_KEYS}
+        settings = {key: value for key, value in self.config.items() if key not in FREE_KEYS}
         code = {f"the code of {spec}": digest for spec, digest in self._code.digests.items()}
         return dict(flatten(settings)) | code | {"the inputs": self.data.digest()}

@@ -1,18 +1,23 @@
 """Running a command: plan its jobs, claim their folders, run them, and report."""
 
 import os
+import tempfile
 from functools import partial
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from . import console
+from ..stats.verdicts import FAILS
+from . import cluster, console
 from .composing import Composer, resolved
+from .damage import result_damage
 from .folder import FINISHED, Folder
 from .outcome import one_line
 from .planning import Planned, plan
 from .slots import Slots, usable_cores
 from .tasks import Task, attempt, run_launched, run_task
+
+A_VERDICT_FAILS = 3  # the exit status under `strict`; 1 is an error, and 2 a wrong flag
 
 
 def launch(composer: Composer, multirun: bool) -> int:
@@ -38,35 +43,71 @@ def launch(composer: Composer, multirun: bool) -> int:
             each.require_folder()
 
     require_folders()  # before the lock, so that a refused folder doesn't even gain its file
+    ready = [each for each in plans if not each.error]
+    from .disk import require_room
+    from .repairing import announce_damage
+
+    require_room(out, [(each.job, each.folder) for each in ready], is_sweep)
     with folder.owned():
         require_folders()
-        ready = [each for each in plans if not each.error]
         if is_sweep:
+            announce_damage(folder)
             whole = resolved(master, out, strict=False)
             shared = ready[0].job.config | {"out": str(out)}
             files = {"multirun.yaml": "".join(list(whole.hydra_files.values())[1::-1])}
-            folder.begin({"jobs": entries, "config": shared}, files)
+            with folder.beginning({"jobs": entries, "config": shared}, files):
+                pass
         console.announce([each.job.data.description for each in ready], out)
         errors = _run_all(composer, master, ready, out)
-        if not is_sweep:
-            for error in errors.values():
-                raise ValueError(error)
-            console.show_run(folder)
-            return 0
-        from .combining import combine
+        if is_sweep:
+            from .combining import combine
 
-        return console.show_sweep(folder, combine(folder, errors))
+            status = console.show_sweep(folder, combine(folder, errors))
+        elif errors:
+            raise ValueError(*errors.values())
+        else:
+            console.show_run(folder)
+            status = 0
+        return status or _strict_status(ready, is_sweep)
+
+
+def _strict_status(finished: list[Planned], is_sweep: bool) -> int:
+    failing = [
+        f"{verdict['claim']} (run {each.folder.path.name})" if is_sweep else verdict["claim"]
+        for each in finished
+        if each.strict
+        for verdict in each.folder.summary["verdicts"]
+        if verdict["verdict"] == FAILS
+    ]
+    if not failing:
+        return 0
+    others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
+    console.say(
+        f'nngp: strict=true, and the verdict is "{FAILS}" for {failing[0]}{others}; '
+        f"exit status {A_VERDICT_FAILS}",
+        stderr=True,
+    )
+    return A_VERDICT_FAILS
 
 
 def _run_all(
     composer: Composer, master: DictConfig, ready: list[Planned], out: Path
 ) -> dict[str, str]:
     """Run the jobs that aren't finished; return the errors by run."""
-    from .finishing import finish
+    from .finishing import finish, redraw
+    from .repairing import announce_damage, set_aside_state
 
-    todo = [p for p in ready if not p.folder.is_complete(p.job.draws)]
-    for each in todo:
-        each.begin()
+    todo, errors = [], dict[str, str | None]()
+    for each in ready:
+        folder, damage = each.folder, announce_damage(each.folder)
+        set_aside_state(folder, damage)
+        finished = folder.finished_draws == each.job.draws == folder.draws
+        if not finished or damage.results or damage.draws:
+            each.begin()
+            todo.append(each)
+        elif damage.others:
+            each.begin()
+            errors[folder.path.name] = attempt(folder, partial(redraw, folder, each.job.experiment))
     work = [
         (each, Task(each.folder.path.resolve(), each.job.config, each.job.identity, shard))
         for each in todo
@@ -77,11 +118,11 @@ def _run_all(
             outcomes = [run_task(task, advance, job=each.job) for each, task in work]
     else:
         outcomes = _through_launcher(composer, master, [task for _, task in work], out)
-    errors = {each.folder.path.name: error for (each, _), error in zip(work, outcomes) if error}
+    errors |= {each.folder.path.name: error for (each, _), error in zip(work, outcomes) if error}
     for each in todo:
         name = each.folder.path.name
         if each.job.config["shards"] > 1 and name not in errors:
-            errors[name] = attempt(each.folder, partial(finish, each.job, each.folder)) or ""
+            errors[name] = attempt(each.folder, partial(finish, each.job, each.folder))
         each.job = None  # its theory can be large
     return {name: error for name, error in errors.items() if error}
 
@@ -89,22 +130,38 @@ def _run_all(
 def _through_launcher(
     composer: Composer, master: DictConfig, tasks: list[Task], out: Path
 ) -> list[str | None]:
-    logs, launcher, slots = out.resolve() / ".launcher", master.hydra.launcher, None
+    logs, launcher = out.resolve() / ".launcher", master.hydra.launcher
     logs.mkdir(exist_ok=True)
-    if "Slurm" not in launcher._target_:
-        import torch
+    folders = [Folder(task.path) for task in tasks]
+    # Slots concern this machine alone, and `out` may be on a file system without locks.
+    with (
+        tempfile.TemporaryDirectory(prefix="nngp-slots-") as local,
+        console.waiting(f"{len(tasks)} tasks are with the launcher"),
+    ):
+        slots = None if "Slurm" in launcher._target_ else _slots(Path(local), launcher, tasks)
+        if cluster.is_submitit(launcher):
+            outcomes = cluster.run_tasks(master, tasks, slots, logs)
+        else:
+            try:
+                run = partial(run_launched, tasks, slots)
+                outcomes = composer.launch(master, run, len(tasks), logs)
+            except Exception as error:  # a worker died; the others' results are on disk
+                cause = f"the launcher stopped ({one_line(error)[:200]})"
+                outcomes = [f.failure or f"{cause}; see {os.path.relpath(logs)}" for f in folders]
+    for folder in set(folders):
+        folder.wait_for_workers()
+    # A worker can die after its work is done.
+    return [None if error and _is_done(f) else error for f, error in zip(folders, outcomes)]
 
-        cores, asked = usable_cores(), launcher.get("n_jobs", -1)
-        on_gpus = torch.cuda.device_count() * (tasks[0].config["device"] != "cpu")
-        count = asked if asked > 0 else on_gpus or max(1, cores + 1 + asked)
-        slots = Slots(logs, min(count, len(tasks)), cores)
-    try:
-        with console.waiting(f"{len(tasks)} tasks are with the launcher"):
-            run = partial(run_launched, tasks, slots)
-            return composer.launch(master, run, len(tasks), logs)
-    except Exception as error:  # a worker died; the others' results are on disk
-        folders = [Folder(task.path) for task in tasks]
-        for folder in folders:
-            folder.wait_for_workers()
-        cause = f"the launcher stopped ({one_line(error)[:200]}); see {os.path.relpath(logs)}"
-        return [None if f.status == FINISHED else f.failure or cause for f in folders]
+
+def _is_done(folder: Folder) -> bool:
+    return folder.status == FINISHED and not folder.failure and not result_damage(folder)
+
+
+def _slots(folder: Path, launcher: DictConfig, tasks: list[Task]) -> Slots:
+    import torch
+
+    cores, asked = usable_cores(), launcher.get("n_jobs", -1)
+    on_gpus = torch.cuda.device_count() * (tasks[0].config["device"] != "cpu")
+    count = asked if asked > 0 else on_gpus or max(1, cores + 1 + asked)
+    return Slots(folder, min(count, len(tasks)), cores)

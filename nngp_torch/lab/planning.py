@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from .composing import Composed, Composer
-from .folder import Folder
+from .folder import INPUTS, Folder
 from .outcome import one_line
-from .schema import normalised
+from .schema import is_strict, normalised
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Planned:
     composed: Composed | None = None
     job: Any = None
     error: str | None = None
+    strict: bool = False
 
     @property
     def entry(self) -> dict[str, Any]:
@@ -37,8 +38,9 @@ class Planned:
             "identity": self.job.identity,
             "working_folder": str(Path.cwd()),
         }
-        self.folder.begin(manifest, self.composed.hydra_files)
-        self.job.data.save(self.folder.path / "inputs.npz")
+        beginning = self.folder.beginning(manifest, self.composed.hydra_files)
+        with beginning as writer, writer.file(INPUTS) as file:
+            self.job.data.save(file)
 
 
 def plan(
@@ -49,6 +51,7 @@ def plan(
     try:
         planned.composed = composer.job(overrides, out)
         normalised(planned.composed.config)
+        planned.strict = is_strict(planned.composed.config)
         from .job import Job  # only now: a typo is answered without waiting for torch
 
         planned.job = Job(planned.composed.config)

@@ -10,8 +10,8 @@ import matplotlib
 import pandas as pd
 from omegaconf import OmegaConf
 
-from .files import replacing, write_text
-from .folder import Folder
+from .folder import REPORT
+from .ledger import Writer
 from .outcome import condensed, worst_by_claim
 from .results import output_name
 from .style import SETTINGS, Plot
@@ -35,7 +35,7 @@ _PAGES = jinja2.Environment(
 _PAGES.filters["cell"] = _cell
 
 
-def save_plots(folder: Folder, plots: Iterable[Plot]) -> Figures:
+def save_plots(writer: Writer, plots: Iterable[Plot]) -> Figures:
     """Write each plot as PNG and PDF. `plots` is lazy, so that it is drawn in our style."""
     figures = []
     with matplotlib.rc_context(SETTINGS):
@@ -43,9 +43,8 @@ def save_plots(folder: Folder, plots: Iterable[Plot]) -> Figures:
             name, image = output_name(plot.name), io.BytesIO()
             plot.figure.savefig(image, format="png", pil_kwargs={"compress_level": 3})
             plot.figure.set_layout_engine("none")  # the layout is settled, and is half of the cost
-            with replacing(folder.path / "plots" / f"{name}.png") as file:
-                file.write(image.getvalue())
-            with replacing(folder.path / "plots" / f"{name}.pdf") as file:
+            writer.write(f"plots/{name}.png", image.getvalue())
+            with writer.file(f"plots/{name}.pdf") as file:
                 plot.figure.savefig(file, format="pdf", metadata={"CreationDate": None})
             encoded = base64.b64encode(image.getvalue()).decode()
             width = f"{plot.figure.get_figwidth() * 105:.0f}"
@@ -55,7 +54,7 @@ def save_plots(folder: Folder, plots: Iterable[Plot]) -> Figures:
 
 def _write(
     page: str,
-    folder: Folder,
+    writer: Writer,
     summary: dict[str, Any],
     tables: dict[str, pd.DataFrame],
     figures: Figures,
@@ -72,25 +71,25 @@ def _write(
     ]
     html = _PAGES.get_template(page).render(
         summary=summary,
-        name=folder.path.resolve().name,
+        name=writer.path.resolve().name,
         config=OmegaConf.to_yaml(summary["config"]),
         tables=previews,
         figures=figures,
         **more,
     )
-    write_text(folder.path / "report.html", html)
+    writer.write(REPORT, html.encode())
 
 
 def write_run_report(
-    folder: Folder, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
+    writer: Writer, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
 ) -> None:
     title = summary["config"]["experiment"]["_target_"].replace(":", ".").rpartition(".")[2]
     claims = condensed(summary["verdicts"])
-    _write("run.jinja", folder, summary, tables, figures, title=title, claims=claims)
+    _write("run.jinja", writer, summary, tables, figures, title=title, claims=claims)
 
 
 def write_sweep_report(
-    folder: Folder, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
+    writer: Writer, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
 ) -> None:
     by_run: dict[str, list[dict[str, Any]]] = {job["run"]: [] for job in summary["jobs"]}
     for verdict in summary["verdicts"]:
@@ -99,9 +98,9 @@ def write_sweep_report(
         job
         | {
             "claims": worst_by_claim(by_run[job["run"]]),
-            "linked": (folder.path / job["run"] / "report.html").exists(),
+            "linked": (writer.path / job["run"] / "report.html").exists(),
         }
         for job in summary["jobs"]
     ]
     claims = list(dict.fromkeys(claim for job in jobs for claim in job["claims"]))
-    _write("sweep.jinja", folder, summary, tables, figures, title="Sweep", jobs=jobs, claims=claims)
+    _write("sweep.jinja", writer, summary, tables, figures, title="Sweep", jobs=jobs, claims=claims)

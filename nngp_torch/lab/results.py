@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .files import write_text
-from .folder import Folder
+from .damage import table_names, verify_arrays, verify_ledger, verify_table
+from .files import read_arrays
+from .folder import ARRAYS, FORMAT, INPUTS, Folder
+from .ledger import Writer
 
-# A spreadsheet would run such a cell as a formula; a leading apostrophe keeps it text.
-_FORMULA = re.compile(r"'*[=+@-]")
+# A spreadsheet may run such a cell as a formula; a leading apostrophe keeps it text. Apostrophes
+# that the text already has are matched too, so that reading undoes writing. By format:
+_FORMULAS = {
+    1: re.compile(r"'*[=+@-]"),
+    2: re.compile(r"'*([\t\r\n]|[\s\x00-\x1f\u200b\ufeff]*[=+@＝＋＠－-])"),
+}
 # From 3.1 on pandas reads floats exactly unasked, and deprecates the option.
 _OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _OLD_PANDAS else {}
@@ -25,38 +32,60 @@ def output_name(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name).lstrip(".")[:100] or "_"
 
 
-def _text_cells(table: pd.DataFrame, change: Any) -> pd.DataFrame:
-    text = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
-    table = table.copy()
-    for name in text:
-        table[name] = table[name].map(lambda cell: change(cell) if isinstance(cell, str) else cell)
+def _with_text_changed(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    """In the cells and in the columns' names."""
+
+    def changed(cell: object) -> object:
+        return change(cell) if isinstance(cell, str) else cell
+
+    table = table.rename(columns=changed)
+    for name in [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]:
+        table[name] = table[name].map(changed)
     return table
 
 
-def write_tables(folder: Folder, tables: dict[str, Any]) -> None:
+def write_tables(writer: Writer, tables: dict[str, Any]) -> list[str]:
+    """Returns the names under which they are stored."""
+    names, formula = set(), _FORMULAS[FORMAT]
     for name, rows in tables.items():
-        table = _text_cells(pd.DataFrame(rows), lambda c: "'" + c if _FORMULA.match(c) else c)
+        table = _with_text_changed(pd.DataFrame(rows), lambda c: "'" + c if formula.match(c) else c)
         for column in {"layer", "n"} & set(table):
             table[column] = table[column].astype("Int64")
-        if len(table.columns):
-            write_text(
-                folder.path / "tables" / f"{output_name(name)}.csv", table.to_csv(index=False)
-            )
+        if not len(table.columns):
+            continue
+        text = table.to_csv(index=False, lineterminator="\n")
+        if "\r" in text:  # the csv module quotes only those line breaks that it writes itself
+            text = table.to_csv(index=False, lineterminator="\r\n")
+        writer.write(f"tables/{output_name(name)}.csv", text.encode())
+        names.add(output_name(name))
+    return sorted(names)
 
 
-def read_tables(folder: Folder) -> dict[str, pd.DataFrame]:
-    def read(path: Path) -> pd.DataFrame:
+def parse_tables(
+    folder: Path, names: Iterable[str], format: int = FORMAT
+) -> dict[str, pd.DataFrame]:
+    def parse(name: str) -> pd.DataFrame:
         table = pd.read_csv(
-            path,
+            folder / "tables" / f"{name}.csv",
             keep_default_na=False,
             na_values=[""],
             dtype=_TEXT_COLUMNS,
             low_memory=False,
             **_EXACT_FLOATS,
         )
-        return _text_cells(table, lambda c: c.removeprefix("'") if _FORMULA.match(c) else c)
+        formula = _FORMULAS[format]
+        plain = _with_text_changed(table, lambda c: c.removeprefix("'") if formula.match(c) else c)
+        return plain.set_axis(table.columns, axis=1) if format == 1 else plain  # it left names be
 
-    return {path.stem: read(path) for path in sorted(folder.path.glob("tables/*.csv"))}
+    return {name: parse(name) for name in names}
+
+
+def read_tables(folder: Folder, summary: dict[str, Any]) -> dict[str, pd.DataFrame]:
+    """The tables that belong to `summary`. Raises `Damaged`."""
+    names = table_names(folder, summary)
+    for name in names:
+        verify_table(folder, summary, name)
+    return parse_tables(folder.path, names, summary["format"])
 
 
 @dataclass(frozen=True)
@@ -73,18 +102,20 @@ class Results:
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         """A run's inputs, and the arrays too large for its tables."""
-        arrays: dict[str, np.ndarray] = {}
-        for path in filter(Path.exists, (self.path / "inputs.npz", self.path / "arrays.npz")):
-            with np.load(path, allow_pickle=False) as file:
-                arrays |= file
+        folder, arrays = Folder(self.path), dict[str, np.ndarray]()
+        for name in (INPUTS, ARRAYS):
+            if (self.path / name).exists() and not folder.ledger.excludes(name):
+                verify_arrays(folder, name)
+                arrays |= read_arrays(self.path / name)
         return arrays
 
 
 def load(path: str | os.PathLike[str]) -> Results:
     """The tables, config and summary of a run or a sweep. It runs none of the run's code."""
     folder = Folder(Path(path).expanduser())
+    verify_ledger(folder)
     summary = folder.summary
     if summary is None:
         folder.require_manifest()
         raise ValueError(f"{path} has no tables yet; nngp-report builds them from the draws so far")
-    return Results(folder.path, summary["config"], read_tables(folder), summary)
+    return Results(folder.path, summary["config"], read_tables(folder, summary), summary)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..arguments import as_list, choice, nearest, whole_number
+from ..arguments import as_list, choice, flag, nearest, whole_number
 from ..networks import sizes
 from ..options import ACTIVATIONS, DTYPES, MAX_DRAWS, MAX_SEED, MAX_WIDTH, METHODS
 from .user_code import names_code
@@ -24,6 +24,10 @@ KEYS = (
     "shards",
     "out",
 )
+# These may change between runs on one folder: they alter no network that was already drawn.
+FREE_KEYS = ("draws", "shards", "out")
+# These are no part of a job: `presets` serves interpolation, and `strict` the exit status.
+_COMMAND_KEYS = ("presets", "strict")
 MAX_SHARDS = 10_000
 
 
@@ -44,11 +48,15 @@ def unknown_key(key: str, known: Iterable[str]) -> ValueError:
     return ValueError(f"{key} is not a config key; {hint}")
 
 
+def is_strict(raw: Config) -> bool:
+    return flag("strict", raw.get("strict", False))
+
+
 def normalised(raw: Config) -> Config:
     """The config with its own keys checked, and numbers and names in their standard form."""
-    raw = {key: value for key, value in raw.items() if key != "presets"}  # only for interpolation
+    raw = {key: value for key, value in raw.items() if key not in _COMMAND_KEYS}
     for key in raw.keys() - KEYS:
-        raise unknown_key(key, [*KEYS, *dict(flatten(raw))])
+        raise unknown_key(key, [*KEYS, "strict", *dict(flatten(raw))])
     for key in KEYS:
         if key not in raw or (key in GROUPS and "_target_" not in (raw[key] or ())):
             raise ValueError(f"{key} is missing from the config, or has no _target_")

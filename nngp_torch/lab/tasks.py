@@ -1,18 +1,17 @@
 """One unit of work, a job or one of its shards, wherever a launcher runs it."""
 
-import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .files import read_json, write_json
 from .folder import Folder
 from .outcome import one_line
 from .schema import Config
 from .slots import Share, Slots, usable_cores
+from .timings import timed
 
 if TYPE_CHECKING:
     from .job import Job
@@ -57,13 +56,15 @@ def run_task(
         built = job or Job(task.config)
         if built.identity != task.identity or folder.manifest["identity"] != task.identity:
             raise ValueError("the inputs or the code changed after this job was launched")
+        if job is None:
+            built.check_resources()  # a cluster's limits show only on its nodes
         wanted = built.config["device"]
         if share:
             torch.set_num_threads(share.threads)
             wanted = share.device(wanted, torch.cuda.device_count())
         device = pick_device(wanted)
         with using(device):
-            with _timed(folder, task.shard, device_name(device), torch.get_num_threads()):
+            with timed(folder, task.shard, device_name(device), torch.get_num_threads()):
                 built.experiment.prepare()
                 draw_missing(built, folder, task.shard, str(device), advance)
             if built.config["shards"] == 1:
@@ -71,17 +72,6 @@ def run_task(
 
     with folder.worked_on():
         return attempt(folder, work)
-
-
-@contextmanager
-def _timed(folder: Folder, shard: int, device: str, threads: int) -> Iterator[None]:
-    path, began = folder.path / "state" / f"shard-{shard}.json", time.perf_counter()
-    earlier = (read_json(path) or {}).get("seconds", 0.0)
-    try:
-        yield
-    finally:
-        seconds = earlier + time.perf_counter() - began
-        write_json(path, {"device": device, "threads": threads, "seconds": seconds})
 
 
 def run_launched(tasks: list[Task], slots: Slots | None, number: int) -> str | None:

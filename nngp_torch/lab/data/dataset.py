@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from ...arguments import as_list, choice, positive_number, whole_number
 from ...inputs import as_inputs
 from ...memory import require_memory
 from ...workers import exact_arithmetic
-from ..files import replacing
+from ..files import Damaged, read_arrays
 
 
 def _divided(x: np.ndarray, by: np.ndarray) -> np.ndarray:
@@ -76,17 +76,18 @@ class Dataset:
             digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         return digest.hexdigest()
 
-    def save(self, path: Path) -> None:
+    def save(self, file: IO[bytes]) -> None:
         fields: dict[str, Any] = {k: v for k, v in vars(self).items() if v is not None}
-        with replacing(path) as file:
-            np.savez(file, **fields)
+        np.savez(file, **fields)
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":
-        with np.load(path, allow_pickle=False) as file:
-            ratio = float(file["dimension_ratio"]) if "dimension_ratio" in file else None
-            x, shape = torch.from_numpy(file["x"]), tuple(file["shape"].tolist())
-            return cls(x, file.get("y"), str(file["description"]), shape, ratio)
+        stored = read_arrays(path)
+        if not {"x", "shape", "description"} <= stored.keys():
+            raise Damaged(path)
+        ratio = float(stored["dimension_ratio"]) if "dimension_ratio" in stored else None
+        x, shape = torch.from_numpy(stored["x"]), tuple(stored["shape"].tolist())
+        return cls(x, stored.get("y"), str(stored["description"]), shape, ratio)
 
 
 def chosen(

@@ -1,0 +1,183 @@
+"""Naming a folder's damaged files, and rebuilding them from what is left."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from .checkpoints import DRAW_AGAIN, Store
+from .damage import (
+    found_by,
+    result_damage,
+    table_names,
+    verify_arrays,
+    verify_ledger,
+    verify_report,
+)
+from .data.dataset import Dataset
+from .drawing import stores
+from .files import Damaged, as_json, is_temporary, notice, set_aside
+from .finishing import finish, redraw
+from .folder import INPUTS, REPORT, RESULTS, Folder
+from .job import Job
+from .ledger import MANIFEST, Writer
+from .outcome import one_line
+from .timings import shard_timings
+from .user_code import CodeLoader
+
+_HYDRA_FILES = (".hydra/", "multirun.yaml")
+
+
+@dataclass
+class Damage:
+    """By what it takes to mend it."""
+
+    draws: list[Damaged] = field(default_factory=list)  # sampling
+    results: list[Damaged] = field(default_factory=list)  # an analysis
+    others: list[Damaged] = field(default_factory=list)  # neither
+    timings: list[Damaged] = field(default_factory=list)  # nothing can, and no result needs them
+
+
+def _stores_on_disk(folder: Folder) -> list[Store]:
+    stamp = folder.manifest.get("stamp")
+    return [Store(path, stamp) for path in folder.path.glob("state/*") if path.name.isdecimal()]
+
+
+def _find_damage(folder: Folder) -> Damage:
+    if folder.manifest is None:
+        return Damage()
+    ledger = folder.ledger
+    recorded = [
+        name
+        for name in ledger.files
+        if name.startswith("plots/") or not name.startswith((*RESULTS, INPUTS))
+    ]
+    others = [partial(verify_ledger, folder), *(partial(ledger.verify, n) for n in recorded)]
+    if REPORT in ledger.files or (folder.finished_draws and not ledger.excludes(REPORT)):
+        others.append(partial(verify_report, folder))
+    if not folder.is_sweep:
+        others.append(partial(verify_arrays, folder, INPUTS))
+    loads = (partial(s.load, each) for s in _stores_on_disk(folder) for each in s.segments())
+    return Damage(
+        draws=found_by(loads),
+        results=result_damage(folder),
+        others=found_by(others),
+        timings=[Damaged(path) for path, read in shard_timings(folder).items() if not read],
+    )
+
+
+def _name_strays(folder: Folder, damage: Damage) -> None:
+    """Files among the draws and the tables that a user might expect to be read."""
+    if folder.manifest is None or damage.results:
+        return
+    summary, on_disk = folder.summary, _stores_on_disk(folder)
+    names = table_names(folder, summary) if summary else []
+    ours = {
+        *(folder.path / "tables" / f"{name}.csv" for name in names),
+        *(folder.path / name for name in folder.ledger.provisional),
+        *(store.path / segment.name for store in on_disk for segment in store.segments()),
+        *shard_timings(folder),
+    }
+    found = [*folder.path.glob("state/**/*"), *folder.path.glob("tables/*.csv")]
+    for path in sorted(set(found) - ours):
+        if path.is_file() and not is_temporary(path):
+            notice(f"{path} is no part of the results, and is left alone; move it to silence this")
+
+
+def announce_damage(folder: Folder) -> Damage:
+    """For a command that is about to write the folder again."""
+    damage = _find_damage(folder)
+    for each in damage.draws:
+        notice(each.with_fix("setting it aside, and drawing those networks again"))
+    for each in (*damage.results, *damage.others):
+        notice(each.with_fix("rebuilding it"))
+    _name_strays(folder, damage)
+    return damage
+
+
+def set_aside_state(folder: Folder, damage: Damage) -> None:
+    for each in damage.draws:
+        set_aside(folder.path, each.path)
+    _set_aside_timings(folder, damage)
+
+
+def _set_aside_timings(folder: Folder, damage: Damage) -> None:
+    for each in damage.timings:
+        notice(each.with_fix("setting it aside, since it holds only timings"))
+        set_aside(folder.path, each.path)
+
+
+def _restore_manifest(folder: Folder) -> None:
+    writer = Writer(folder.path)
+    if not writer.ledger.wrote(MANIFEST):
+        writer.write(MANIFEST, as_json(folder.manifest))
+        writer.commit()
+
+
+def _name_rebuilt(folder: Folder, damage: Damage) -> None:
+    for each in (*damage.results, *damage.others):
+        needs_hydra = each.path.relative_to(folder.path).as_posix().startswith(_HYDRA_FILES)
+        notice(each.with_fix("repeat the command to restore it" if needs_hydra else "rebuilt it"))
+
+
+def restore_sweep(sweep: Folder) -> None:
+    """Its other files are all written again when its runs are combined."""
+    damage = _find_damage(sweep)
+    _name_strays(sweep, damage)
+    _restore_manifest(sweep)
+    _name_rebuilt(sweep, damage)
+
+
+def rebuild(folder: Folder) -> None:
+    """Redraw a finished run from its tables; analyse any other from its stored draws.
+
+    It draws no networks, and raises `Damaged` for what can't be mended without.
+    """
+    manifest, damage = folder.require_manifest(), _find_damage(folder)
+    code = CodeLoader(Path(manifest["working_folder"]))
+    _name_strays(folder, damage)
+    _set_aside_timings(folder, damage)
+    _restore_manifest(folder)
+    if folder.finished_draws and not damage.results:
+        target = folder.summary["config"]["experiment"]["_target_"]
+        redraw(folder, code.load("experiment._target_", target))
+        _restore_inputs(folder, damage)
+    elif not damage.draws:
+        _restore_inputs(folder, damage)
+        finish(_job_to_analyse(folder, damage, code), folder)
+    if damage.draws:
+        raise damage.draws[0]
+    _name_rebuilt(folder, damage)
+
+
+def _restore_inputs(folder: Folder, damage: Damage) -> None:
+    """From their source, if that still gives the same numbers."""
+    lost = next((each for each in damage.others if each.path == folder.path / INPUTS), None)
+    if lost is None:
+        return
+    manifest, fix = folder.manifest, "restore it from a copy, since"
+    try:
+        data = Job(manifest["config"], code=CodeLoader(Path(manifest["working_folder"]))).data
+    except Exception as error:
+        raise lost.with_fix(f"{fix} its source can't be read ({one_line(error)})") from error
+    if data.digest() != manifest["identity"]["the inputs"]:
+        raise lost.with_fix(f"{fix} its source has changed")
+    writer = Writer(folder.path)
+    with writer.file(INPUTS) as file:
+        data.save(file)
+    writer.commit()
+
+
+def _job_to_analyse(folder: Folder, damage: Damage, code: CodeLoader) -> Job:
+    """A finished result is never replaced by the analysis of fewer draws."""
+    manifest, finished = folder.manifest, folder.finished_draws
+    data = Dataset.load(folder.path / INPUTS)
+    job = Job(manifest["config"], data, code)
+    for key, value in job.identity.items():
+        if key.startswith("the code") and manifest["identity"].get(key) != value:
+            raise ValueError(f"{folder.path} can't be analysed again: {key} changed")
+    if not finished:
+        return job
+    for draws in (job.draws, finished):  # they differ if a raise of `draws` was abandoned
+        if not any(store.missing(0, draws, draws) for store in stores(job, folder).values()):
+            return job if draws == job.draws else Job(job.config | {"draws": draws}, data, code)
+    raise damage.results[0].with_fix(f"some draws are gone too, so {DRAW_AGAIN}")
