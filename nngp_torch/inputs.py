@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .arguments import AccuracyError
+from .transforms import check_values
 
 SMALLEST_KERNEL, LARGEST_KERNEL = 1e-305, 1e305
 
@@ -20,10 +21,14 @@ def as_float64(name: str, values: Any) -> Tensor:
     if tensor.is_complex():
         raise ValueError(f"{name} must be real")
     tensor = tensor.to(torch.float64)
+    check_values(_require_finite, name, tensor)
+    return tensor
+
+
+def _require_finite(name: str, tensor: Tensor) -> None:
     if not tensor.isfinite().all():
         where = (~tensor.isfinite()).nonzero()[0].tolist()
         raise ValueError(f"{name} has a NaN or an infinity at index {where}")
-    return tensor
 
 
 def as_inputs(name: str, values: Any, axes: dict[int, str] | None = None) -> Tensor:
@@ -34,12 +39,16 @@ def as_inputs(name: str, values: Any, axes: dict[int, str] | None = None) -> Ten
         raise ValueError(
             f"{name} must have shape {' or '.join(axes.values())}; got {list(x.shape)}"
         )
-    squares = torch.linalg.vector_norm(x.detach().flatten(1), dim=1).square() / x[0].numel()
+    check_values(_require_range, name, x)
+    return x
+
+
+def _require_range(name: str, x: Tensor) -> None:
+    squares = torch.linalg.vector_norm(x.flatten(1), dim=1).square() / x[0].numel()
     if (squares > LARGEST_KERNEL).any() or (
         (squares < SMALLEST_KERNEL) & x.flatten(1).any(1)
     ).any():
         raise AccuracyError(f"{name} gives a K⁰ outside float64's range; rescale the inputs")
-    return x
 
 
 def distinct_rows(x: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -6,6 +6,14 @@ from torch import nn
 
 import nngp_torch as nngp
 from nngp_torch.networks.activations import NAMED
+from nngp_torch.theory import tiling
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """300 inputs then span three tiles each way, the last one partly."""
+    monkeypatch.setattr(tiling, "_CPU_SIDE", 128)
+    monkeypatch.setattr(tiling, "_GPU_SIDE", 128)
 
 
 def largest_error_on_a_sample(net, x, matrix):
@@ -18,6 +26,7 @@ def largest_error_on_a_sample(net, x, matrix):
 
 @pytest.mark.parametrize("equal_norms", [False, True])
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.usefixtures("small_tiles")
 def test_large_kernels(name, equal_norms, device):
     x = normal_inputs(300, 12).to(device)
     x[1], x[2], x[3] = x[0], -x[0], x[0] + 1e-3 * x[3]
@@ -57,6 +66,7 @@ def test_gradients_match_finite_differences(name, device):
     assert torch.autograd.gradcheck(every_kernel, leaves, eps=1e-5, atol=1e-5, fast_mode=True)
 
 
+@pytest.mark.usefixtures("small_tiles")
 def test_gradients_across_tiles_and_on_the_diagonal():
     x, weights = normal_inputs(300, 4).requires_grad_(), normal_inputs(300, 300)
     (ours,) = torch.autograd.grad((nngp.kernel(nngp.MLP(2, "identity"), x) * weights).sum(), x)

@@ -10,9 +10,11 @@ from torch.nn import functional
 
 from ..arguments import as_list, choice, finite_number
 from ..options import ACTIVATIONS
-from . import closed_forms
+from ..transforms import check_values
+from . import closed_forms, smooth_forms
 from .closed_forms import ClosedForm
 from .elementwise import Function, UserFunction, require_elementwise, sharp_features
+from .smooth_forms import SmoothForm
 
 _IN_PLACE: dict[Function, Function] = {
     torch.relu: torch.relu_,
@@ -30,6 +32,7 @@ class Activation:
     """
 
     closed_form: ClosedForm | None = None
+    smooth_form: SmoothForm | None = None
     features: tuple[float, ...] = ()  # near kinks and bumps that weren't declared
     degree: int | None = None  # φ(s h) = s^degree φ(h) for s > 0, where known
 
@@ -40,11 +43,14 @@ class Activation:
 
     def _checked(self, fn: Function) -> Function:
         safe = UserFunction(fn)
+        check_values(self._examine, safe)
+        return safe
+
+    def _examine(self, safe: Function) -> None:
         require_elementwise(safe, self.name)
         with torch.no_grad():
             found = sharp_features(safe)
         self.features = tuple(h for h in found if all(abs(h - k) > 0.003 for k in (0, *self.kinks)))
-        return safe
 
     @cached_property
     def unit_square(self) -> float:
@@ -55,30 +61,31 @@ class Activation:
 
     @cached_property
     def derivative(self) -> "Activation":
-        """φ′, by autograd."""
+        """φ′, by autograd, which can differentiate it again."""
 
         def slope(h: Tensor) -> Tensor:
             with torch.enable_grad():
-                leaf = h.detach().requires_grad_()
+                leaf = h if h.requires_grad else h.detach().requires_grad_()
                 try:
                     values = self(leaf)
                 except RuntimeError:  # it leaves torch, and will fail the derivative's check
                     return torch.zeros_like(h)
                 if not values.requires_grad:
                     return torch.zeros_like(h)
-                return torch.autograd.grad(values.sum(), leaf)[0]
+                return torch.autograd.grad(
+                    values.sum(), leaf, create_graph=h.requires_grad, materialize_grads=True
+                )[0]
 
-        return self._derived(f"{self}′", slope)
+        return self.derived(f"{self}′", slope)
 
     @cached_property
-    def stretched(self) -> "Activation":
-        """h φ′(h), the derivative of φ(s h) in log s."""
-        return self._derived(f"h·{self}′", lambda h: h * self.derivative(h))
+    def times_h(self) -> "Activation":
+        return self.derived(f"h·{self}", lambda h: h * self(h))
 
     def power(self, exponent: int) -> "Activation":
-        return self._derived(f"{self}^{exponent}", lambda h: self(h) ** exponent)
+        return self.derived(f"{self}^{exponent}", lambda h: self(h) ** exponent)
 
-    def _derived(self, name: str, fn: Function) -> "Activation":
+    def derived(self, name: str, fn: Function) -> "Activation":
         derived = KnownActivation(name, fn, self.kinks)
         derived.features = self.features
         return derived
@@ -104,9 +111,10 @@ class KnownActivation(Activation):
         kinks: Iterable[float] = (),
         closed_form: ClosedForm | None = None,
         degree: int | None = None,
+        smooth_form: SmoothForm | None = None,
     ) -> None:
         super().__init__(fn, kinks, name)
-        self.closed_form, self.degree = closed_form, degree
+        self.closed_form, self.smooth_form, self.degree = closed_form, smooth_form, degree
 
     def _checked(self, fn: Function) -> Function:
         return fn
@@ -130,10 +138,18 @@ NAMED = {
         leaky_relu(),
         _two_slopes("abs", torch.abs, -1),
         KnownActivation("sign", torch.sign, closed_form=closed_forms.SIGN, degree=0),
-        KnownActivation("erf", torch.erf, closed_form=closed_forms.ERF),
-        KnownActivation("gelu", functional.gelu, closed_form=closed_forms.GELU),
-        KnownActivation("sin", torch.sin, closed_form=closed_forms.SIN),
-        KnownActivation("cos", torch.cos, closed_form=closed_forms.COS),
+        KnownActivation(
+            "erf", torch.erf, closed_form=closed_forms.ERF, smooth_form=smooth_forms.ERF
+        ),
+        KnownActivation(
+            "gelu", functional.gelu, closed_form=closed_forms.GELU, smooth_form=smooth_forms.GELU
+        ),
+        KnownActivation(
+            "sin", torch.sin, closed_form=closed_forms.SIN, smooth_form=smooth_forms.SIN
+        ),
+        KnownActivation(
+            "cos", torch.cos, closed_form=closed_forms.COS, smooth_form=smooth_forms.COS
+        ),
         KnownActivation("tanh", torch.tanh),
         KnownActivation("sigmoid", torch.sigmoid),
         KnownActivation("silu", functional.silu),

@@ -1,5 +1,6 @@
 """What all architectures share. Each is described once, for both the sampler and the theory."""
 
+import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from torch import Tensor
 from ..arguments import whole_number
 from ..inputs import as_inputs
 from ..options import MAX_WIDTH
+from ..transforms import check_values
 from . import sizes
 from .activations import Activation, as_activation
 from .weights import WeightLaw, as_law
@@ -48,7 +50,8 @@ class Network:
     ) -> None:
         self.depth = sizes.checked_depth(depth)
         self.variances = weight_var, bias_var  # as given: tensors among them get gradients
-        _ = self.weight_var, self.bias_var
+        check_values(sizes.checked_variance, "weight_var", weight_var)
+        check_values(sizes.checked_variance, "bias_var", bias_var)
         self.fixed_widths = sizes.checked_fixed_widths(fixed_widths, self.depth)
         activations = sizes.for_each_layer("activation", activation, self.depth, as_activation)
         alphas = sizes.layer_ratios(ratios, self.depth)
@@ -130,6 +133,12 @@ class Network:
     def replace(self, **changes: Any) -> Self:
         """A copy with other arguments."""
         return type(self)(**self._arguments() | changes)
+
+    def with_variances(self, weight_var: Any, bias_var: Any) -> Self:
+        """A copy that shares everything else. Unlike `replace`, it builds nothing anew."""
+        net = copy.copy(self)
+        net.variances = weight_var, bias_var
+        return net
 
     def idealised(self) -> Self:
         """The same network with Gaussian weights and no fixed widths: the one that theory describes."""

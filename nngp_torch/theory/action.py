@@ -8,10 +8,12 @@ from torch import Tensor
 from ..inputs import as_float64, as_inputs, entry_sizes
 from ..networks.activations import as_activation
 from ..networks.mlp import MLP, require_mlp
+from ..transforms import only_to_order
 from .limit import as_scalar
 from .tilted_law import source_factor, tilted_law
 
 MOST_INPUTS = 3
+_SECOND_ORDER = "log_single_site and action have derivatives of the first and second order only"
 
 
 def symmetric(name: str, values: Any, shape: tuple[int, ...]) -> Tensor:
@@ -45,7 +47,7 @@ def first_kernel(net: MLP, x: Any, feature: str) -> Tensor:
 def log_single_site(activation: Any, covariance: Any, tilt: Any, source: Any = None) -> Tensor:
     """log E exp(½ φᵀλφ + i b·h) for h ~ N(0, covariance): eq. 24. Complex if there is a source.
 
-    Its first and second derivatives by autograd are exact; higher ones are not.
+    Its first and second derivatives by autograd are exact; a third raises.
     """
     phi = as_activation(activation)
     points = len(torch.atleast_1d(as_float64("covariance", covariance)))
@@ -65,6 +67,7 @@ def log_single_site(activation: Any, covariance: Any, tilt: Any, source: Any = N
     change = natural - natural.detach()
     result = law.log_z + change @ (law.mean.flatten() + law.covariance @ change / 2)
     result = result - (log_determinant - log_determinant.detach()) / 2
+    result = result + only_to_order(2, _SECOND_ORDER, natural)
     if source is None:
         return result
     source = as_source(source, points)

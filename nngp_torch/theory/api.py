@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..inputs import LARGEST_KERNEL, as_inputs, out_of_range
 from ..networks.network import Network, prepared
+from ..transforms import check_values, has_derivatives, is_transformed
 from .limit import Limit, as_scalar
 
 
@@ -29,9 +30,15 @@ def limit_of(
 def to_readout(net: Network, last: Tensor) -> Tensor:
     """Σ^(L+1) from Kᴸ, in its memory unless autograd needs both."""
     weight, bias = (as_scalar(each, last) for each in net.variances)
-    if net.weight_var > 1 and float(last.detach().max()) * net.weight_var > LARGEST_KERNEL:
-        raise out_of_range(net.depth + 1, too_large=True)
-    return last * weight + bias if last.requires_grad else last.mul_(weight).add_(bias)
+    check_values(_require_readout_range, net.depth + 1, last, weight)
+    if is_transformed() or has_derivatives(last, weight, bias):
+        return last * weight + bias
+    return last.mul_(weight).add_(bias)
+
+
+def _require_readout_range(layer: int, last: Tensor, weight: Tensor) -> None:
+    if weight > 1 and last.max() * weight > LARGEST_KERNEL:
+        raise out_of_range(layer, too_large=True)
 
 
 def kernels(net: Network, x: Any) -> Tensor:
@@ -45,7 +52,7 @@ def kernels(net: Network, x: Any) -> Tensor:
 def kernel(net: Network, x: Any, x2: Any = None, readout: bool = False) -> Tensor:
     """Kᴸ [P, P2] between x and x2, or with `readout` the readout's covariance Σ^(L+1).
 
-    Differentiable, once, in the inputs and in variances that were given to `net` as tensors.
+    Differentiable in the inputs and in variances that were given to `net` as tensors.
     """
     limit, split = limit_of(net, x, x2)
     last = limit.kernels(False, split).squeeze(0)

@@ -41,10 +41,6 @@ class Expectations(ABC):
         """E[φ′(u) φ′(v)]."""
 
     @abstractmethod
-    def stretched(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
-        """E[u φ′(u) φ(v)]."""
-
-    @abstractmethod
     def error(self, tolerance: float) -> float:
         """The error of `values`, relative to the two norms."""
 
@@ -59,7 +55,7 @@ class _Closed(Expectations):
         nudged_norm = form.values(one, nudged, nudged).sqrt()
         overlap = form.values(one, scale, nudged) / norm / nudged_norm
         self.norm_error = EPS * one
-        self.elasticity = (self._stretched(one, scale, scale) / self.square).nan_to_num()
+        self.elasticity = (self._stretched() / self.square).nan_to_num()
         self.drift = (2 - 2 * overlap).nan_to_num().clamp(min=0).sqrt() / nudge
         self.drift *= activation.degree is None
         slope = form.slopes(one, scale, scale)
@@ -71,15 +67,14 @@ class _Closed(Expectations):
     def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return self._form.slopes(rho, self.scale[rows], self.scale[columns])
 
-    def stretched(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
-        return self._stretched(rho, self.scale[rows], self.scale[columns])
-
-    def _stretched(self, rho: Tensor, su: Tensor, sv: Tensor) -> Tensor:
+    def _stretched(self) -> Tensor:
+        """E[u φ′(u) φ(u)]."""
         if self.activation.degree is not None:
-            return self._form.values(rho, su, sv) * self.activation.degree
-        with torch.enable_grad():
-            leaf = su.expand_as(rho).clone().requires_grad_()
-            return torch.autograd.grad(self._form.values(rho, leaf, sv).sum(), leaf)[0] * su
+            return self.square * self.activation.degree
+        with torch.inference_mode(False), torch.enable_grad():
+            scale, leaf = self.scale.clone(), self.scale.clone().requires_grad_()
+            values = self._form.values(torch.ones_like(scale), leaf, scale)
+            return torch.autograd.grad(values.sum(), leaf)[0] * scale
 
     def error(self, tolerance: float) -> float:
         return 4 * EPS
@@ -98,23 +93,15 @@ class _Numerical(Expectations):
     @cached_property
     def _derivative(self) -> Expansion:
         expansion = Expansion(self.activation.derivative, self.scale)
-        steepness = (expansion.norm * self.scale * self._phi.inverse_norm).square()
-        if not torch.allclose(steepness, self.steepness, rtol=1e-4, atol=1e-8):
+        if not self._phi.has_slope(expansion):
             raise ValueError(
                 f"activation {self.activation} jumps, or autograd doesn't give its derivative, so "
-                "it has no NTK and its kernel no gradient"
+                "it has no NTK"
             )
         return expansion
 
-    @cached_property
-    def _stretch(self) -> Expansion:
-        return Expansion(self.activation.stretched, self.scale)
-
     def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return expect_product(self._derivative, self._derivative, rho, rows, columns, tolerance)
-
-    def stretched(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
-        return expect_product(self._stretch, self._phi, rho, rows, columns, tolerance)
 
     def error(self, tolerance: float) -> float:
         return tolerance

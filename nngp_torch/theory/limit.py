@@ -1,154 +1,104 @@
-"""The limit of a network as whole matrices.
+"""The limit of a network as whole matrices: the values of `LimitValues`, with derivatives.
 
 With `split`, a matrix is between x[:split] and x[split:]; without, between x and itself.
 """
 
-import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from ..inputs import distinct_rows
 from ..networks.network import Network
-from ..networks.wiring import central_site
-from ..workers import exact_arithmetic
-from .angle_table import AngleTable, worth_a_table
-from .gradients import Gradients
-from .pairs import Pairs
-from .recursion import Recursion
-from .tiling import fill
+from ..networks.wiring import Wiring
+from ..transforms import is_transformed
+from . import mlp_derivatives
+from .limit_values import LimitValues
+from .recomputed import Part, with_derivatives
+from .tiling import tiles
 
-
-class Limit:
-    def __init__(self, net: Network, x: Tensor) -> None:
-        self.net, self._x = net, x
-        with exact_arithmetic():
-            distinct, index = distinct_rows(x.detach())
-            self._recursion = Recursion(net, distinct)
-        self._index = torch.arange(len(x), device=x.device) if index is None else index
-
-    def _fill(
-        self,
-        compute: Callable[[Tensor, Pairs], Tensor],
-        layers: int,
-        rows: Tensor,
-        columns: Tensor | None,
-    ) -> Tensor:
-        def tile(down: Tensor, across: Tensor) -> Tensor:
-            pairs = Pairs(down[:, None], across[None, :], self.net.pooled)
-            return compute(self._recursion.gram(pairs), pairs)
-
-        return fill(tile, layers, rows, columns, self._recursion.entries_each)
-
-    def _sides(self, split: int | None) -> tuple[Tensor, Tensor | None]:
-        return self._index[:split], self._index[split:] if split else None
-
-    def kernels(self, every_layer: bool, split: int | None = None) -> Tensor:
-        """K⁰ … Kᴸ, or Kᴸ alone, [layers, rows, columns]."""
-        compute: Callable[[Tensor, Pairs], Tensor] = partial(
-            self._recursion.kernels, every_layer=every_layer
-        )
-        count = len(self._x[:split]) * len(self._x[split:])
-        with exact_arithmetic():
-            if not every_layer and worth_a_table(self._recursion, count):
-                compute = AngleTable(self._recursion).kernel
-        layers = len(self._recursion.squares) if every_layer else 1
-        return self._differentiable(
-            lambda: self._fill(compute, layers, *self._sides(split)),
-            lambda gradients, outer: gradients.add_matrix(outer, split or 0),
-        )
-
-    def diagonal(self, start: int = 0) -> Tensor:
-        """Kᴸ of each input from `start` on with itself."""
-
-        def compute() -> Tensor:
-            if not self.net.pooled:
-                return (
-                    self._recursion.squares[-1]
-                    .view(len(self._recursion.x), -1)
-                    .mean(1)[self._index[start:]]
-                )
-            alone = partial(self._recursion.kernels, every_layer=False)
-            return torch.cat(
-                [
-                    self._fill(alone, 1, each, None).flatten()
-                    for each in self._index[start:].split(1)
-                ]
-            )
-
-        return self._differentiable(
-            compute, lambda gradients, outer: gradients.by_square[-1, start:].add_(outer)
-        )
-
-    def neuron_covariances(self, most: int) -> tuple[Tensor, Tensor]:
-        """The first `most` inputs that aren't silent, and their Σ¹ … Σᴸ at the central site."""
-        steps = self._recursion.steps
-        scales = torch.stack(
-            [central_site(step.variance, 1, len(step.sites)).sqrt() for step in steps]
-        )
-        tested = (scales > 0).all(0)[self._index].nonzero()[:most, 0]
-        index = self._index[tested]
-        pairs, scales = Pairs(index[:, None], index[None]), scales[:, index]
-        if not len(tested):
-            raise ValueError("data: every input is zero, so there is nothing to measure")
-        with exact_arithmetic():
-            stages = self._recursion.stages(self._recursion.gram(pairs), pairs)
-            rho = torch.stack(
-                [central_site(stage.rho, 2, len(stage.step.sites)) for stage in stages]
-            )
-        return tested, (rho + (pairs.rows == pairs.columns)) * scales[:, None] * scales[..., None]
-
-    def tangent(self, split: int | None = None) -> Tensor:
-        """The readout's NTK."""
-        for step in self._recursion.steps:
-            if step.wiring.tied:
-                raise ValueError("net has tied weights, for which the NTK isn't implemented")
-            if step.moments.activation.degree == 0:
-                raise ValueError(f"activation {step.moments.activation} jumps, so it has no NTK")
-        result = self._fill(self._recursion.tangent, 1, *self._sides(split))[0]
-        if not math.isfinite(result.sum()):
-            raise ValueError("the NTK overflows float64's range; reduce depth or weight_var")
-
-        def refuse(*_: Any) -> None:
-            raise ValueError("ntk and gradient_flow have no gradients; detach their inputs")
-
-        return self._differentiable(lambda: result, refuse)
-
-    def _differentiable(
-        self, compute: Callable[[], Tensor], gather: Callable[[Gradients, Tensor], object]
-    ) -> Tensor:
-        def pull_back(outer: Tensor) -> tuple[Tensor, Tensor]:
-            if not self.net.plain:
-                raise ValueError(f"net must be an MLP for gradients; got {type(self.net).__name__}")
-            silent = any((step.variance == 0).any() for step in self._recursion.steps)
-            if silent and getattr(self.net.variances[1], "requires_grad", False):
-                raise ValueError(
-                    "bias_var has no finite gradient at 0 when an input is zero; make it positive"
-                )
-            gradients = Gradients(self._recursion, self._index)
-            gather(gradients, outer)
-            with exact_arithmetic():
-                return gradients.total()
-
-        variances = torch.stack([as_scalar(each, self._x) for each in self.net.variances])
-        return _WithGradient.apply(compute, pull_back, self._x, variances)
+_LAYERS_AT_FULL_TILE = 8  # autograd keeps several arrays for each layer, so deeper tiles shrink
 
 
 def as_scalar(value: Any, like: Tensor) -> Tensor:
     return torch.as_tensor(value, dtype=like.dtype, device=like.device).reshape(())
 
 
-class _WithGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, compute: Any, pull_back: Any, *_: Tensor) -> Tensor:
-        context.pull_back = pull_back
-        return compute()
+class Limit:
+    def __init__(self, net: Network, x: Tensor) -> None:
+        self.net, self._x = net, x
 
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *context.pull_back(outer)
+    @cached_property
+    def values(self) -> LimitValues:
+        return LimitValues(self.net, self._x.detach())
+
+    def kernels(self, every_layer: bool, split: int | None = None) -> Tensor:
+        """K⁰ … Kᴸ, or Kᴸ alone, [layers, rows, columns]."""
+
+        def tile(rows: slice, columns: slice, *leaves: Tensor) -> Tensor:
+            kernels = mlp_derivatives.tile(self.net, rows, columns, False, *leaves).kernels
+            return torch.stack(kernels) if every_layer else kernels[-1][None]
+
+        return self._differentiable(
+            lambda values: values.kernels(every_layer, split), partial(self._parts, tile, split)
+        )
+
+    def tangent(self, split: int | None = None) -> Tensor:
+        """The readout's NTK."""
+
+        def tile(rows: slice, columns: slice, *leaves: Tensor) -> Tensor:
+            return mlp_derivatives.tile(self.net, rows, columns, True, *leaves).tangent
+
+        return self._differentiable(
+            lambda values: values.tangent(split), partial(self._parts, tile, split)
+        )
+
+    def diagonal(self, start: int = 0) -> Tensor:
+        """Kᴸ of each input from `start` on with itself."""
+
+        def whole(x: Tensor, *variances: Tensor) -> Tensor:
+            return mlp_derivatives.squares(self.net, x[start:], *variances)[-1]
+
+        return self._differentiable(
+            lambda values: values.diagonal(start), lambda: [Part((...,), whole)]
+        )
+
+    def neuron_covariances(self, most: int) -> tuple[Tensor, Tensor]:
+        return self.values.neuron_covariances(most)
+
+    def _parts(self, tile: Callable[..., Tensor], split: int | None) -> list[Part]:
+        symmetric, first = split is None, split or 0
+        shape = split or len(self._x), len(self._x) - first
+        weight = self.net.depth / _LAYERS_AT_FULL_TILE
+        return [
+            Part(
+                (..., down, across),
+                partial(tile, down, slice(first + across.start, first + across.stop)),
+                mirrored=symmetric and down != across,
+            )
+            for down, across in tiles(*shape, symmetric, self._x.device, weight)
+        ]
+
+    def _differentiable(
+        self, compute: Callable[[LimitValues], Tensor], parts: Callable[[], list[Part]]
+    ) -> Tensor:
+        # Inside torch.func, only the tensors that `with_derivatives` hands over can be read.
+        is_wrapped = is_transformed()
+
+        def fast(x: Tensor, *variances: Tensor) -> Tensor:
+            if is_wrapped:
+                return compute(LimitValues(self.net.with_variances(*variances), x))
+            return compute(self.values)
+
+        def checked_parts() -> list[Part]:
+            _require_mlp(self.net)
+            return parts()
+
+        variances = [as_scalar(each, self._x) for each in self.net.variances]
+        return with_derivatives(fast, checked_parts, [self._x, *variances])
+
+
+def _require_mlp(net: Network) -> None:
+    if not net.plain or set(net.with_variances(2, 3).wirings) != {Wiring(2, 3)}:
+        raise ValueError(f"net must be an MLP for gradients; got {type(net).__name__}")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import torch
 from torch import Tensor
 
 from ..arguments import AccuracyError, as_list, finite_number, positive_number
-from ..inputs import as_float64, distinct_rows, first_places
+from ..inputs import as_float64, as_inputs, distinct_rows, first_places
 from ..networks.network import Network, prepared
+from ..transforms import check_values, is_transformed, only_to_order
 from .api import kernel, limit_of, ntk, to_readout
+from .limit import as_scalar
+from .recomputed import Part, with_derivatives
 
 _MEAN_TOLERANCE = 1e-4  # of the targets' size
 _NULL = 1e-12  # eigenvalues below this share of the largest are rounding
@@ -110,6 +114,8 @@ def posterior(
     """
     net, x = prepared(net, x_train, "x_train")
     y = _targets(y_train, x)
+    if is_transformed():
+        return _on_plain_tensors(net, x, y, x_test, noise_var)
     if not positive_number("noise_var", noise_var, or_zero=True):
         x, y = _once_each(x, y)
     limit, split = limit_of(net, x, x_test, ("x_train", "x_test"))
@@ -117,6 +123,21 @@ def posterior(
         to_readout(net, k) for k in (limit.kernels(False, split)[0], limit.diagonal(len(x)))
     )
     return condition(kernel(net, x, readout=True), cross, prior, y, noise_var, kernel_rounding(net))
+
+
+def _on_plain_tensors(net: Network, x: Tensor, y: Tensor, x_test: Any, noise_var: Any) -> Posterior:
+    """`posterior` inside `torch.func`, where its branches on values couldn't run."""
+
+    def flat(x: Tensor, y: Tensor, test: Tensor, noise: Tensor, *variances: Tensor) -> Tensor:
+        fit = posterior(net.with_variances(*variances), x, y, test, noise)
+        return torch.cat([fit.mean.flatten(), fit.variance, fit.log_evidence[None]])
+
+    check_values(partial(positive_number, or_zero=True), "noise_var", noise_var)
+    test = as_inputs("x_test", x_test, net.input_axes).to(x.device)
+    scalars = [as_scalar(each, x) for each in (noise_var, *net.variances)]
+    result = with_derivatives(flat, lambda: [Part((...,), flat)], [x, y, test, *scalars])
+    mean, variance, evidence = result.split([len(test) * y[0].numel(), len(test), 1])
+    return Posterior(mean.reshape(len(test), *y.shape[1:]), variance, evidence[0])
 
 
 def gradient_flow(
@@ -131,6 +152,8 @@ def gradient_flow(
         raise ValueError(f"time must be zero or positive, or a list of such times; got {time!r}")
     limit, split = limit_of(net, x, x_test, ("x_train", "x_test"))
     cross, (values, vectors) = limit.tangent(split), torch.linalg.eigh(ntk(net, x))
+    # Autograd through eigenvectors fails where eigenvalues meet.
+    cross = cross + only_to_order(0, "gradient_flow has no gradients; detach its inputs", cross)
     kept = values > _NULL * values[-1]
     lost = (vectors[:, ~kept].T @ cross).norm() > 1e-8 * cross.norm()
     if lost and times.max() * _NULL * values[-1] / len(x) > 1:

@@ -54,6 +54,11 @@ class Expansion:
         """Rows: `Profile`'s norm_error, elasticity, drift and steepness."""
         return self._for_each_input([profile.sensitivities() for profile in self._profiles])
 
+    def has_slope(self, slope: "Expansion") -> bool:
+        """Whether `slope` accounts for all of φ's change, which it can't where φ jumps."""
+        steepness = (slope.norm * self.scale * self.inverse_norm).square()
+        return torch.allclose(steepness, self.sensitivities[3], rtol=1e-4, atol=1e-8)
+
     def coefficients(self, terms: int) -> Coefficients:
         with self._lock:
             if terms not in self._coefficients:

@@ -12,6 +12,8 @@ from ..workers import run_in_order
 
 Tile = tuple[slice, slice]
 
+_CPU_SIDE, _GPU_SIDE = 448, 4096
+
 
 def tiles(
     height: int, width: int, symmetric: bool, device: torch.device, weight: float = 1
@@ -20,7 +22,7 @@ def tiles(
 
     They shrink when each entry takes `weight` times the usual memory.
     """
-    side = max(1, int((448 if device.type == "cpu" else 4096) / max(1, weight) ** 0.5))
+    side = max(1, int((_CPU_SIDE if device.type == "cpu" else _GPU_SIDE) / max(1, weight) ** 0.5))
     across = side if symmetric else max(side, side**2 // height)
     down = side if symmetric else max(side, side**2 // width)
     return [
