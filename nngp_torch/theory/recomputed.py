@@ -22,12 +22,12 @@ Index = tuple[slice | EllipsisType, ...]
 
 
 class Part(NamedTuple):
-    """result[index] = compute(*leaves). Parts cover the result once.
+    """result[where] = compute(*leaves). Parts cover the result once.
 
     With `mirrored`, the transpose also fills the place with the last two slices swapped.
     """
 
-    index: Index
+    where: Index
     compute: Callable[..., Tensor]
     mirrored: bool = False
 
@@ -52,7 +52,7 @@ def with_derivatives(
 
 class _Place(NamedTuple):
     tensor: int  # its number among the arguments, or among the results
-    index: Index
+    where: Index
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class _Term:
         chosen = [number for number, place in enumerate(self.reads) if place.tensor in wanted]
         return _Term(
             self.reads + [_Place(arguments + tensor, index) for tensor, index in self.writes],
-            [_Place(wanted.index(self.reads[k].tensor), self.reads[k].index) for k in chosen],
+            [_Place(wanted.index(self.reads[k].tensor), self.reads[k].where) for k in chosen],
             partial(self._gradients, chosen),
         )
 
@@ -90,9 +90,9 @@ class _Term:
 
 def _as_term(part: Part, leaves: int) -> _Term:
     reads = [_Place(number, (...,)) for number in range(leaves)]
-    writes = [_Place(0, part.index)]
+    writes = [_Place(0, part.where)]
     if part.mirrored:
-        *leading, down, across = part.index
+        *leading, down, across = part.where
         writes.append(_Place(0, (*leading, across, down)))
 
     def compute(*pieces: Tensor) -> list[Tensor]:
