@@ -188,6 +188,13 @@ def test_a_bias_of_zero_parts_parallel_inputs():
         derivative(entry(2), 0.0, 2)
 
 
+def test_a_curvature_lost_in_rounding_is_not_needed():
+    def entry(t):
+        return nngp.kernel(nngp.MLP(1, "sigmoid"), t.view(1, 1), [[1e-7]]).sum()
+
+    assert derivative(entry, 2e-7, 1) == pytest.approx(1e-7 / 16, rel=1e-6)  # ¼ + u v / 16
+
+
 @pytest.mark.parametrize("size", [1e-120, 1e120])
 def test_gradients_at_extreme_scales(size):
     x, gradient = normal_inputs(3, 2), func.grad(lambda x: nngp.kernel(nngp.MLP(2), x).sum())

@@ -34,6 +34,7 @@ class Activation:
     closed_form: ClosedForm | None = None
     smooth_form: SmoothForm | None = None
     features: tuple[float, ...] = ()  # near kinks and bumps that weren't declared
+    integrals: dict[bytes, Any] | None = None  # by the variances, in a `remembering` copy
     degree: int | None = None  # φ(s h) = s^degree φ(h) for s > 0, where known
 
     def __init__(self, fn: Function, kinks: Iterable[float] = (), name: str | None = None) -> None:
@@ -82,12 +83,25 @@ class Activation:
     def times_h(self) -> "Activation":
         return self.derived(f"h·{self}", lambda h: h * self(h))
 
+    @cached_property
+    def squared(self) -> "Activation":
+        return self.power(2)
+
+    def remembering(self) -> "Activation":
+        """A copy for one computation, which keeps its integrals and those of functions derived from it."""
+        if self.closed_form:
+            return self
+        copy = self.derived(self.name, self.fn)
+        copy.integrals = {}
+        return copy
+
     def power(self, exponent: int) -> "Activation":
         return self.derived(f"{self}^{exponent}", lambda h: self(h) ** exponent)
 
     def derived(self, name: str, fn: Function) -> "Activation":
         derived = KnownActivation(name, fn, self.kinks)
         derived.features = self.features
+        derived.integrals = None if self.integrals is None else {}
         return derived
 
     def __call__(self, h: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ is exact, or at a cusp the symmetric subgradient. A variance that is itself 0 le
 order: pass its name as `at_zero` while it is differentiated, and the first infinite one raises.
 
 The limit on the order holds for the whole array. So take an input's moments with itself from
-`mean_square` and `mean_square_slope`, and pass c = 0 in their place.
+`mean_square` and `mean_square_slope`, and pass c = 0 in their place. Calls that repeat variances, as the
+tiles of a matrix do, share their one-dimensional integrals if they share one `phi.remembering()`.
 """
 
 import torch
@@ -34,7 +35,7 @@ def mean_square(phi: Activation, q: Tensor, at_zero: str | None = None) -> Tenso
         return homogeneous_moments.mean_square(phi, q, at_zero)
     if phi.smooth_form:
         return phi.smooth_form.values(q, q, q, torch.zeros_like(q))
-    return integrated_moments.mean(phi.power(2), q, at_zero)
+    return integrated_moments.mean(phi.squared, q, at_zero)
 
 
 def mean_square_slope(phi: Activation, q: Tensor, at_zero: str | None = None) -> Tensor:

@@ -40,8 +40,12 @@ class _Variances:
 
     def expansion(self, f: Activation) -> Expansion:
         if f not in self._expansions:
-            seen = _two_sided(f) if self.silent.any() else f
-            self._expansions[f] = Expansion(seen, self.scale.flatten())
+            known = {} if f.integrals is None else f.integrals
+            key = self.scale.cpu().numpy().tobytes()
+            if key not in known:
+                seen = _two_sided(f) if self.silent.any() else f
+                known[key] = Expansion(seen, self.scale.flatten())
+            self._expansions[f] = known[key]
         return self._expansions[f]
 
     @cached_property
@@ -55,7 +59,13 @@ class _Variances:
         return probe.expansion(f).has_slope(probe.expansion(f.derivative))
 
     def has_curvature(self, f: Activation) -> bool:
-        return self.has_slope(f) and self.has_slope(f.derivative)
+        if not self.has_slope(f):
+            return False
+        try:
+            self.expansion(f.derivative.derivative)
+        except AccuracyError:  # f″ has a pole, or is rounding noise, as sigmoid's is near 0
+            return False
+        return self.has_slope(f.derivative)
 
 
 def _with_silent(
@@ -77,7 +87,7 @@ def mean(f: Activation, q: Tensor, at_zero: str | None) -> Tensor:
 def mean_square_slope(phi: Activation, q: Tensor, at_zero: str | None) -> Tensor:
     variances = _Variances(q)
     _require_slope(phi, variances)
-    return _Mean.apply(phi.derivative.power(2), variances, at_zero, q)
+    return _Mean.apply(phi.derivative.squared, variances, at_zero, q)
 
 
 def _require_slope(phi: Activation, *sides: _Variances) -> None:

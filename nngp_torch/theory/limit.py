@@ -28,6 +28,7 @@ def as_scalar(value: Any, like: Tensor) -> Tensor:
 class Limit:
     def __init__(self, net: Network, x: Tensor) -> None:
         self.net, self._x = net, x
+        self._activations = [layer.activation.remembering() for layer in net.layers]
 
     @cached_property
     def values(self) -> LimitValues:
@@ -37,7 +38,7 @@ class Limit:
         """K⁰ … Kᴸ, or Kᴸ alone, [layers, rows, columns]."""
 
         def tile(rows: slice, columns: slice, *leaves: Tensor) -> Tensor:
-            kernels = mlp_derivatives.tile(self.net, rows, columns, False, *leaves).kernels
+            kernels = mlp_derivatives.tile(self._activations, rows, columns, False, *leaves).kernels
             return torch.stack(kernels) if every_layer else kernels[-1][None]
 
         return self._differentiable(
@@ -48,7 +49,7 @@ class Limit:
         """The readout's NTK."""
 
         def tile(rows: slice, columns: slice, *leaves: Tensor) -> Tensor:
-            return mlp_derivatives.tile(self.net, rows, columns, True, *leaves).tangent
+            return mlp_derivatives.tile(self._activations, rows, columns, True, *leaves).tangent
 
         return self._differentiable(
             lambda values: values.tangent(split), partial(self._parts, tile, split)
@@ -58,7 +59,7 @@ class Limit:
         """Kᴸ of each input from `start` on with itself."""
 
         def whole(x: Tensor, *variances: Tensor) -> Tensor:
-            return mlp_derivatives.squares(self.net, x[start:], *variances)[-1]
+            return mlp_derivatives.squares(self._activations, x[start:], *variances)[-1]
 
         return self._differentiable(
             lambda values: values.diagonal(start), lambda: [Part((...,), whole)]

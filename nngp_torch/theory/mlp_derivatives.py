@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..networks.network import Network
+from ..networks.activations import Activation
 from .differentiable_moments import mean_square, mean_square_slope, product, slope_product
 
 
@@ -18,25 +18,30 @@ def _at_zero(bias: Tensor) -> str | None:
     return "bias_var" if bias.requires_grad and bias == 0 else None
 
 
-def squares(net: Network, x: Tensor, weight: Tensor, bias: Tensor) -> list[Tensor]:
+def squares(activations: list[Activation], x: Tensor, weight: Tensor, bias: Tensor) -> list[Tensor]:
     """K⁰ … Kᴸ of each input with itself."""
     result = [x.square().mean(1)]
-    for layer in net.layers:
-        result.append(mean_square(layer.activation, weight * result[-1] + bias, _at_zero(bias)))
+    for phi in activations:
+        result.append(mean_square(phi, weight * result[-1] + bias, _at_zero(bias)))
     return result
 
 
 def tile(
-    net: Network, rows: slice, columns: slice, ntk: bool, x: Tensor, weight: Tensor, bias: Tensor
+    activations: list[Activation],
+    rows: slice,
+    columns: slice,
+    ntk: bool,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
 ) -> Layers:
     """Between x[rows] and x[columns], which are the same inputs or have none in common."""
     left, right, at_zero = x[rows], x[columns], _at_zero(bias)
-    down = squares(net, left, weight, bias)
-    across = down if rows == columns else squares(net, right, weight, bias)
+    down = squares(activations, left, weight, bias)
+    across = down if rows == columns else squares(activations, right, weight, bias)
     kernels = [left @ right.T / x.shape[1]]
     tangent = c = torch.addcmul(bias, weight, kernels[0])
-    for number, layer in enumerate(net.layers):
-        phi = layer.activation
+    for number, phi in enumerate(activations):
         q_u, q_v = weight * down[number] + bias, weight * across[number] + bias
         apart = c.diagonal_scatter(torch.zeros_like(q_u)) if rows == columns else c
         kernel = product(phi, q_u[:, None], q_v[None], apart, at_zero)
