@@ -18,6 +18,7 @@ from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import scores
 from nngp_torch.stats.claims import rule_on_rate
 from nngp_torch.stats.verdicts import Judge
+from nngp_torch.theory.conditioning import condition
 
 from .figures.regression import plot
 
@@ -81,11 +82,15 @@ class Regression(Experiment):
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
         """Each network predicts with its own kernel."""
         covariance = self.job.net.weight_var * chunk.kernels[:, -1] + self.job.net.bias_var
-        train, cross = covariance[:, : self.few, : self.few], covariance[:, self.few :, : self.few]
-        train.diagonal(dim1=1, dim2=2).add_(self.noise_var)
-        mean = cross @ (
-            torch.linalg.pinv(train, hermitian=True, rtol=1e-12) @ self.y[: self.few].to(train)
-        )
+        few = self.few
+        mean = condition(
+            covariance[:, :few, :few],
+            covariance[:, :few, few:],
+            covariance.diagonal(dim1=1, dim2=2)[:, few:],
+            self.y[:few].to(covariance),
+            self.noise_var,
+            rounding=None,  # a narrow network's kernel is singular, and it fits what it can
+        ).mean
         return {"distance": (mean - self.limit_mean.to(mean)).square().mean((1, 2))}
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:

@@ -35,7 +35,8 @@ def finite_number(name: str, value: Any) -> float:
 def positive_number(name: str, value: Any, *, or_zero: bool = False) -> float:
     number = finite_number(name, value)
     if number < 0 or (number == 0 and not or_zero):
-        raise ValueError(f"{name} must be {'zero or ' * or_zero}positive; got {value!r}")
+        allowed = "zero or positive" if or_zero else "positive"
+        raise ValueError(f"{name} must be {allowed}; got {value!r}")
     return number
 
 

@@ -1,5 +1,8 @@
 """Turning users' arrays into checked float64 tensors."""
 
+import reprlib
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,23 +15,69 @@ from .transforms import check_values
 SMALLEST_KERNEL, LARGEST_KERNEL = 1e-305, 1e305
 
 
-def as_float64(name: str, values: Any) -> Tensor:
-    """A finite float64 tensor, on the device of `values` if it has one."""
+def _as_array(name: str, values: Any) -> np.ndarray:
+    """A float64 copy of anything that NumPy reads as real numbers."""
+    rows = values if isinstance(values, list | tuple) else [values]
+    if any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows):
+        raise ValueError(f"{name} has masked entries; drop or fill them")
     try:
-        tensor = values if isinstance(values, Tensor) else torch.as_tensor(np.array(values))
+        array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers") from error
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} must be real")
+    if array.dtype.kind not in "biuf":  # such as a frame whose columns differ in type
+        for where, entry in np.ndenumerate(array):
+            if not isinstance(entry, Real | Decimal | np.bool_):
+                raise ValueError(
+                    f"{name} must be a rectangular array of numbers; it has {entry!r:.40} at "
+                    f"index {list(where)}"
+                )
+    return array.astype(np.float64, order="C")
+
+
+def as_float64(name: str, values: Any, allow_infinite: bool = False) -> Tensor:
+    """A finite float64 tensor, on the device of `values` if it has one."""
+    tensor = values if isinstance(values, Tensor) else torch.as_tensor(_as_array(name, values))
     if tensor.is_complex():
         raise ValueError(f"{name} must be real")
-    tensor = tensor.to(torch.float64)
-    check_values(_require_finite, name, tensor)
+    # Autograd refuses a tensor that was made in inference mode, but takes its copy.
+    tensor = tensor.to(torch.float64, copy=tensor.is_inference())
+    check_values(_require_numbers, name, tensor, allow_infinite)
     return tensor
 
 
-def _require_finite(name: str, tensor: Tensor) -> None:
-    if not tensor.isfinite().all():
-        where = (~tensor.isfinite()).nonzero()[0].tolist()
-        raise ValueError(f"{name} has a NaN or an infinity at index {where}")
+def _require_numbers(name: str, tensor: Tensor, allow_infinite: bool) -> None:
+    bad = tensor.isnan() if allow_infinite else ~tensor.isfinite()
+    if bad.any():
+        what = "a NaN" if allow_infinite else "a NaN or an infinity"
+        raise ValueError(f"{name} has {what} at index {bad.nonzero()[0].tolist()}")
+
+
+def with_columns_of(first: Any, second: Any, names: tuple[str, str]) -> Any:
+    """`second`, with its columns in the order of those of `first` if both are data frames."""
+    if not (hasattr(first, "columns") and hasattr(second, "columns")):
+        return second
+    wanted, given = list(first.columns), list(second.columns)
+    if wanted == given:
+        return second
+    if set(wanted) == set(given) and len(set(wanted)) == len(wanted) == len(given):
+        return second[wanted]
+    raise ValueError(
+        f"{names[1]} has the columns {reprlib.repr(given)} but {names[0]} has "
+        f"{reprlib.repr(wanted)}; give them the same names, or pass arrays"
+    )
+
+
+def require_same_rows(first: Any, second: Any, names: tuple[str, str]) -> None:
+    """Refuse two pandas objects that list the same rows in different orders."""
+    if hasattr(first, "iloc") and hasattr(second, "iloc"):
+        one, other = list(first.index), list(second.index)
+        if one != other and set(one) == set(other):
+            raise ValueError(
+                f"{names[1]} has the index of {names[0]} in another order; reorder it, or pass "
+                "an array to pair the rows by position"
+            )
 
 
 def as_inputs(name: str, values: Any, axes: dict[int, str] | None = None) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from .memory import memory_of
+from .torch_settings import ordinary_modes, true_float32
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -54,22 +55,16 @@ def exact_arithmetic(keep_threads: bool = False) -> Iterator[None]:
     A reduction split over threads rounds differently for each thread count, and TF32 or bfloat16
     products keep three digits of a kernel.
     """
-    known: Any = torch.backends
-    backends = [known.cuda.matmul, known.mkldnn.matmul, known.cudnn.conv]
-    threads, precisions = torch.get_num_threads(), [each.fp32_precision for each in backends]
+    threads = torch.get_num_threads()
     _keep_freed_memory()
     try:
         torch.set_num_threads(threads if keep_threads else 1)
-        for backend in backends:
-            backend.fp32_precision = "ieee"
         # Scalar integrals are made on the CPU, whatever the caller's default device is.
         on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
-        with torch.autocast("cpu", enabled=False), torch.no_grad(), on_cpu:
+        with true_float32, ordinary_modes(), torch.no_grad(), on_cpu:
             yield
     finally:
         torch.set_num_threads(threads)
-        for backend, precision in zip(backends, precisions):
-            backend.fp32_precision = precision
 
 
 def run_in_order(
@@ -84,7 +79,7 @@ def run_in_order(
     workers = max(1, min(cores, int(memory_of(device) / 2 / bytes_each)))
     pending: deque[Future[Result]] = deque()
     with exact_arithmetic():
-        pool = ThreadPoolExecutor(workers, initializer=_start_worker)
+        pool = ThreadPoolExecutor(workers, initializer=_start_worker, initargs=(_streams(device),))
         try:
             for item in items:
                 pending.append(pool.submit(work, item))
@@ -96,6 +91,18 @@ def run_in_order(
             pool.shutdown(cancel_futures=True)
 
 
-def _start_worker() -> None:
+def _streams(device: torch.device) -> list[torch.cuda.Stream]:
+    """This thread's CUDA streams: that of `device`, and last that of its current device."""
+    if not torch.cuda.is_initialized():
+        return []
+    working = [torch.cuda.current_stream(device)] if device.type == "cuda" else []
+    return [*working, torch.cuda.current_stream()]
+
+
+def _start_worker(streams: list[torch.cuda.Stream]) -> None:
+    """A new thread has autocast and inference mode off, and CUDA's first device and default stream."""
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
+    for stream in streams:
+        torch.cuda.set_device(stream.device)
+        torch.cuda.set_stream(stream)

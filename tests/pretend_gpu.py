@@ -100,7 +100,7 @@ def pretend_gpu(monkeypatch):
         torch, "Generator", type("Generator", (generator,), {"__new__": lambda *_: generator()})
     )
     monkeypatch.setattr(
-        workers, "_start_worker", lambda: (start_worker(), PretendGpu().__enter__())
+        workers, "_start_worker", lambda streams: (start_worker(streams), PretendGpu().__enter__())
     )
     with PretendGpu():
         yield

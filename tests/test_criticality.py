@@ -56,3 +56,38 @@ def test_sampled_correlations_follow_the_flow():
     )
     assert statuses(result) == {"holds"}
     assert set(result.tables["phases"].phase) == {"ordered", "chaotic"}
+
+
+def chi_by_iteration(fn, weight_var, bias_var):
+    """With a plain trapezoid rule, and the variance map run from q = 1."""
+    z, q = torch.linspace(-9, 9, 4001, dtype=torch.float64), 1.0
+    weights = torch.softmax(-z * z / 2, 0)
+    for _ in range(1500):
+        q = weight_var * float(weights @ fn(q**0.5 * z).square()) + bias_var
+    slope = (fn(q**0.5 * z + 1e-5) - fn(q**0.5 * z - 1e-5)) / 2e-5
+    return weight_var * float(weights @ slope.square())
+
+
+@pytest.mark.parametrize(
+    ("activation", "fn", "bias_var"),
+    [
+        ("sigmoid", torch.sigmoid, 0),
+        ("sigmoid", torch.sigmoid, 0.3),
+        ("cos", torch.cos, 0),
+        ("gelu", torch.nn.functional.gelu, 0.3),
+        (None, lambda h: torch.exp(-h * h), 0),
+        (None, lambda h: torch.tanh(torch.relu(h - 1) ** 3), 1.0),
+        (None, lambda h: 1e-5 * (torch.tanh(h) + 0.3), 0.1),
+    ],
+)
+def test_critical_points_match_an_iterated_variance_map(activation, fn, bias_var):
+    found = nngp.critical_weight_var(activation or fn, bias_var).item()
+    assert chi_by_iteration(fn, found, bias_var) == pytest.approx(1, abs=1e-6)
+    assert chi_by_iteration(fn, 0.98 * found, bias_var) < 0.999
+
+
+def test_critical_points_at_known_values():
+    assert nngp.critical_weight_var("sigmoid", 0).item() == pytest.approx(103.0, abs=0.05)
+    # As q* diverges softplus becomes ReLU, and E[φ′²] rises to ½.
+    assert nngp.critical_weight_var("softplus", [0, 0.5]).tolist() == pytest.approx([2, 2])
+    assert nngp.phases("softplus", 2.0, 0.5).chi.item() == pytest.approx(1)

@@ -143,3 +143,50 @@ class Moody(nn.Module):
 def test_choices_made_while_building_vary_too():
     silent = nngp.sample(nngp.FromModule(Moody, "act"), X, 4, 500).kernels[:, 1, 0, 0] == 0
     assert abs(silent.double().mean() - 0.1) < Z_BOUND * (0.09 / 500) ** 0.5
+
+
+class Transformer(nn.Module):
+    """Four tokens of one number each."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.embed = nn.Linear(1, width)
+        self.block = nn.TransformerEncoderLayer(width, 2, 2 * width, 0.0, batch_first=True)
+        self.head = nn.Linear(width, 3)
+
+    def forward(self, x):
+        return self.head(
+            input=self.block(src_mask=torch.zeros(4, 4).to(x), src=self.embed(x[..., None]))
+        )
+
+
+def channels_first(width):
+    return nn.Sequential(nn.Unflatten(1, (1, 4)), nn.Conv1d(1, width, 1), nn.ReLU())
+
+
+@pytest.mark.parametrize("width", [4, 6])
+def test_the_axis_that_grows_holds_the_neurons(width):
+    net = nngp.FromModule(Transformer, ["block", "head"])
+    assert Ensemble(net, X, width).widths == [width, 3]
+    assert Ensemble(net.replace(neuron_axis=1), X, width).widths == [4, 4]
+    found, told = (nngp.sample(each, X, width, 3) for each in (net, net.replace(neuron_axis=-1)))
+    assert torch.equal(found.neurons[1], told.neurons[1])
+    assert Ensemble(nngp.FromModule(channels_first, [2]), X, width).widths == [width]
+    assert net.idealised() is net
+
+
+def test_a_build_may_train_and_start_its_readout_at_zero():
+    def build(width, steps):
+        module = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 1, bias=False))
+        nn.init.zeros_(module[2].weight)
+        for _ in range(steps):
+            (module(X[:1].float()) - 1).square().sum().div(2).backward()
+            with torch.no_grad():
+                module[2].weight -= module[2].weight.grad / width
+        return module
+
+    before = nngp.sample(nngp.FromModule(lambda n: build(n, 0), [1, 2]), X, 8, 5).kernels
+    after = nngp.sample(nngp.FromModule(lambda n: build(n, 1), [1, 2]), X, 8, 5).kernels
+    assert not before[:, 2].any()
+    # After that step, the output on an input is its hidden kernel with the first.
+    assert torch.allclose(after[:, 2].diagonal(dim1=1, dim2=2), before[:, 1, 0] ** 2, atol=1e-6)

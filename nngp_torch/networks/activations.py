@@ -1,8 +1,8 @@
 """Activations: the named ones, and users' own."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,11 +10,13 @@ from torch.nn import functional
 
 from ..arguments import as_list, choice, finite_number
 from ..options import ACTIVATIONS
-from ..transforms import check_values
+from ..torch_settings import ordinary_modes
 from . import closed_forms, smooth_forms
 from .closed_forms import ClosedForm
-from .elementwise import Function, UserFunction, require_elementwise, sharp_features
+from .elementwise import Function, UserFunction, sharp_features
 from .smooth_forms import SmoothForm
+
+Value = TypeVar("Value")
 
 _IN_PLACE: dict[Function, Function] = {
     torch.relu: torch.relu_,
@@ -28,30 +30,41 @@ class Activation:
     """An elementwise, deterministic function.
 
     `kinks` lists where it or a derivative jumps. The integrator finds most kinks unaided;
-    declaring them is faster, and certain.
+    declaring them is faster, and certain. `fn` may have state, such as a module's parameters:
+    each call of the library uses it as it is then.
     """
 
     closed_form: ClosedForm | None = None
     smooth_form: SmoothForm | None = None
-    features: tuple[float, ...] = ()  # near kinks and bumps that weren't declared
     integrals: dict[bytes, Any] | None = None  # by the variances, in a `remembering` copy
     degree: int | None = None  # φ(s h) = s^degree φ(h) for s > 0, where known
 
     def __init__(self, fn: Function, kinks: Iterable[float] = (), name: str | None = None) -> None:
         self.name = name or str(getattr(fn, "__name__", type(fn).__name__))
         self.kinks = tuple(sorted({finite_number("kinks", kink) for kink in as_list(kinks)}))
+        self._cache: dict[Callable[..., object], Any] = {}
         self.fn = self._checked(fn)
 
     def _checked(self, fn: Function) -> Function:
-        safe = UserFunction(fn)
-        check_values(self._examine, safe)
-        return safe
+        return UserFunction(fn, self.name)
 
-    def _examine(self, safe: Function) -> None:
-        require_elementwise(safe, self.name)
-        with torch.no_grad():
-            found = sharp_features(safe)
-        self.features = tuple(h for h in found if all(abs(h - k) > 0.003 for k in (0, *self.kinks)))
+    def refresh(self) -> None:
+        """Forget all that was learnt about the function, since its state may have changed."""
+        if isinstance(self.fn, UserFunction):
+            self.fn.refresh()
+            self._cache = {}
+
+    def cached(self, compute: Callable[["Activation"], Value]) -> Value:
+        """`compute(self)`, kept until the next `refresh`. Nothing else about φ may outlive a call."""
+        known = self._cache
+        if compute not in known:
+            known[compute] = compute(self)
+        return known[compute]
+
+    @property
+    def features(self) -> tuple[float, ...]:
+        """Points near kinks and bumps that weren't declared."""
+        return self.cached(_undeclared_features)
 
     @cached_property
     def unit_square(self) -> float:
@@ -65,8 +78,8 @@ class Activation:
         """φ′, by autograd, which can differentiate it again."""
 
         def slope(h: Tensor) -> Tensor:
-            with torch.enable_grad():
-                leaf = h if h.requires_grad else h.detach().requires_grad_()
+            with ordinary_modes(), torch.enable_grad():
+                leaf = h if h.requires_grad else h.detach().clone().requires_grad_()
                 try:
                     values = self(leaf)
                 except RuntimeError:  # it leaves torch, and will fail the derivative's check
@@ -99,8 +112,7 @@ class Activation:
         return self.derived(f"{self}^{exponent}", lambda h: self(h) ** exponent)
 
     def derived(self, name: str, fn: Function) -> "Activation":
-        derived = KnownActivation(name, fn, self.kinks)
-        derived.features = self.features
+        derived = _Derived(self, name, fn)
         derived.integrals = None if self.integrals is None else {}
         return derived
 
@@ -113,6 +125,12 @@ class Activation:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _undeclared_features(activation: Activation) -> tuple[float, ...]:
+    declared = (0, *activation.kinks)
+    found = sharp_features(activation)
+    return tuple(h for h in found if all(abs(h - kink) > 0.003 for kink in declared))
 
 
 class KnownActivation(Activation):
@@ -132,6 +150,26 @@ class KnownActivation(Activation):
 
     def _checked(self, fn: Function) -> Function:
         return fn
+
+    @property
+    def features(self) -> tuple[float, ...]:
+        return ()
+
+
+class _Derived(KnownActivation):
+    """A function of another activation, whose kinks and state it shares."""
+
+    def __init__(self, source: Activation, name: str, fn: Function) -> None:
+        super().__init__(name, fn, source.kinks)
+        self._source = source
+
+    def refresh(self) -> None:
+        self._source.refresh()
+        self._cache = {}
+
+    @property
+    def features(self) -> tuple[float, ...]:
+        return self._source.features
 
 
 def _two_slopes(name: str, fn: Function, left: float) -> Activation:
@@ -178,6 +216,7 @@ NAMED = {
 
 def as_activation(value: Any) -> Activation:
     if isinstance(value, Activation):
+        value.refresh()
         return value
     if isinstance(value, type) and issubclass(value, torch.nn.Module):
         raise ValueError(f"activation {value.__name__} is a class; pass an instance of it")

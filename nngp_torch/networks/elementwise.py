@@ -2,28 +2,65 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..torch_settings import in_any_mode
+from ..transforms import check_values
 
 Function = Callable[[Tensor], Tensor]
 
 
-class UserFunction:
-    """A callable that keeps its argument intact, and that answers in the argument's dtype."""
+class _CopyingInferenceTensors(TorchFunctionMode):
+    """Autograd refuses a tensor that was made in inference mode, as one in a closure may be."""
 
-    def __init__(self, fn: Function) -> None:
-        self._fn = fn
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
+        def usable(value: object) -> object:
+            return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
+
+        return function(*map(usable, args), **{k: usable(v) for k, v in (kwargs or {}).items()})
+
+
+class UserFunction:
+    """A checked callable that keeps its argument intact, and that answers in the argument's dtype."""
+
+    def __init__(self, fn: Function, name: str) -> None:
+        self._fn, self._name = fn, name
         self._module_copies: dict[tuple[torch.dtype, torch.device], Function] = {}
+        self._checked_values: Tensor | None = None
+        self.refresh()
+
+    @in_any_mode
+    def refresh(self) -> None:
+        """Take up the callable's present state, and check it again if its values have changed."""
+        self._module_copies = {}
+        check_values(self._check)
+
+    def _check(self) -> None:
+        h = torch.linspace(-5, 5, 64, dtype=torch.float64, device="cpu")
+        with torch.no_grad():
+            if self._checked_values is None or not torch.equal(self(h), self._checked_values):
+                require_elementwise(self, self._name)
+                self._checked_values = self(h)
 
     def __call__(self, h: Tensor) -> Tensor:
-        fn = self._fn
+        fn, copies = self._fn, self._module_copies
         if isinstance(fn, torch.nn.Module):  # its parameters must match the argument
             key = (h.dtype, h.device)
-            if key not in self._module_copies:
-                self._module_copies[key] = copy.deepcopy(fn).to(h).requires_grad_(False)
-            fn = self._module_copies[key]
-        result = fn(h.clone())
+            if key not in copies:
+                copies[key] = copy.deepcopy(fn).to(h.device, h.dtype).requires_grad_(False)
+            fn = copies[key]
+        with _CopyingInferenceTensors() if h.requires_grad else nullcontext():
+            result = fn(h.clone())
         if not isinstance(result, Tensor) or result.is_complex():
             raise TypeError("it must return a real tensor")
         return result.to(h.dtype)
@@ -69,7 +106,8 @@ def sharp_features(fn: Function) -> tuple[float, ...]:
     An adaptive rule would step over a narrow bump that lies between its nodes.
     """
     h = torch.linspace(-40, 40, 2**17, dtype=torch.float64, device="cpu")
-    values = fn(h)
+    with torch.no_grad():
+        values = fn(h)
     rough = values.diff(n=4).abs() > 1e-9 * (
         values[2:-2].abs() + values[2**16 - 2048 : 2**16 + 2048].abs().max()
     )

@@ -18,4 +18,5 @@ class MLP(Network):
 def require_mlp(net: Any, feature: str) -> MLP:
     if not isinstance(net, MLP):
         raise ValueError(f"net must be an MLP for {feature}; got {type(net).__name__}")
+    net.refresh_activations()
     return net

@@ -148,6 +148,11 @@ class Network:
     def gaussian(self) -> bool:
         return all(layer.law.gaussian for layer in self.layers)
 
+    def refresh_activations(self) -> None:
+        """Take up the present state of users' activations."""
+        for activation in {layer.activation for layer in self.layers}:
+            activation.refresh()
+
     def require_gaussian(self, feature: str) -> None:
         if not self.gaussian:
             raise ValueError(
@@ -188,5 +193,6 @@ def prepared(net: Any, x: Any, name: str = "x") -> tuple[Network, Tensor]:
         raise ValueError(
             f"net must be a network, such as nngp_torch.MLP(); got {type(net).__name__}"
         )
+    net.refresh_activations()
     x = as_inputs(name, x, net.input_axes)
     return net.for_inputs(x), x

@@ -13,6 +13,7 @@ from ..memory import require_memory
 from ..networks.network import Network
 from ..options import MAX_DRAWS
 from ..primitives import empty_result
+from ..torch_settings import in_any_mode
 from .accumulators import Moments, Tally
 from .chunk import Chunk
 from .control_variate import THEORY_ERROR, ControlVariate
@@ -40,6 +41,7 @@ def home_of(x: Any) -> torch.device:
     return x.device if isinstance(x, Tensor) else torch.device("cpu")
 
 
+@in_any_mode
 def sample(
     net: Network,
     x: Any,
@@ -78,6 +80,7 @@ def sample(
     return result
 
 
+@in_any_mode
 def estimate(
     net: Network,
     x: Any,

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,12 @@ from torch import Tensor, nn
 from ..networks.module import FromModule
 from ..networks.wiring import central_site
 from .grams import gram, gram_panels
+from .module_layers import Outputs, checked_axis, growing_axes, layer_outputs
 from .step import Drawing, Level
 
 _GLOBAL_GENERATOR = threading.Lock()  # a module's own initialisation draws from it
 _MODULES_OWN = vars(nn.Module()).keys() - {"training"}
-Outputs = list[tuple[Tensor, Tensor]]  # each layer's h and output
+_LARGE_WIDTH = 512
 
 
 def _same_numbers(first: nn.Module, second: nn.Module) -> bool:
@@ -60,19 +62,20 @@ class ModuleChain:
                 f"build: its module failed on inputs of shape {list(x.shape)} on {x.device} ({error}); "
                 "check flat_inputs and device"
             ) from error
-        if _same_numbers(*modules) and all(torch.equal(*a) and a.any() for _, a in outputs):
+        same_outputs = all(torch.equal(*a) for _, a in outputs)
+        if _same_numbers(*modules) and same_outputs and any(a.any() for _, a in outputs):
             raise ValueError(
                 "build gave the same network twice; it must initialise a new one, without seeding"
             )
-        if not all(
-            net.neuron_axis % (h.ndim - 1) > 0 and abs(net.neuron_axis) < h.ndim - 1
-            for h, _ in outputs
-        ):
-            raise ValueError(
-                f"neuron_axis {net.neuron_axis} is not an axis of a layer, after that of the inputs"
+        shapes = [h.shape[1:] for h, _ in outputs]
+        if net.neuron_axis is None:
+            self._axes = growing_axes(
+                modules[0], net.names, shapes, self._shapes_at_another_width()
             )
+        else:
+            self._axes = [checked_axis(net.neuron_axis, shape) for shape in shapes]
         self._batched = self._agrees_under_vmap(outputs)
-        self.widths = [self._by_neuron(h).shape[-1] for h, _ in outputs]
+        self.widths = [shape[axis] for shape, axis in zip(shapes, self._axes)]
         self.multipliers = [1 / a[0, 0].numel() for _, a in outputs]
         self.held = sum(p.numel() for p in modules[0].parameters())
         self.held += sum(a[0].numel() for _, a in outputs)
@@ -98,47 +101,40 @@ class ModuleChain:
                 generator.manual_seed(seed)
             return work()
 
-    def _build(self, count: int) -> list[nn.Module]:
-        modules = [self._net.build(self._width) for _ in range(count)]
+    def _shapes_at_another_width(self) -> list[torch.Size]:
+        """Of each layer's h. Doubling keeps a width divisible by the heads; halving saves memory."""
+
+        def shapes_at(width: int) -> list[torch.Size]:
+            outputs = self._seeded(0, lambda: self._one_by_one(self._build(1, width)))
+            return [h.shape[1:] for h, _ in outputs]
+
+        if self._width > _LARGE_WIDTH:
+            with suppress(Exception):  # build may refuse a width in any way
+                return shapes_at(self._width // 2)
+        try:
+            return shapes_at(2 * self._width)
+        except Exception as error:
+            raise ValueError(
+                f"neuron_axis must be given: build failed at width {2 * self._width}, which was "
+                f"tried to see which axis grows ({error!r})"
+            ) from error
+
+    def _build(self, count: int, width: int | None = None) -> list[nn.Module]:
+        with torch.enable_grad():  # build may train its module
+            modules = [self._net.build(width or self._width) for _ in range(count)]
         if not isinstance(modules[0], nn.Module):
             raise ValueError(f"build must return an nn.Module; got {type(modules[0]).__name__}")
         known = dict(modules[0].named_modules())
-        for name in (name for name in self._net.names if name not in known):
+        missing = [name for name in self._net.names if name not in known]
+        if missing:
             raise ValueError(
-                f"layers: the module has no {name!r}; it has {', '.join(filter(None, known))}"
+                f"layers: the module has no {missing[0]!r}; it has {', '.join(filter(None, known))}"
             )
         return modules
 
     def _forward(self, module: nn.Module, state: dict[str, Tensor] | None = None) -> Outputs:
-        seen: dict[str, list[Tensor]] = {name: [] for name in self._net.names}
-
-        def record(name: str, values: Any) -> None:
-            # Copied, since in-place activations overwrite their input.
-            seen[name].append((values[0] if isinstance(values, tuple) else values).clone())
-
-        handles = []
-        for name in seen:
-            layer = module.get_submodule(name)
-            handles.append(
-                layer.register_forward_pre_hook(lambda _, given, n=name: record(n, given))
-            )
-            handles.append(layer.register_forward_hook(lambda _, __, made, n=name: record(n, made)))
-        try:
-            x = self._x.to(self._dtype or torch.get_default_dtype(), copy=True)
-            module(x) if state is None else torch.func.functional_call(module, state, x)
-        finally:
-            for handle in handles:
-                handle.remove()
-        outputs = []
-        for name in self._net.names:
-            if len(seen[name]) != 2 or seen[name][1].ndim < 2 or len(seen[name][1]) != len(self._x):
-                raise ValueError(
-                    f"layers: {name!r} must run exactly once, and give one row for each input"
-                )
-            (given, made), layer = seen[name], module.get_submodule(name)
-            linear = given.shape != made.shape or any(p.ndim > 1 for p in layer.parameters())
-            outputs.append((made if linear else given, made))
-        return outputs
+        x = self._x.to(self._dtype or torch.get_default_dtype(), copy=True)
+        return layer_outputs(module, self._net.names, x, state)
 
     def _one_by_one(self, modules: list[nn.Module]) -> Outputs:
         modules = [module.to(self._x.device, self._dtype) for module in modules]
@@ -165,12 +161,6 @@ class ModuleChain:
             return False
         return all(torch.allclose(a, b, atol=0) for (_, a), (_, b) in zip(together, outputs))
 
-    def _by_neuron(self, h: Tensor) -> Tensor:
-        """[draws, P, neurons], at the central site."""
-        axis = self._net.neuron_axis
-        h = h.movedim(axis + (axis >= 0), -1)
-        return central_site(h, 2, h.ndim - 3)
-
     def grams(self, drawing: Drawing) -> list[list[Tensor]]:
         def build() -> tuple[list[nn.Module], Outputs | None]:
             modules = self._build(drawing.draws)
@@ -181,8 +171,9 @@ class ModuleChain:
 
         modules, outputs = self._seeded(drawing.stream.small_seed, build)
         outputs = outputs or self._together(modules)
-        for h, _ in outputs:
-            drawing.keep(self._by_neuron(h), 1.0)
+        for (h, _), axis in zip(outputs, self._axes):
+            # [draws, P, neurons], at the central site
+            drawing.keep(central_site(h.movedim(1 + axis, -1), 2, h.ndim - 3), 1.0)
         return [gram_panels(a.flatten(2).double()) for _, a in outputs]
 
     def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:

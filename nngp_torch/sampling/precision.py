@@ -5,7 +5,6 @@ same function of those normals, so the retry selects nothing and the law is unto
 """
 
 import math
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -16,23 +15,23 @@ from .step import Level
 
 LEVELS = (Level(torch.float32, False), Level(torch.float64, False), Level(torch.float64, True))
 
-_FLOAT32_SCALES: WeakKeyDictionary[Activation, tuple[float, float]] = WeakKeyDictionary()
-
 
 def float32_scales(activation: Activation) -> tuple[float, float]:
     """The deviations of h between which float32 holds φ(h), its square and their fluctuations."""
-    if activation not in _FLOAT32_SCALES:
-        scales = 2.0 ** torch.arange(-40, 41, dtype=torch.float64)
-        h = scales[:, None] * torch.special.ndtri(torch.arange(0.3, 256, dtype=torch.float64) / 256)
-        exact = activation(h)
-        error = (activation(h.float()) - exact).square().mean(1).sqrt()
-        square = exact.square().mean(1)
-        good = (error < 3e-6 * exact.std(1)) & (exact.square().std(1) > 0.02 * square)
-        good &= (square > 1e-20) & (square < 1e20)
-        run = (~good).cumsum(0)[good]
-        longest = scales[good][run == run.mode().values].tolist() if len(run) else [math.inf, 0.0]
-        _FLOAT32_SCALES[activation] = longest[0], longest[-1]
-    return _FLOAT32_SCALES[activation]
+    return activation.cached(_float32_scales)
+
+
+def _float32_scales(activation: Activation) -> tuple[float, float]:
+    scales = 2.0 ** torch.arange(-40, 41, dtype=torch.float64)
+    h = scales[:, None] * torch.special.ndtri(torch.arange(0.3, 256, dtype=torch.float64) / 256)
+    exact = activation(h)
+    error = (activation(h.float()) - exact).square().mean(1).sqrt()
+    square = exact.square().mean(1)
+    good = (error < 3e-6 * exact.std(1)) & (exact.square().std(1) > 0.02 * square)
+    good &= (square > 1e-20) & (square < 1e20)
+    run = (~good).cumsum(0)[good]
+    longest = scales[good][run == run.mode().values].tolist() if len(run) else [math.inf, 0.0]
+    return longest[0], longest[-1]
 
 
 def summary(
@@ -62,7 +61,9 @@ def require_range(squares: Tensor) -> None:
     vanished = (largest[1:] == 0) & (largest[:-1] > 0) & (largest[:-1] < 1e-100)
     too_small = (tiny & (largest < 1e-100)).any(1)
     too_small[1:] |= vanished.any(1)
-    for layer in (too_large | too_small).nonzero()[:1, 0].tolist():
+    outside = too_large | too_small
+    if outside.any():
+        layer = int(outside.nonzero()[0])
         if squares[layer].isnan().any() and not squares[layer].isinf().any():
             raise ValueError(f"activation of layer {layer} gave NaN for a sampled pre-activation")
         raise out_of_range(layer, bool(too_large[layer]))

@@ -14,6 +14,7 @@ from ..options import MAX_DRAWS
 from ..theory.layer_rate import can_occur
 from ..theory.paths import Path, Problem
 from ..theory.saddle import end_problem, refuse_an_edge_with_an_atom, source_problem
+from ..torch_settings import in_any_mode
 from ..workers import exact_arithmetic
 from .accumulators import Moments, Tally
 from .tilted import Proposal, TiltedEnsemble
@@ -94,6 +95,7 @@ def source_proposal(net: MLP, x: Any, source: float) -> Callable[[int], Proposal
     return at_width
 
 
+@in_any_mode
 def tail(
     net: MLP,
     x: Any,

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from ..sampling.accumulators import JointMoments
+from ..torch_settings import in_any_mode
 
 
+@in_any_mode
 def delta_method(
     joint: JointMoments, functions: Callable[[Tensor], dict[str, Tensor]], floor: float = 0.0
 ) -> dict[str, tuple[Tensor, Tensor]]:

@@ -8,8 +8,8 @@ from torch import Tensor
 from ..inputs import as_float64, as_inputs, entry_sizes
 from ..networks.activations import as_activation
 from ..networks.mlp import MLP, require_mlp
+from ..torch_settings import in_any_mode
 from ..transforms import only_to_order
-from .limit import as_scalar
 from .tilted_law import source_factor, tilted_law
 
 MOST_INPUTS = 3
@@ -44,6 +44,7 @@ def first_kernel(net: MLP, x: Any, feature: str) -> Tensor:
     return kernel
 
 
+@in_any_mode
 def log_single_site(activation: Any, covariance: Any, tilt: Any, source: Any = None) -> Tensor:
     """log E exp(½ φᵀλφ + i b·h) for h ~ N(0, covariance): eq. 24. Complex if there is a source.
 
@@ -85,6 +86,7 @@ def as_source(source: Any, points: int) -> Tensor:
     return source
 
 
+@in_any_mode
 def action(net: MLP, x: Any, kernels: Any, tilts: Any, source: Any = None) -> Tensor:
     """S = Σ α_ℓ (log z_ℓ − ½ tr λ^ℓ K^ℓ), for kernels and tilts [L, P, P] of layers 1 … L.
 
@@ -93,7 +95,7 @@ def action(net: MLP, x: Any, kernels: Any, tilts: Any, source: Any = None) -> Te
     first = first_kernel(net, x, "the action")
     shape = (net.depth, *first.shape)
     kernels, tilts = symmetric("kernels", kernels, shape), symmetric("tilts", tilts, shape)
-    weight, bias = (as_scalar(each, first) for each in net.variances)
+    weight, bias = (as_float64("variances", each).cpu().reshape(()) for each in net.variances)
     total = first.new_zeros(())
     for number, (layer, below, kernel, tilt) in enumerate(
         zip(net.layers, [first, *kernels], kernels, tilts), start=1

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..inputs import LARGEST_KERNEL, as_inputs, out_of_range
+from ..inputs import LARGEST_KERNEL, as_inputs, out_of_range, with_columns_of
 from ..networks.network import Network, prepared
+from ..torch_settings import in_any_mode
 from ..transforms import check_values, has_derivatives, is_transformed
 from .limit import Limit, as_scalar
 
@@ -18,7 +19,7 @@ def limit_of(
     bound, first = prepared(net, x, names[0])
     if x2 is None:
         return Limit(bound, first), None
-    second = as_inputs(names[1], x2, net.input_axes).to(first.device)
+    second = as_inputs(names[1], with_columns_of(x, x2, names), net.input_axes).to(first.device)
     if second.shape[1:] != first.shape[1:]:
         raise ValueError(
             f"{names[1]} has inputs of shape {list(second.shape[1:])} but {names[0]} of "
@@ -41,6 +42,7 @@ def _require_readout_range(layer: int, last: Tensor, weight: Tensor) -> None:
         raise out_of_range(layer, too_large=True)
 
 
+@in_any_mode
 def kernels(net: Network, x: Any) -> Tensor:
     """K⁰ … Kᴸ [L+1, P, P] of the infinitely wide network, to 1e-9 of √(K_μμ K_νν).
 
@@ -49,6 +51,7 @@ def kernels(net: Network, x: Any) -> Tensor:
     return limit_of(net, x)[0].kernels(every_layer=True)
 
 
+@in_any_mode
 def kernel(net: Network, x: Any, x2: Any = None, readout: bool = False) -> Tensor:
     """Kᴸ [P, P2] between x and x2, or with `readout` the readout's covariance Σ^(L+1).
 
@@ -59,6 +62,7 @@ def kernel(net: Network, x: Any, x2: Any = None, readout: bool = False) -> Tenso
     return to_readout(net, last) if readout else last
 
 
+@in_any_mode
 def ntk(net: Network, x: Any, x2: Any = None) -> Tensor:
     """The readout's neural tangent kernel [P, P2], with respect to the N(0, 1) parameters."""
     limit, split = limit_of(net, x, x2)

@@ -15,6 +15,7 @@ from ..inputs import as_inputs, distinct_rows
 from ..memory import require_memory
 from ..networks.mlp import MLP, require_mlp
 from ..networks.network import Network
+from ..torch_settings import in_any_mode
 from ..workers import exact_arithmetic
 from .api import kernels
 from .diagonal import Step, diagonal_steps
@@ -59,6 +60,7 @@ class Expanded:
         return [pairs.jacobian(device) for _, pairs in self.layers()]
 
 
+@in_any_mode
 def corrections(net: MLP, x: Any, covariance: bool = False) -> Corrections:
     """E K^ℓ ≈ K^ℓ_∞ + mean / N, and Cov K^ℓ ≈ covariance / N."""
     require_mlp(net, "corrections")

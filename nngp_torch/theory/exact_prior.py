@@ -40,6 +40,11 @@ def _log_gamma_ratio(a: np.ndarray, p: np.ndarray) -> np.ndarray:
     return (a + p - 0.5) * special.log1p(p / a) - p - p / (12 * a * (a + p))
 
 
+def _ordinary(y: Tensor) -> Tensor:
+    """Where the law needs the inverse Mellin transform."""
+    return (y != 0) & y.isfinite()
+
+
 class ExactPrior:
     """`pdf` is the density apart from the `atom` at zero; `cdf` and `sf` count the atom."""
 
@@ -103,16 +108,16 @@ class ExactPrior:
         return math.exp(log)
 
     def _inverted(self, y: Any, tail: bool) -> tuple[Tensor, Tensor, Tensor]:
-        y = as_float64("y", y)
-        logs = y[y != 0].abs().log().cpu().numpy()
+        y = as_float64("y", y, allow_infinite=True).detach()
+        logs = y[_ordinary(y)].abs().log().cpu().numpy()
         log, upper = invert(self._log_moment, logs - self.log_variance / 2, tail)
         return y, torch.from_numpy(log).to(y.device), torch.from_numpy(upper).to(y.device)
 
     def pdf(self, y: Any) -> Tensor:
         y, log, _ = self._inverted(y, tail=False)
         result = torch.full_like(y, self._density_at_zero())
-        result[y != 0] = (log - y[y != 0].abs().log()).exp() / 2
-        return result
+        result[_ordinary(y)] = (log - y[_ordinary(y)].abs().log()).exp() / 2
+        return result.masked_fill(y.isinf(), 0.0)
 
     def _density_at_zero(self) -> float:
         log = -(self.log_variance + math.log(2 * math.pi)) / 2
@@ -128,12 +133,12 @@ class ExactPrior:
     def sf(self, y: Any) -> Tensor:
         """Pr(readout > y)."""
         y, log, upper = self._inverted(y, tail=True)
-        beyond = torch.full_like(y, (1 - self.atom) / 2)
-        beyond[y != 0] = torch.where(upper, log.exp(), 1 - self.atom - log.exp()) / 2
+        beyond = torch.full_like(y, (1 - self.atom) / 2).masked_fill(y.isinf(), 0.0)
+        beyond[_ordinary(y)] = torch.where(upper, log.exp(), 1 - self.atom - log.exp()) / 2
         return torch.where(y < 0, 1 - beyond, beyond)
 
     def cdf(self, y: Any) -> Tensor:
-        y = as_float64("y", y)
+        y = as_float64("y", y, allow_infinite=True)
         return self.sf(-y) + self.atom * (y == 0)
 
 

@@ -4,14 +4,16 @@ Given Kᴸ the readout is a Gaussian process, so the posterior is a mixture over
 weighted by their evidence.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ..networks.mlp import MLP
+from ..torch_settings import in_any_mode
+from .conditioning import condition
 from .corrections import Expanded, corrections
+from .rounding import kernel_rounding
 
 
 @dataclass(frozen=True)
@@ -26,20 +28,18 @@ class Task:
         """Log evidence, and the test inputs' mean and mean square, for each Kᴸ [..., P, P]."""
         count, y = len(self.y), self.y.to(kernels)
         covariance = self.net.weight_var * (kernels + kernels.mT) / 2 + self.net.bias_var
-        noise = self.noise_var * torch.eye(count, dtype=y.dtype, device=y.device)
-        factor = torch.linalg.cholesky(covariance[..., :count, :count] + noise)
-        right = torch.cat(
-            [y.expand(*kernels.shape[:-2], -1)[..., None], covariance[..., :count, count:]], -1
+        fit = condition(
+            covariance[..., :count, :count],
+            covariance[..., :count, count:],
+            covariance.diagonal(dim1=-2, dim2=-1)[..., count:],
+            y[:, None],
+            self.noise_var,
+            kernel_rounding(self.net),
         )
-        white = torch.linalg.solve_triangular(factor, right, upper=False)
-        targets, tests = white[..., :1], white[..., 1:]
-        log_root = (
-            factor.diagonal(dim1=-2, dim2=-1).log().sum(-1) + count * math.log(2 * math.pi) / 2
-        )
-        mean = (targets * tests).sum(-2)
-        variance = covariance.diagonal(dim1=-2, dim2=-1)[..., count:] - tests.square().sum(-2)
-        return -targets.square().sum((-2, -1)) / 2 - log_root, mean, variance + mean.square()
+        mean = fit.mean[..., 0]
+        return fit.log_evidence, mean, fit.variance + mean.square()
 
+    @in_any_mode
     def first_order(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Coefficients of 1/N in the posterior's kernels [L+1, P, P], test means and test variances."""
         limit = Expanded(self.net, x, "the posterior")

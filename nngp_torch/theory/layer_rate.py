@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from itertools import count
 
 import torch
@@ -24,7 +23,6 @@ class LayerRate:
     residual: float  # of eq. 30, relative
 
 
-@cache
 def _samples(activation: Activation) -> Tensor:
     sizes = torch.cat([torch.linspace(0, 40, 400_001), torch.logspace(-8, 8, 161)]).double()
     return activation(torch.cat([sizes, -sizes]))
@@ -34,7 +32,7 @@ def square_range(activation: Activation) -> tuple[float, float]:
     """The least and the greatest φ²."""
     if activation.degree is not None:
         return (0.0, math.inf) if activation.degree else (1.0, 1.0)
-    values = _samples(activation)
+    values = activation.cached(_samples)
     low = 0.0 if values.min() <= 0 <= values.max() else float(values.square().min())
     high = float(values.square().max())
     return low, high if high < 1e6 else math.inf
@@ -54,7 +52,7 @@ def can_occur(activation: Activation, kernel: Tensor) -> bool:
     )
     if not inside.all() or torch.linalg.eigvalsh(kernel / entry_sizes(kernel))[0] < 1e-12:
         return False
-    values = _samples(activation)
+    values = activation.cached(_samples)
     return (
         bool(kernel.min() > values.min() * values.max())
         if len(kernel) > 1 and values.min() * values.max() <= 0
@@ -64,7 +62,7 @@ def can_occur(activation: Activation, kernel: Tensor) -> bool:
 
 def _separates(activation: Activation, kernel: Tensor, tilt: Tensor) -> bool:
     """Whether no value of φ has φᵀλφ as large as tr λK, which proves that K can't occur."""
-    values = _samples(activation)
+    values = activation.cached(_samples)
     if len(kernel) == 1 or values.abs().max() > 1e3:
         return False
     grid = torch.linspace(float(values.min()), float(values.max()), 61, dtype=torch.float64)

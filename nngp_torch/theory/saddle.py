@@ -10,6 +10,7 @@ from torch import Tensor
 from ..arguments import AccuracyError
 from ..inputs import as_float64, entry_sizes
 from ..networks.mlp import MLP
+from ..torch_settings import in_any_mode
 from ..workers import exact_arithmetic
 from .action import action, as_source, first_kernel, is_regular, symmetric
 from .api import kernels
@@ -78,6 +79,7 @@ def _can_vanish(net: MLP) -> bool:
     return False
 
 
+@in_any_mode
 def saddle(net: MLP, x: Any, source: Any = None, start: Any = None) -> Saddle:
     """Solve eqs. 27–30, with `source` [P] on every neuron of the last layer.
 
@@ -104,6 +106,7 @@ def saddle(net: MLP, x: Any, source: Any = None, start: Any = None) -> Saddle:
     return Saddle(-best.cost, best.kernels, best.tilts, best.residual)
 
 
+@in_any_mode
 def fluctuations(net: MLP, x: Any) -> Tensor:
     """N Cov K^ℓ [L+1, P, P, P, P], from the action's Hessian at the saddle without sources."""
     point = saddle(net, x)
@@ -122,6 +125,7 @@ def fluctuations(net: MLP, x: Any) -> Tensor:
     return torch.cat([torch.zeros_like(same_layer[:1]), same_layer])
 
 
+@in_any_mode
 def rate(net: MLP, x: Any, kernel: Any) -> Rate:
     """The large-deviation rate of Kᴸ = `kernel`: the least cost of any path that ends there."""
     given = as_float64("kernel", kernel)

@@ -9,6 +9,7 @@ from ..arguments import AccuracyError
 from ..memory import require_memory
 from ..networks.network import prepared
 from ..networks.rnn import RNN
+from ..torch_settings import in_any_mode
 from ..workers import exact_arithmetic
 from .api import kernels
 from .diagonal import diagonal_steps, reciprocal
@@ -18,6 +19,7 @@ from .expectations import expectations
 _TOLERANCE = 5e-14
 
 
+@in_any_mode
 def time_kernels(net: RNN, x: Any) -> Tensor:
     """K [T, T, P, P], where K[t, s, μ, ν] pairs step t + 1 of input μ with step s + 1 of input ν.
 
