@@ -15,10 +15,11 @@ from nngp_torch.lab.observables import observable_rows
 from nngp_torch.memory import require_memory
 from nngp_torch.options import MAX_WIDTH
 from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats import limit_tables
-from nngp_torch.stats.limit import LimitAnalysis
-from nngp_torch.stats.probe import Probe
-from nngp_torch.stats.rung import Rung
+from nngp_torch.stats import exponent_rows
+from nngp_torch.stats.convergence import tables as limit_tables
+from nngp_torch.stats.convergence.limit_claims import LimitClaims
+from nngp_torch.stats.convergence.measurement import LimitMeasurement
+from nngp_torch.stats.convergence.width_result import WidthResult
 from nngp_torch.theory.corrections import leading_terms
 
 from .figures.convergence import plot
@@ -61,54 +62,56 @@ class Convergence(Experiment):
         try:
             self.job.net.require_limit()
             self.job.net.require_gaussian("them")
-            return leading_terms(self.theory, self.job.inputs(), self.probe.tested), []
+            return leading_terms(self.theory, self.job.inputs(), self.measurement.tested), []
         except ValueError as error:
             return {}, [
                 f"Dashed lines show only the expected slope, without 1/N predictions ({error})."
             ]
 
     @cached_property
-    def probe(self) -> Probe:
+    def measurement(self) -> LimitMeasurement:
         job = self.job
         if not job.net.wired:
-            return Probe.of_pilot(job.net, job.inputs(), self.tested_inputs, job.widths[-1])
-        return Probe.of_limit(self.theory, job.inputs(), self.tested_inputs)
+            return LimitMeasurement.of_pilot(
+                job.net, job.inputs(), self.tested_inputs, job.widths[-1]
+            )
+        return LimitMeasurement.of_limit(self.theory, job.inputs(), self.tested_inputs)
 
     def prepare(self) -> None:
-        _ = self.probe
+        _ = self.measurement
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Any]:
-        return self.probe(chunk)
+        return self.measurement(chunk)
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
         net, studies = self.job.net, self.job.studies
-        rungs = [Rung(self.probe, n, tally) for n, tally in tallies.items()]
-        analysis = LimitAnalysis(net, rungs)
+        results = [WidthResult(self.measurement, n, tally) for n, tally in tallies.items()]
+        limit_claims = LimitClaims(net, self.job.inputs(), results)
+        claims = list(limit_claims)
         predictions, notes = self._predictions()
-        own = limit_tables.estimates(rungs, analysis, predictions)
+        own = limit_tables.estimates(results, limit_claims, predictions)
         taken = {row["quantity"] for row in own}
         users = [
-            row | {"quantity": "observed_" * (row["quantity"] in taken) + row["quantity"]}
+            row | {"quantity": f"observed_{row['quantity']}"} if row["quantity"] in taken else row
             for row in observable_rows(studies, tallies)
         ]
         tables = {
-            "kernel": limit_tables.kernel_entries(rungs),
+            "kernel": limit_tables.kernel_entries(results),
             "convergence": pd.DataFrame(own + users).drop(columns="std", errors="ignore"),
-            "scaling": pd.DataFrame(analysis.exponents, columns=SCALING_COLUMNS),
-            **limit_tables.tests(rungs),
-            **limit_tables.marginals(rungs),
+            "scaling": pd.DataFrame(exponent_rows(claims), columns=SCALING_COLUMNS),
+            **limit_tables.tests(results),
+            **limit_tables.marginals(results),
         }
         arrays = {
             "widths": list(tallies),
-            "kernel_theory": self.probe.kernels,
+            "kernel_theory": self.measurement.kernels,
             "kernel_estimate": torch.stack([tally["kernel"].mean for tally in tallies.values()]),
             "kernel_stderr": torch.stack([tally["kernel"].stderr for tally in tallies.values()]),
         }
-        if not self.probe.predicts:
+        if not self.measurement.predicts:
             del arrays["kernel_theory"]
-        return Findings(
-            tables, analysis.verdicts, [*self._notes(analysis.fixed_layers), *notes], arrays
-        )
+        notes = [*self._notes(limit_claims.fixed_layers), *notes]
+        return Findings(tables, notes=notes, arrays=arrays, claims=claims)
 
     def _notes(self, fixed: list[int]) -> Iterator[str]:
         if fixed:

@@ -10,19 +10,17 @@ import torch
 from torch import Tensor
 
 import nngp_torch as nngp
+from nngp_torch import stats
 from nngp_torch.arguments import whole_number
 from nngp_torch.inputs import entry_sizes
-from nngp_torch.lab import Experiment, Findings, Verdict
+from nngp_torch.lab import Experiment, Findings
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.sampling.control_variate import THEORY_ERROR, ControlVariate
-from nngp_torch.stats import claims
-from nngp_torch.stats.verdicts import Judge
 
 from .figures.corrections import plot
 
 MARGIN = 0.1  # of the largest coefficient
-DEEPEST = 0.35
-EXPONENTS = {"kernel_bias": -1.0, "covariance_remainder": -2.0}
+NEGLIGIBLE = 1e-6  # a coefficient that the theory can't tell from zero
 
 
 @dataclass
@@ -102,7 +100,6 @@ class Corrections(Experiment):
             "shift": [],
             "covariance": [],
             "orders": [],
-            "scaling": [],
         }
         mu, nu = self.u.tolist(), self.v.tolist()
         entries = {
@@ -112,8 +109,8 @@ class Corrections(Experiment):
                 for a, b in zip(self.a, self.b)
             ],
         }
-        verdicts = []
-        for index in range(self.net.depth):
+        claims: list[stats.Claim] = []
+        for index, widths in enumerate(self.widths_by_layer(tallies)):
             for n, results in found.items():
                 for name, (values, errors) in results.items():
                     if name in entries:
@@ -139,54 +136,46 @@ class Corrections(Experiment):
                 ).swapaxes(0, 1)
                 for name in results
             }
-            for claim, ruling in self._rulings(index, series, list(found), tables["scaling"]):
-                verdicts.append(Verdict(claim, *ruling, index + 1))
-        return Findings(
-            tables, verdicts, ["Entries are N times the measurement, in units of √(K_μμ K_νν)."]
+            claims += self._claims(index + 1, widths, series)
+        tables["scaling"] = stats.exponent_rows(claims)
+        note = "Entries are N times the measurement, in units of √(K_μμ K_νν)."
+        return Findings(tables, notes=[note], claims=claims)
+
+    def _claims(
+        self, layer: int, widths: stats.Widths, series: dict[str, np.ndarray]
+    ) -> Iterator[stats.Claim]:
+        shift, covariance, integration_error = (
+            self.theory[name][layer - 1].numpy() for name in ("shift", "covariance", "error")
         )
 
-    def _rulings(
-        self,
-        index: int,
-        series: dict[str, np.ndarray],
-        widths: list[int],
-        scaling: list[dict[str, Any]],
-    ) -> Iterator[tuple[str, claims.Ruling]]:
-        judge, ladder = Judge(5 * self.net.depth, self.job.draws), self.ladder(widths, DEEPEST)
-        live = {
-            name: float(self.theory[name][index].abs().max()) for name in ("shift", "covariance")
-        }
-        for name, largest in live.items():
-            if largest > 1e-6:
-                values, errors = series[name]
-                # The integration's error is the same at every width, so it doesn't average out.
-                slack = (
-                    4 * float(self.theory["error"][index].max()) / largest * (name == "covariance")
-                )
-                gaps = (values - self.theory[name][index].numpy()) / largest
-                what = "the relative difference"
-                ruling = claims.rule_on_limit(
-                    judge, ladder, gaps, errors / largest, MARGIN, what, slack
-                )
-                yield f"N × {name} tends to the prediction", ruling
-        for quantity, claim, exists in (
-            ("kernel_bias", "The bias falls as 1/N", live["shift"] > 1e-6),
-            (
-                "covariance_remainder",
-                "The covariance's remainder falls as 1/N²",
-                index > 0 and live["covariance"] > 1e-6,
-            ),
-        ):
-            if exists:
-                values, errors = series[quantity]
-                ruling, fit = claims.rule_on_rate(
-                    judge, ladder, values, errors, EXPONENTS[quantity]
-                )
-                scaling += [fit.row(quantity, index + 1, EXPONENTS[quantity])] if fit else []
-                yield claim, ruling
-        if live["shift"] > 1e-6:
-            values, errors = series["shift_remainder"] * ladder.widths**2
-            yield (
-                "The shift's remainder is bounded by 1/N²",
-                claims.rule_on_bound(judge, ladder, values, errors, "N² × it"),
+        def tends_to(
+            statement: str, measured: np.ndarray, predicted: np.ndarray, error: float = 0.0
+        ) -> stats.Claim:
+            (values, errors), unit = measured, np.abs(predicted).max()
+            return stats.TendsToZero(
+                statement,
+                widths,
+                (values - predicted) / unit,
+                errors / unit,
+                layer=layer,
+                margin=MARGIN,
+                theory_error=(error + NEGLIGIBLE) / unit,
             )
+
+        def falls_as(statement: str, quantity: str, exponent: float) -> stats.Claim:
+            values, errors = series[quantity]
+            return stats.FallsAs(
+                statement, widths, values, errors, layer=layer, exponent=exponent, quantity=quantity
+            )
+
+        if np.abs(shift).max() > NEGLIGIBLE:
+            yield tends_to("N × shift tends to the prediction", series["shift"], shift)
+            yield falls_as("The bias falls as 1/N", "kernel_bias", -1)
+            bias, size = series["kernel_bias"] * widths.values, np.linalg.norm(shift, keepdims=True)
+            yield tends_to("The shift's remainder is of higher order", bias, size)
+        if np.abs(covariance).max() > NEGLIGIBLE:
+            statement, error = "N × covariance tends to the prediction", integration_error.max()
+            yield tends_to(statement, series["covariance"], covariance, 4 * error)
+            if layer > 1:
+                statement = "The covariance's remainder falls as 1/N²"
+                yield falls_as(statement, "covariance_remainder", -2)

@@ -10,17 +10,15 @@ import torch
 from torch import Tensor
 
 import nngp_torch as nngp
+from nngp_torch import stats
 from nngp_torch.arguments import as_list, positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats.claims import rule_on_limit
-from nngp_torch.stats.probe import correlations
-from nngp_torch.stats.verdicts import Judge
+from nngp_torch.stats.convergence.measurement import correlations
 
 from .figures.criticality import plot
 
 MARGIN = 0.03
-DEEPEST = 0.15  # the depth over width beyond which a term in 1/N doesn't describe the mean
 
 
 def _correlation(net: Any, kernels: Tensor) -> Tensor:
@@ -73,7 +71,7 @@ class Criticality(Experiment):
         return {"correlation": _correlation(chunk.net, chunk.kernels)}
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        flow, verdicts = [], []
+        flow, claims = [], list[stats.Claim]()
         sampled = list(dict.fromkeys(weight_var for weight_var, _ in tallies))
         for weight_var in sampled:
             widths = np.array([width for each, width in tallies if each == weight_var])
@@ -92,18 +90,21 @@ class Criticality(Experiment):
                 for row, width in enumerate(widths)
                 for index in range(len(theory))
             ]
-            ladder = self.ladder(widths, DEEPEST)
-            judge, what = Judge(len(sampled), self.job.draws), "the difference"
-            ruling = rule_on_limit(
-                judge, ladder, means - theory, np.hypot(errors, 1e-6), MARGIN, what
-            )
-            verdicts.append(
-                Verdict(f"Correlations follow the recursion at σ_w² = {weight_var:.3g}", *ruling)
+            own = {key: tally for key, tally in tallies.items() if key[0] == weight_var}
+            claims.append(
+                stats.TendsToZero(
+                    f"Correlations follow the recursion at σ_w² = {weight_var:.3g}",
+                    self.widths_by_layer(own)[-1],
+                    means - theory,
+                    np.hypot(errors, 1e-6),
+                    margin=MARGIN,
+                    what="the difference",
+                )
             )
         note = f"At bias_var {self.net.bias_var:g}, χ₁ = 1 at " + (
             f"weight_var {self.critical:.6g}." if np.isfinite(self.critical) else "no weight_var."
         )
-        return Findings({"flow": flow, **self._plane()}, verdicts, [note])
+        return Findings({"flow": flow, **self._plane()}, notes=[note], claims=claims)
 
     def _plane(self) -> dict[str, Any]:
         weight_vars = np.linspace(0, self.max_weight_var, self.grid + 1)[1:]

@@ -1,19 +1,19 @@
 """With depth in proportion to width there is no Gaussian process: log K becomes normal instead."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 import nngp_torch as nngp
+from nngp_torch import stats
 from nngp_torch.arguments import positive_number
-from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.sampling.accumulators import JointMoments, Prefix, Tally
-from nngp_torch.stats.claims import plain_ladder, rule_on_limit
-from nngp_torch.stats.delta import delta_method
-from nngp_torch.stats.verdicts import Judge
 
 from .figures.depth import plot
 
@@ -76,7 +76,7 @@ class Depth(Experiment):
         return {"powers": JointMoments.of(powers), "raw": Prefix.of(log, chunk.start, 20_000)}
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        rows, histogram, spreads = [], [], []
+        rows, histogram = [], []
         for n, tally in tallies.items():
             study, logs = self.job.studies[n], tally["raw"].values.numpy()
             if np.isfinite(logs).sum() < 2:
@@ -84,7 +84,7 @@ class Depth(Experiment):
             place = study.columns(study.net.depth)
             spread = self.noise * place["sum_inverse_width"]
             theory = {"mean": -spread / 2, "variance": spread}
-            for name, (value, error) in delta_method(tally["powers"], _cumulants).items():
+            for name, (value, error) in stats.delta_method(tally["powers"], _cumulants).items():
                 numbers = {
                     "estimate": float(value),
                     "stderr": float(error),
@@ -99,40 +99,36 @@ class Depth(Experiment):
                 {"width": n, "low": a, "high": b, "density": c}
                 for a, b, c in zip(edges, edges[1:], counts)
             ]
-            spreads.append(spread)
-        widths = np.array([*tallies], float)
-        judge = Judge(len(CLAIMS) + 1, self.job.draws)
-        ladder = plain_ladder(widths, self.job.draws).shallower_than(
-            0.05, 1 / widths / self.net.layers[0].ratio
-        )
-        verdicts = []
-        for order, (name, claim) in enumerate(CLAIMS.items(), start=1):
-            value, error, expected = np.array(
-                [[r["estimate"], r["stderr"], r["theory"]] for r in rows if r["quantity"] == name]
-            ).T[..., None]
-            unit = np.array(spreads)[:, None] ** (order / 2) * max(1, order - 2)
-            verdicts.append(
-                Verdict(
-                    claim,
-                    *rule_on_limit(
-                        judge,
-                        ladder,
-                        (value - expected) / unit,
-                        error / unit,
-                        MARGIN,
-                        "the scaled difference",
-                    ),
-                )
-            )
-            if name == "variance":
-                concentrates = rule_on_limit(
-                    judge, ladder, value, error, 0.01, "the variance of log K"
-                )
-        verdicts.append(
-            Verdict("The kernel concentrates, as a Gaussian process needs", *concentrates)
-        )
         note = (
-            f"Each width has its own depth, and network.depth is unused. Here c = {self.noise:g}. "
-            "The last claim should fail."
+            f"Each width has its own depth, and network.depth is unused. Here c = {self.noise:g}."
         )
-        return Findings({"log_kernel": rows, "histogram": histogram}, verdicts, [note])
+        tables = {"log_kernel": rows, "histogram": histogram}
+        return Findings(tables, notes=[note], claims=list(self._claims(pd.DataFrame(rows))))
+
+    def _claims(self, table: pd.DataFrame) -> Iterator[stats.Claim]:
+        variance = table[table["quantity"] == "variance"]
+        # The expansion is in one layer's noise, c/n; the cumulants' terms are a few times that.
+        expansion = 3 * self.noise / variance["n"].to_numpy()
+        widths = stats.Widths.of(variance["width"], self.job.draws, expansion)
+        for order, (name, statement) in enumerate(CLAIMS.items(), start=1):
+            rows = table[table["quantity"] == name]
+            unit = variance["theory"].to_numpy() ** (order / 2) * max(1, order - 2)
+            yield stats.TendsToZero(
+                statement,
+                widths,
+                (rows["estimate"] - rows["theory"]) / unit,
+                rows["stderr"] / unit,
+                margin=MARGIN,
+                what="the scaled difference",
+            )
+        concentrates = stats.TendsToZero(
+            "The kernel concentrates",
+            widths,
+            variance["estimate"],
+            variance["stderr"],
+            margin=0.01,
+            what="the variance of log K",
+        )
+        yield stats.Differs(
+            "The kernel stays random, so there is no Gaussian process", concentrates
+        )

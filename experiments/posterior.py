@@ -9,20 +9,17 @@ import torch
 from torch import Tensor
 
 import nngp_torch as nngp
+from nngp_torch import stats
 from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
 from nngp_torch.inputs import as_float64, entry_sizes
-from nngp_torch.lab import Experiment, Findings, Verdict
+from nngp_torch.lab import Experiment, Findings
 from nngp_torch.sampling.accumulators import JointMoments, Tally
-from nngp_torch.stats.claims import rule_on_limit
-from nngp_torch.stats.delta import delta_method
-from nngp_torch.stats.verdicts import Judge
 from nngp_torch.theory.finite_posterior import Task
 
 from .figures.posterior import plot
 
 LEAST_EFFECTIVE = 500
 LARGEST_LOG_WEIGHT = 200.0
-DEEPEST = 0.2
 
 
 def _ratios(sums: Tensor) -> dict[str, Tensor]:
@@ -105,7 +102,7 @@ class Posterior(Experiment):
         }
         found, sound = [], []
         for n, tally in tallies.items():
-            weight, results = tally["weight"], delta_method(tally["sums"], _ratios)
+            weight, results = tally["weight"], stats.delta_method(tally["sums"], _ratios)
             effective = weight.count / (1 + (weight.spread / weight.mean) ** 2 / weight.count)
             effective = float(effective.nan_to_num()) * (not tally["clipped"].mean)
             found.append(
@@ -124,28 +121,40 @@ class Posterior(Experiment):
                 }
                 table = tables["posterior_kernel" if "mu" in name else "predictions"]
                 table.append({"width": n} | name | numbers | {"reliable": sound[-1]})
-        ladder = self.ladder(tallies, DEEPEST)
-        if not all(sound):
-            least = min(row["estimate"] for row in tables["weights"])
-            why = (
-                f"the effective sample size collapses to {least:.0f}; use more draws, more noise "
-                "or smaller targets"
-            )
-            ladder = ladder.needing(np.array(sound), why)
+        least = min(row["estimate"] for row in tables["weights"])
+        widths = self._widths(tallies).needing(
+            np.array(sound),
+            f"the effective sample size collapses to {least:.0f}; use more draws, more noise or "
+            "smaller targets",
+        )
         values, errors = np.array(found).swapaxes(0, 1)
         gaps, errors, slope = (values - gp) / size, errors / size + 1e-8, slope / size
-        judge, verdicts, widths = Judge(4, self.job.draws), [], ladder.widths[:, None]
+        claims, times_n = list[stats.Claim](), widths.values[:, None]
         is_kernel = np.array(["mu" in name for name in names])
         for subject, part in (("Predictions", ~is_kernel), ("Posterior kernels", is_kernel)):
-            ruling = rule_on_limit(
-                judge, ladder, gaps[:, part], errors[:, part], 0.02, "the relative difference"
+            statement = f"{subject} tend to the Gaussian process's"
+            claims.append(
+                stats.TendsToZero(statement, widths, gaps[:, part], errors[:, part], margin=0.02)
             )
-            verdicts.append(Verdict(f"{subject} tend to the Gaussian process's", *ruling))
             unit = max(np.abs(slope[part]).max(), 1e-6)
-            scaled = ((widths * gaps - slope) / unit)[:, part], (widths * errors / unit)[:, part]
-            ruling = rule_on_limit(
-                judge, ladder, *scaled, 0.25, "the relative difference", slack=0.01
+            claims.append(
+                stats.TendsToZero(
+                    f"{subject} have the predicted 1/N term",
+                    widths,
+                    (times_n * gaps - slope)[:, part] / unit,
+                    (times_n * errors)[:, part] / unit,
+                    margin=0.25,
+                    theory_error=0.01,  # of the sampled covariance of three or four inputs
+                )
             )
-            verdicts.append(Verdict(f"{subject} have the predicted 1/N term", *ruling))
         sizes = ", ".join(f"{row['estimate']:,.0f}" for row in tables["weights"])
-        return Findings(tables, verdicts, [f"Effective sample sizes by width: {sizes}."])
+        return Findings(tables, notes=[f"Effective sample sizes by width: {sizes}."], claims=claims)
+
+    def _widths(self, tallies: dict[Any, Tally]) -> stats.Widths:
+        """Besides the prior's fluctuations, the evidence's pull on the kernels must be small."""
+        net, y, widths = self.task.net, self.task.y, self.widths_by_layer(tallies)[-1]
+        covariance = nngp.kernel(net, self.x[: len(y)], readout=True)
+        covariance.diagonal().add_(self.task.noise_var)
+        pull = len(y) + float(y @ torch.linalg.solve(covariance, y))
+        inverse_widths = np.array([sum(1 / n for n in net.widths(width)) for width in tallies])
+        return widths.with_expansion_at_least(pull * inverse_widths)

@@ -10,11 +10,9 @@ from torch import Tensor
 
 import nngp_torch as nngp
 from nngp_torch.arguments import positive_number
-from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats.claims import rule_on_tests
-from nngp_torch.stats.gaussianity import chi_square_test
-from nngp_torch.stats.verdicts import Judge
+from nngp_torch.stats import PassesTests, chi_square_test
 
 from .figures.prior import plot
 
@@ -102,8 +100,8 @@ class Prior(Experiment):
                     | numbers
                     | {"theory": exact, "reliable": sound}
                 )
-        ruling = rule_on_tests(Judge(1, self.job.draws), p_values)
+        claim = PassesTests("Samples follow the exact law", p_values, self.job.draws)
         note = (
             f"The readout is for the first input, in units of its deviation, {self.deviation:.6g}."
         )
-        return Findings(tables, [Verdict("Samples follow the exact law", *ruling)], [note])
+        return Findings(tables, notes=[note], claims=[claim])

@@ -1,5 +1,6 @@
 """Tied and untied weights share a limit at equal times. Where do they differ?"""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,17 +10,15 @@ import torch
 from torch import Tensor
 
 import nngp_torch as nngp
+from nngp_torch import stats
 from nngp_torch.inputs import entry_sizes
-from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.options import MAX_WIDTH
 from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats.claims import rule_on_agreement, rule_on_limit
-from nngp_torch.stats.verdicts import Judge
 
 from .figures.recurrent import plot
 
 MARGIN = 0.02
-DEEPEST = 0.2
 
 
 @dataclass
@@ -55,9 +54,8 @@ class Recurrent(Experiment):
         return {"kernel": a @ a.mT / a.shape[-1], "square_gap": gap.square()}
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        times, spread, verdicts, judge = [], [], [], Judge(5, self.job.draws)
+        times, spread = [], []
         size = entry_sizes(self.limits["tied"])
-        equal = torch.eye(len(size), dtype=torch.bool)
         for (kind, n), tally in tallies.items():
             kernel, gap = tally["kernel"], tally["square_gap"]
             times += [
@@ -83,43 +81,41 @@ class Recurrent(Experiment):
                 }
                 for t, (value, error) in enumerate(scaled.tolist(), start=1)
             ]
+        tables = {"time_kernel": times, "fluctuations": spread}
+        note = "The two limits are equal at equal times. At finite width the two networks differ."
+        claims = [*self._on_the_limits(tallies), *self._on_the_fluctuations(tallies)]
+        return Findings(tables, notes=[note], claims=claims)
+
+    def _on_the_limits(self, tallies: dict[Any, Tally]) -> Iterator[stats.Claim]:
+        size = entry_sizes(self.limits["tied"])
+        equal = torch.eye(len(size), dtype=torch.bool)
         for kind in dict.fromkeys(kind for kind, _ in tallies):
-            found = {n: tally["kernel"] for (each, n), tally in tallies.items() if each == kind}
-            gaps = torch.stack([(k.mean - self.limits[kind]) / size for k in found.values()])
-            errors = torch.stack([k.stderr / size + 1e-7 for k in found.values()])
+            own = {key: tally for key, tally in tallies.items() if key[0] == kind}
+            kernels, widths = [t["kernel"] for t in own.values()], self.widths_by_layer(own)[-1]
+            gaps = torch.stack([(kernel.mean - self.limits[kind]) / size for kernel in kernels])
+            errors = torch.stack([kernel.stderr / size + 1e-7 for kernel in kernels])
             for where, mask in (("at equal times", equal), ("across times", ~equal)):
-                pair = gaps[:, mask].numpy(), errors[:, mask].numpy()
-                ruling = rule_on_limit(
-                    judge, self.ladder(found, DEEPEST), *pair, MARGIN, "the relative difference"
+                statement = f"{kind.capitalize()} weights reach their limit {where}"
+                yield stats.TendsToZero(
+                    statement, widths, gaps[:, mask], errors[:, mask], margin=MARGIN
                 )
-                verdicts.append(
-                    Verdict(f"{kind.capitalize()} weights reach their limit {where}", *ruling)
-                )
-        last = [
-            row
-            for row in spread
-            if (row["width"], row["layer"]) == (spread[-1]["width"], len(size))
-        ]
-        if len(last) == 2:
-            tied, untied = last
-            unit = max(untied["estimate"], 1e-12)
-            difference = (
-                np.array(
-                    [
-                        tied["estimate"] - untied["estimate"],
-                        np.hypot(tied["stderr"], untied["stderr"]),
-                    ]
-                )
-                / unit
-            )
-            ruling = rule_on_agreement(
-                judge, difference[:1], difference[1:], 0.1, "the relative difference"
-            )
-            verdicts.append(
-                Verdict("Tied and untied kernels fluctuate alike at finite width", *ruling)
-            )
-        note = (
-            "The two limits are equal at equal times. At finite width the two networks differ, "
-            "so the last claim may well fail."
+
+    def _on_the_fluctuations(self, tallies: dict[Any, Tally]) -> Iterator[stats.Claim]:
+        """The mean square distance of the last step's kernel from the limit."""
+        both = [n for n in self.job.widths if ("tied", n) in tallies and ("untied", n) in tallies]
+        if not both:
+            return
+        tied, untied = ([tallies[kind, n]["square_gap"] for n in both] for kind in self.nets)
+        units = np.array([max(float(each.mean[-1]), 1e-300) for each in untied])
+        differences = [float(a.mean[-1] - b.mean[-1]) for a, b in zip(tied, untied)]
+        errors = [float(torch.hypot(a.stderr[-1], b.stderr[-1])) for a, b in zip(tied, untied)]
+        widths = self.widths_by_layer({("tied", n): tallies["tied", n] for n in both})[-1]
+        alike = stats.IsZero(
+            "They fluctuate alike",
+            widths,
+            differences / units,
+            errors / units + 1e-7,
+            margin=0.1,
+            what="the relative difference of their variances",
         )
-        return Findings({"time_kernel": times, "fluctuations": spread}, verdicts, [note])
+        yield stats.Differs("Tied and untied kernels fluctuate differently", alike)

@@ -11,13 +11,11 @@ from torch import Tensor
 
 import nngp_torch as nngp
 from nngp_torch.arguments import as_list, positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.lab.data.targets import encode_targets
 from nngp_torch.memory import require_memory
 from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats import scores
-from nngp_torch.stats.claims import rule_on_rate
-from nngp_torch.stats.verdicts import Judge
+from nngp_torch.stats import FallsAs, exponent_rows, scores
 from nngp_torch.theory.conditioning import condition
 
 from .figures.regression import plot
@@ -106,11 +104,16 @@ class Regression(Experiment):
             {"width": n, "quantity": "prediction_rms_distance"} | scores.root(t["distance"])
             for n, t in tallies.items()
         ]
-        judge = Judge(2, self.job.draws)
-        ladder = self.ladder(tallies)
-        why = f"widths below {2 * self.few} give these inputs a nearly singular kernel; use larger ones"
-        ladder = ladder.needing(ladder.widths >= 2 * self.few, why)
-        ruling, power = rule_on_rate(judge, ladder, *scores.columns(finite), -0.5)
+        widths = self.widths_by_layer(tallies)[-1]
+        approach = FallsAs(
+            "Sampled kernels' predictions approach the limit's as 1/√N",
+            # With fewer neurons than training inputs, a network's kernel is singular.
+            widths.with_expansion_at_least(1.5 * self.few / widths.values),
+            *scores.columns(finite),
+            layer=self.job.net.depth,
+            exponent=-0.5,
+            quantity="prediction_rms_distance",
+        )
         evidence, chosen, notes = self._by_evidence() if self.grid else ([], [], [])
         tables = {
             "learning_curve": curve,
@@ -120,23 +123,14 @@ class Regression(Experiment):
             "evidence": evidence,
             "chosen": chosen,
             "finite_width": finite,
-            "scaling": [power.row("prediction_rms_distance", self.job.net.depth, -0.5)]
-            if power
-            else [],
+            "scaling": exponent_rows([approach]),
         }
-        verdicts = [
-            Verdict("Sampled kernels' predictions approach the limit's as 1/√N", *ruling),
-            Verdict(
-                "A larger predicted variance means a larger error",
-                *scores.rule_on_ranks(variance, squares),
-            ),
-        ]
+        claims = [approach, scores.errors_follow_variances(variance, squares)]
         headline = scores.sentence(
             curve[-1], f"{count:,} training and {len(self.x_test):,} test inputs"
         )
-        return Findings(
-            tables, verdicts, [headline, *notes], {"mean": fit.mean, "variance": fit.variance}
-        )
+        arrays = {"mean": fit.mean, "variance": fit.variance}
+        return Findings(tables, notes=[headline, *notes], arrays=arrays, claims=claims)
 
     def _by_evidence(self) -> tuple[Rows, Rows, list[str]]:
         """The evidence over a grid of variances, and the test error at its maximum."""

@@ -1,20 +1,21 @@
 """The paper's field theory against real networks: the action, log Z / N, and rare kernels."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import nngp_torch as nngp
+from nngp_torch import stats
 from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.sampling.accumulators import Moments, Tally
 from nngp_torch.sampling.rare import log_mean, source_proposal, tail_proposal
 from nngp_torch.sampling.tilted import Proposal, Weighted
-from nngp_torch.stats.claims import rule_on_limit
-from nngp_torch.stats.verdicts import Judge
 from nngp_torch.theory.action import first_kernel
 from nngp_torch.theory.layer_rate import square_range
 
@@ -87,72 +88,61 @@ class Saddle(Experiment):
         variance = self.net.weight_var * float(self.limit[-2]) + self.net.bias_var
         return -self.net.layers[-1].ratio * self.source**2 * variance / 2
 
+    def _rows(self, name: Any, tallies: dict[Any, Tally]) -> Iterator[dict[str, Any]]:
+        for width in (width for each, width in tallies if each == name):
+            cost = self._proposal(name, width).paths[0].cost
+            found = log_mean(tallies[name, width]["shares"], -width * cost)
+            if not math.isfinite(found.log_probability):
+                continue
+            if name == SOURCE:
+                quantity, sign, more = "log_z_over_n", 1, {"gp": self.plain_gp}
+            else:
+                quantity, sign, more = f"rate at {name:g}", -1, {"multiple": name}
+            yield {
+                "width": width,
+                "quantity": quantity,
+                "estimate": sign * found.log_probability / width,
+                "stderr": found.stderr / width,
+                "theory": -sign * cost,
+                **more,
+                "effective_sample_size": found.effective_sample_size,
+                "reliable": found.effective_sample_size >= LEAST_EFFECTIVE,
+            }
+
+    def _tends_to(self, statement: str, rows: pd.DataFrame, gaps: Any) -> stats.TendsToZero:
+        """`gaps` are the differences from the target at each width."""
+        unit = max(rows["theory"].abs().max(), 1e-9)
+        # The prefactor of the exponential settles only once N × its rate is well above 1.
+        widths = stats.Widths.of(
+            rows["width"], self.job.draws, 1.5 / (rows["width"].to_numpy() * unit)
+        )
+        widths = widths.needing(
+            rows["reliable"].to_numpy(), "the effective sample size is too small; use more draws"
+        )
+        errors = rows["stderr"] / unit + 1e-7
+        return stats.TendsToZero(statement, widths, gaps / unit, errors, margin=MARGIN)
+
+    def _claims(self, name: Any, rows: pd.DataFrame) -> Iterator[stats.Claim]:
+        gaps = rows["estimate"] - rows["theory"]
+        if name == SOURCE:
+            yield self._tends_to("log Z / N tends to extr S", rows, gaps)
+            plain = self._tends_to("It is the plain GP's", rows, rows["estimate"] - rows["gp"])
+            yield stats.Differs("log Z / N misses the plain GP's value", plain)
+            return
+        # A tail's probability has the prefactor 1/√N of Bahadur and Rao.
+        gaps -= np.log(rows["width"]) / (2 * rows["width"])
+        yield self._tends_to(f"−log Pr / N tends to the rate at {name:g} × the limit", rows, gaps)
+
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
         tables: dict[str, Rows] = {"free_energy": [], "tails": []}
-        verdicts, judge = [], Judge(len(self.multiples) + 2, self.job.draws)
-        for name in dict.fromkeys(name for name, _ in tallies):
-            widths = np.array([n for each, n in tallies if each == name])
-            cost = np.array([self._proposal(name, int(n)).paths[0].cost for n in widths])
-            found = [
-                log_mean(tallies[name, n]["shares"], -n * each) for n, each in zip(widths, cost)
-            ]
-            sound = np.array([each.effective_sample_size >= LEAST_EFFECTIVE for each in found])
-            ladder = self.ladder(widths).needing(
-                sound, "the effective sample size is too small; use more draws"
-            )
-            logs, errors = (
-                np.array([[each.log_probability, each.stderr] for each in found]).T / widths
-            )
-            if name == SOURCE:
-                table, quantity, theory, values = "free_energy", "log_z_over_n", -cost, logs
-                more, targets = {"gp": self.plain_gp}, {"log Z / N tends to extr S": -cost}
-                targets["log Z / N tends to the plain GP's value"] = np.full(
-                    len(widths), self.plain_gp
-                )
-            else:
-                table, quantity, theory, values = "tails", f"rate at {name:g}", cost, -logs
-                more = {"multiple": name}
-                targets = {f"−log Pr / N tends to the rate at {name:g} × the limit": cost}
-            tables[table] += [
-                {
-                    "width": n,
-                    "quantity": quantity,
-                    "estimate": value,
-                    "stderr": error,
-                    "theory": limit,
-                }
-                | more
-                | {"effective_sample_size": each.effective_sample_size, "reliable": reliable}
-                for n, value, error, limit, each, reliable in zip(
-                    widths, values, errors, theory, found, sound
-                )
-                if math.isfinite(value)
-            ]
-            # A tail's probability has the prefactor 1/√N of Bahadur and Rao.
-            values = values - (name != SOURCE) * np.log(widths) / (2 * widths)
-            for claim, target in targets.items():
-                unit = max(cost.max(), 1e-9)
-                gaps, noise = ((values - target) / unit)[:, None], (errors / unit + 1e-7)[:, None]
-                # The prefactor settles only once N × rate is well above 1.
-                settled = ladder.needing(
-                    widths * cost > 2,
-                    "N × rate is too small; use larger widths",
-                    1 / (widths * unit),
-                )
-                verdicts.append(
-                    Verdict(
-                        claim,
-                        *rule_on_limit(
-                            judge, settled, gaps, noise, MARGIN, "the relative difference"
-                        ),
-                    )
-                )
+        claims: list[stats.Claim] = []
+        for name in (SOURCE, *self.multiples):
+            if rows := list(self._rows(name, tallies)):
+                tables["free_energy" if name == SOURCE else "tails"] += rows
+                claims += self._claims(name, pd.DataFrame(rows))
         tables |= {"action": self._surface(), "rate": self._rate_curve()}
-        return Findings(
-            tables,
-            verdicts,
-            ["The plain GP's value should fail: a source on every neuron moves the kernels."],
-        )
+        note = "A source on every neuron moves the kernels, which a plain Gaussian process ignores."
+        return Findings(tables, notes=[note], claims=claims)
 
     def _surface(self) -> Rows:
         """S over (K¹, λ¹). With the later tilts at zero, only layer 1 contributes."""

@@ -1,6 +1,7 @@
 """Which laws of the weights reach the Gaussian limit, and how fast?"""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,19 +10,18 @@ import torch
 from torch import Tensor
 
 import nngp_torch as nngp
+from nngp_torch import stats
 from nngp_torch.arguments import as_list, flag
 from nngp_torch.inputs import entry_sizes
-from nngp_torch.lab import Experiment, Findings, Study, Verdict
+from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.networks.weights import as_law
 from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats.claims import rule_on_limit, rule_on_vanishing
-from nngp_torch.stats.probe import bounded
-from nngp_torch.stats.verdicts import FAILS, HOLDS, NOT_RESOLVED, Judge
+from nngp_torch.stats.convergence.measurement import bounded
 
 from .figures.universality import plot
 
 FIXED, GROWING = "rademacher layer 1, n₀ = 1", "rademacher layer 1, n₀ = N"
-DEEPEST = 0.2
+MARGIN = 0.02
 
 
 @dataclass
@@ -75,51 +75,51 @@ class Universality(Experiment):
         return {"error": bounded(gap.square().mean((1, 2)).sqrt()), "gap": bounded(gap.flatten(1))}
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        rows, scaling, verdicts = [], [], []
-        names = list(dict.fromkeys(name for name, _ in tallies))
-        judge = Judge(2 * len(names), self.job.draws)
-        for name in names:
-            found = {n: tally for (law, n), tally in tallies.items() if law == name}
-            net = self.job.studies[name, min(found)].net
-            error, gap = (
-                [
-                    np.array([getattr(t[key], part).numpy() for t in found.values()])
-                    for part in ("mean", "stderr")
-                ]
-                for key in ("error", "gap")
-            )
-            rows += [
-                {
-                    "law": name,
-                    "width": n,
-                    "quantity": f"error, {name}",
-                    "estimate": value,
-                    "stderr": stderr,
-                }
-                for n, value, stderr in zip(found, *error)
-            ]
-            ruling, fit = rule_on_vanishing(judge, self.ladder(found), error[0], error[1])
-            scaling += [fit.row(f"error, {name}", net.depth, -0.5)] if fit else []
-            # A small lasting offset hides under single networks' noise, but not from their mean. Its
-            # correction is of order 1/N, or 1/√N for weights on a lattice or with heavy tails.
-            ladder = self.ladder(found, DEEPEST)
-            slower = replace(ladder, widths=ladder.widths**0.5, smallness=ladder.widths**-0.5 * 2)
-            offsets = [
-                rule_on_limit(
-                    judge, each, gap[0], gap[1] + 1e-6, 0.02, "the mean's offset", slack=0.003
-                )
-                for each in (ladder, slower)
-            ]
-            if ruling[0] != FAILS and all(status == FAILS for status, _ in offsets):
-                ruling = offsets[0]
-            elif ruling[0] == HOLDS and any(layer.law.moments <= 2 for layer in net.layers):
-                ruling = (
-                    NOT_RESOLVED,
-                    "the variance is infinite, but no offset shows yet; use more draws",
-                )
-            verdicts.append(Verdict(f"Reaches the Gaussian limit: {name}", *ruling))
+        rows = [
+            {
+                "law": name,
+                "width": width,
+                "quantity": f"error, {name}",
+                "estimate": float(tally["error"].mean),
+                "stderr": float(tally["error"].stderr),
+            }
+            for (name, width), tally in tallies.items()
+        ]
+        claims: list[stats.Claim] = []
+        for name in dict.fromkeys(name for name, _ in tallies):
+            claims += self._claims(name, {k: tally for k, tally in tallies.items() if k[0] == name})
         note = (
-            "Infinite variance should fail, and so should a non-Gaussian layer 1 at fixed n₀, "
-            "unless the activation hides it, as relu does for one input."
+            "Weights of infinite variance miss the Gaussian limit. So does a non-Gaussian layer 1 at "
+            "fixed n₀, unless the activation hides it, as relu does for one input."
         )
-        return Findings({"universality": rows, "scaling": scaling}, verdicts, [note])
+        tables = {"universality": rows, "scaling": stats.exponent_rows(claims)}
+        return Findings(tables, notes=[note], claims=claims)
+
+    def _claims(self, name: str, tallies: dict[Any, Tally]) -> Iterator[stats.Claim]:
+        """A small lasting offset hides under single networks' noise, but not from their mean."""
+        net, widths = self.job.studies[next(iter(tallies))].net, self.widths_by_layer(tallies)[-1]
+        reaches = stats.TendsToZero(
+            f"Reaches the Gaussian limit: {name}",
+            widths,
+            np.stack([tally["gap"].mean for tally in tallies.values()]),
+            np.stack([tally["gap"].stderr + 1e-6 for tally in tallies.values()]),
+            margin=MARGIN,
+            what="the mean's offset",
+        )
+        first, moments = net.layers[0].law, min(layer.law.moments for layer in net.layers)
+        dimension_grows = name == GROWING or (name != FIXED and self.job.data.dimension_ratio)
+        first_is_normal = first.gaussian or first.entries is None or dimension_grows
+        if moments <= 2 or not first_is_normal:
+            yield stats.Differs(f"Misses the Gaussian limit: {name}", reaches)
+            return
+        yield reaches
+        errors = np.array([[t["error"].mean, t["error"].stderr] for t in tallies.values()])
+        if moments > 4 and errors[:, 0].max() > 1e-6:
+            yield stats.FallsAs(
+                f"Kernel error falls as 1/√N: {name}",
+                widths,
+                *errors.T,
+                layer=net.depth,
+                exponent=-0.5,
+                quantity=f"error, {name}",
+            )

@@ -12,7 +12,6 @@ from nngp_torch.lab.experiment import Tables
 from nngp_torch.lab.style import (
     THEORY,
     Plot,
-    by_layer,
     log_scale,
     nothing_to_show,
     panels,
@@ -23,10 +22,15 @@ from nngp_torch.lab.style import (
     width_axis,
 )
 
+_DISTANCES = {
+    "kernel_rms_error": r"RMS of $\|K - K_\infty\| \,/\, \|K_\infty\|$",
+    "kernel_spread": r"RMS of $\|K - \mathbb{E}K\| \,/\, \|\mathbb{E}K\|$",
+}
+
 
 def plot(tables: Tables) -> Iterator[Plot]:
     table = tables["convergence"]
-    layers = some_layers(table[table["quantity"] == "kernel_rms_error"]["layer"])
+    layers = some_layers(table[table["quantity"].isin(list(_DISTANCES))]["layer"])
     colours = shades(layers)
     yield _errors(table, colours)
     yield _dependence(table, colours)
@@ -38,13 +42,19 @@ def plot(tables: Tables) -> Iterator[Plot]:
 def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float) -> None:
     """Sizes on logarithmic axes, for the layers that stand clear of their noise."""
     width_axis(axis, rows["width"] if len(rows) else [1])
-    rows = rows.assign(estimate=rows["estimate"].abs())
+    negative = rows["estimate"] < 0
+    rows = rows.assign(estimate=rows["estimate"].abs(), negative=negative)
     clear = rows["estimate"] > 4 * rows["stderr"]
     rows = rows[rows["layer"].isin(rows["layer"][clear]) & rows["layer"].isin(list(colours))]
     if rows.empty:
         nothing_to_show(axis, "zero within errors")
         return
-    by_layer(axis, rows, colours, linestyle="")
+    for layer, colour in colours.items():
+        for is_negative, part in rows[rows["layer"] == layer].groupby("negative"):
+            name, marker = (
+                (f"layer {layer:g}, negative", "v") if is_negative else (f"layer {layer:g}", "o")
+            )
+            points(axis, part["width"], part, color=colour, linestyle="", marker=marker, label=name)
     label = r"slope $-1/2$" if power == -0.5 else "slope $-1$"
     for _, part in rows[rows["reliable"].eq(True)].groupby("layer"):
         if part["predicted"].notna().all():
@@ -81,14 +91,15 @@ def _legend(axes: list[Axes]) -> None:
     if entries:
         names = sorted(entries, key=lambda name: not name.startswith("layer"))
         handles = [entries[name] for name in names]
-        axes[0].figure.legend(handles, names, loc="outside upper center", ncols=len(names))
+        axes[0].figure.legend(handles, names, loc="outside upper center", ncols=min(6, len(names)))
 
 
 def _errors(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
     of = dict(list(table.groupby("quantity")))
     figure, axes = panels(3 if "kernel_bias" in of else 1, size=(3.3, 3.0))
-    _decay(axes[0], of["kernel_rms_error"], colours, -0.5)
-    axes[0].set_ylabel(r"RMS of $\|K - K_\infty\| \,/\, \|K_\infty\|$")
+    (distance,) = _DISTANCES.keys() & of.keys()
+    _decay(axes[0], of[distance], colours, -0.5)
+    axes[0].set_ylabel(_DISTANCES[distance])
     labels = {
         "kernel_bias": r"relative bias of $\mathbb{E}\,K$",
         "characteristic_real_gap": r"Re $Z - Z_\infty$",
@@ -98,14 +109,15 @@ def _errors(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
             _around_zero(axis, of[quantity], colours)
         axis.set_ylabel(label)
     _legend(axes)
-    return Plot(
-        "kernel_error",
-        figure,
-        "Left: how far one network's kernel is from the limit. Middle: the mean kernel's difference "
-        "from it, projected on the limit. Right: the characteristic function against its Gaussian "
-        "value. Predicted lines have no fitted constant. Bars are standard errors; open points "
-        "are too heavy-tailed or too few to trust.",
-    )
+    caption = "The spread of one network's kernel about the mean at its own width."
+    if len(axes) > 1:
+        caption = (
+            "Left: how far one network's kernel is from the limit. Middle: the mean kernel's "
+            "difference from it, projected on the limit. Right: the characteristic function against "
+            "its Gaussian value. Predicted lines have no fitted constant."
+        )
+    caption += " Bars are standard errors; open points are too heavy-tailed or too few to trust."
+    return Plot("kernel_error", figure, caption)
 
 
 def _dependence(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
@@ -122,8 +134,8 @@ def _dependence(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
     return Plot(
         "dependence",
         figure,
-        "What is left of non-Gaussianity and dependence, in size, for unit-variance neurons. Layers "
-        "that are zero within errors, as layer 1 must be, are left out.",
+        "What is left of non-Gaussianity and dependence, for unit-variance neurons. Triangles are the "
+        "sizes of negative values. Layers that are zero within errors, as layer 1 must be, are left out.",
     )
 
 

@@ -1,19 +1,20 @@
 """What an experiment is: `measure`, `analyse` and `plot`. The lab runs the loop around them."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from ..networks.network import Network
 from ..sampling.accumulators import Tally
 from ..sampling.tilted import Proposal
-from ..stats.claims import Ladder, plain_ladder
+from ..stats.claims import Claim
+from ..stats.expansion import widths_by_layer
+from ..stats.rule import judge
 from ..stats.verdicts import Verdict
+from ..stats.widths import Widths
 from .style import Plot
 
 if TYPE_CHECKING:
@@ -45,12 +46,16 @@ class Study:
 
 @dataclass
 class Findings:
-    """Each table is a data frame, or a list of rows."""
+    """Each table is a data frame, or a list of rows. Each of the `claims` adds a verdict."""
 
     tables: dict[str, Any]
     verdicts: list[Verdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     arrays: dict[str, Any] = field(default_factory=dict)
+    claims: list[Claim] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.verdicts = [*self.verdicts, *judge(self.claims)]
 
 
 @dataclass
@@ -67,13 +72,11 @@ class Experiment:
         """The networks to draw: by default the job's network at each width, keyed by width."""
         return {n: Study(self.job.net, self.job.inputs(n), n) for n in self.job.widths}
 
-    def ladder(self, widths: Iterable[int], deepest: float = math.inf) -> Ladder:
-        """The widths for a verdict, without those where Σ 1/n exceeds `deepest`."""
-        widths = list(widths)
-        inverse = np.array([sum(1 / n for n in self.job.net.widths(width)) for width in widths])
-        return plain_ladder(np.array(widths, float), self.job.draws).shallower_than(
-            deepest, inverse
-        )
+    def widths_by_layer(self, tallies: Mapping[Any, Tally]) -> list[Widths]:
+        """For claims about each layer, from the tallies of studies that differ only in width."""
+        studies = [self.job.studies[key] for key in tallies]
+        draws = min(tally.draws for tally in tallies.values())
+        return widths_by_layer(studies[0].net, studies[0].x, [s.width for s in studies], draws)
 
     def check_memory(self) -> None:
         """Refuse if the experiment's own arrays can't fit."""

@@ -22,16 +22,23 @@ def layer_ranges(layers: Iterable[int | None]) -> str:
     return ", ".join(parts if len(parts) < 6 else [*parts[:4], "…", parts[-1]])
 
 
+def _distance_from_holding(verdict: dict[str, Any]) -> list[float]:
+    """Larger widths are a dearer cure than more draws. Stored runs may lack all but the layer."""
+    return [verdict.get(key) or 0 for key in ("width_needed", "draws_needed", "bound", "layer")]
+
+
 def condensed(verdicts: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """One row for each claim and verdict, with its layers, and the reason of the deepest."""
+    """One row for each claim and verdict, with its layers, and the reason of the worst."""
     groups: dict[str, dict[str, list[dict[str, Any]]]] = {}
     for verdict in verdicts:
         groups.setdefault(verdict["claim"], {}).setdefault(verdict["verdict"], []).append(verdict)
     rows = []
     for members in (each for claim in groups.values() for each in claim.values()):
-        last = members[-1]
-        reason = f"layer {last['layer']}: " * (len(members) > 1) + last["reason"]
-        rows.append(last | {"layers": layer_ranges(m["layer"] for m in members), "reason": reason})
+        worst = max(members, key=_distance_from_holding)
+        reason = worst["reason"]
+        if len(members) > 1:
+            reason = f"layer {worst['layer']}: {reason}"
+        rows.append(worst | {"layers": layer_ranges(m["layer"] for m in members), "reason": reason})
     return rows
 
 

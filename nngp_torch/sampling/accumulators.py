@@ -130,6 +130,10 @@ Accumulator = Moments | JointMoments | Prefix
 class Tally(dict[str, Any]):
     """Named accumulators."""
 
+    @property
+    def draws(self) -> int:
+        return max(part.count for part in self.values() if not isinstance(part, Prefix))
+
     def merged(self, other: "Tally") -> "Tally":
         if not self:
             return other

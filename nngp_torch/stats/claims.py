@@ -1,184 +1,153 @@
-"""From estimates over a ladder of widths to verdicts in plain words."""
+"""The kinds of claim that an experiment can make. `rule.judge` turns them into verdicts."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .fits import PowerFit, extrapolate, fit_power
-from .verdicts import FAILS, HOLDS, LEAST_DRAWS, NOT_RESOLVED, Z95, Judge, with_error
+from .fits import Fit, fit_exponent, fit_limit
+from .verdicts import with_error
+from .widths import Widths
 
+Z95 = 1.96
 RATE_MARGIN = 0.1
-Ruling = tuple[str, str]  # a status, and its reason
 
 
 @dataclass(frozen=True)
-class Ladder:
-    """The widths, and at which of them averages can be trusted."""
+class Claim:
+    """`statement` is worded so that it is true of a healthy run."""
 
-    widths: np.ndarray
-    usable: np.ndarray
-    obstacle: str  # why some can't, and what to do about it
-    smallness: np.ndarray
+    statement: str
+    _: KW_ONLY
+    layer: int | None = None
 
-    def lacks(self, needed: int) -> Ruling | None:
-        if self.usable.sum() >= needed:
-            return None
-        if len(self.widths) < needed:
-            return NOT_RESOLVED, f"this needs at least {needed} widths"
-        return NOT_RESOLVED, self.obstacle
 
-    def needing(
-        self, met: np.ndarray, obstacle: str, smallness: np.ndarray | None = None
-    ) -> "Ladder":
-        """Without the widths that don't meet a further condition."""
-        obstacle = self.obstacle if (met | ~self.usable).all() else obstacle
-        smallness = self.smallness if smallness is None else smallness
-        return Ladder(self.widths, self.usable & met, obstacle, smallness)
+@dataclass(frozen=True)
+class Decided(Claim):
+    """One whose verdict needs no rule."""
 
-    def shallower_than(self, limit: float, inverse_widths: np.ndarray) -> "Ladder":
-        why = "Σ 1/n is too large for a term in 1/N; use larger widths"
-        return self.needing(inverse_widths <= limit, why, 5 * inverse_widths)
+    status: str
+    reason: str
 
-    def only(self, defined: np.ndarray) -> "Ladder":
-        return self.needing(
-            defined, "at some widths the layer has too few neurons for this statistic"
+
+@dataclass(frozen=True)
+class PassesTests(Claim):
+    """A null hypothesis that is exact at finite width survives all its tests."""
+
+    p_values: list[float]
+    draws: int
+
+
+@dataclass(frozen=True)
+class Measured(Claim, ABC):
+    """One about `values` [widths, ...], which have independent standard `errors` at each width."""
+
+    widths: Widths
+    values: ArrayLike
+    errors: ArrayLike
+    _: KW_ONLY
+    margin: float  # the claim holds once the discrepancy is bounded by this
+    theory_error: float = 0.0  # the same at every width, so it doesn't average out
+
+    @property
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values and their errors as [widths, entries]."""
+        shape = len(self.widths.values), -1
+        errors = np.maximum(np.asarray(self.errors, float).reshape(shape), 1e-300)
+        return np.asarray(self.values, float).reshape(shape), errors
+
+    @property
+    def defined_at(self) -> Widths:
+        values, errors = self.table
+        defined = np.isfinite(values + errors).all(1)
+        return self.widths.needing(defined, "a layer has too few neurons; use larger widths")
+
+    @abstractmethod
+    def discrepancy(self, kept: np.ndarray, order: int) -> Fit | None:
+        """From the `kept` widths, allowing this many orders in 1/N."""
+
+    @abstractmethod
+    def describe(self, discrepancy: float, error: float) -> str:
+        """The finding in words."""
+
+
+@dataclass(frozen=True)
+class TendsToZero(Measured):
+    """Every entry of the values tends to zero as N → ∞."""
+
+    _: KW_ONLY
+    what: str = "the relative difference"
+    least_widths: ClassVar = 1  # for a fit without any order in 1/N
+
+    def discrepancy(self, kept: np.ndarray, order: int) -> Fit:
+        return fit_limit(self.widths, *self.table, kept, order)
+
+    def describe(self, discrepancy: float, error: float) -> str:
+        return f"at N → ∞, {self.what} is {with_error(discrepancy, error)}"
+
+
+@dataclass(frozen=True)
+class IsZero(Measured):
+    """Every entry of the values is zero at every width, so the widths are pooled."""
+
+    _: KW_ONLY
+    what: str = "it"
+
+    def discrepancy(self, kept: np.ndarray, order: int = 0) -> Fit:
+        return replace(fit_limit(self.widths, *self.table, kept, order), next_order=0.0)
+
+    def describe(self, discrepancy: float, error: float) -> str:
+        return f"pooled over widths, {self.what} is {with_error(discrepancy, error)}"
+
+
+@dataclass(frozen=True)
+class FallsAs(Measured):
+    """The values [widths] fall as N^exponent."""
+
+    _: KW_ONLY
+    exponent: float
+    quantity: str = ""  # its name in the table of exponents
+    margin: float = RATE_MARGIN
+    least_widths: ClassVar = 2
+
+    def discrepancy(self, kept: np.ndarray, order: int) -> Fit | None:
+        values, errors = self.table
+        fit = fit_exponent(self.widths, values[:, 0], errors[:, 0], kept, order)
+        return fit and replace(fit, value=fit.value - self.exponent)
+
+    def describe(self, discrepancy: float, error: float) -> str:
+        found = with_error(self.exponent + discrepancy, error)
+        return f"exponent {found}, expected {self.exponent:g}"
+
+
+@dataclass(frozen=True)
+class Differs(Claim):
+    """Another claim is false. No measurement can refute this: a difference may be too small to see."""
+
+    denied: Measured
+
+
+def exponent_rows(claims: list[Claim]) -> list[dict[str, object]]:
+    """The table `scaling`, from the fits with a term in 1/N. low and high bound 95% intervals."""
+    rows: list[dict[str, object]] = []
+    for claim in claims:
+        if not isinstance(claim, FallsAs):
+            continue
+        usable = claim.defined_at.usable
+        if usable.sum() < 3 or (fit := claim.discrepancy(usable, order=1)) is None:
+            continue
+        exponent, stderr = claim.exponent + fit.value.item(), fit.stderr.item()
+        rows.append(
+            {
+                "quantity": claim.quantity,
+                "layer": claim.layer,
+                "exponent": exponent,
+                "stderr": stderr,
+                "expected": claim.exponent,
+                "low": exponent - Z95 * stderr,
+                "high": exponent + Z95 * stderr,
+            }
         )
-
-
-def plain_ladder(widths: np.ndarray, draws: int) -> Ladder:
-    usable = np.full(len(widths), draws >= LEAST_DRAWS)
-    return Ladder(widths, usable, f"too few draws; use {10 * LEAST_DRAWS:,} or more", 1 / widths)
-
-
-def rule_on_rate(
-    judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray, expected: float
-) -> tuple[Ruling, PowerFit | None]:
-    """Do the values fall as N^expected?"""
-    ladder = ladder.only(np.isfinite(values))
-    if ruling := ladder.lacks(3):
-        return ruling, None
-    values, errors = values[ladder.usable], errors[ladder.usable]
-    fit = fit_power(ladder.widths[ladder.usable], values, errors)
-    if fit is None:
-        third = np.sort(np.abs(values) / np.maximum(errors, 1e-300))[-3]
-        advice = judge.more_draws(30 / max(third, 1.0))
-        return (NOT_RESOLVED, f"the effect is lost in the noise; {advice}, or more"), None
-    miss, reach = abs(fit.exponent - expected), Z95 * fit.stderr
-    found = f"exponent {with_error(fit.exponent, fit.stderr)}, expected {expected:g}"
-    if miss + reach < RATE_MARGIN:
-        return (HOLDS, found), fit
-    if miss - judge.critical() * fit.stderr - fit.remainder > RATE_MARGIN:
-        return (FAILS, found), fit
-    if miss > max(1.5 * reach, RATE_MARGIN / 2):
-        return (NOT_RESOLVED, f"{found}; higher orders still show, so use larger widths"), fit
-    return (NOT_RESOLVED, f"{found}; {judge.more_draws(2 * reach / RATE_MARGIN)}"), fit
-
-
-def rule_on_agreement(
-    judge: Judge,
-    differences: np.ndarray,
-    errors: np.ndarray,
-    margin: float,
-    what: str,
-    remainder: float = 0.0,
-) -> Ruling:
-    """Are all the differences zero? It holds when none is significant and all are within margin."""
-    differences, errors = np.ravel(differences), np.ravel(errors)
-    size = np.abs(differences)
-    excess = (size - remainder) / np.maximum(errors, 1e-300)
-    worst = int(excess.argmax())
-    if excess[worst] > judge.critical(len(size)):
-        return FAILS, f"{what} is {with_error(differences[worst], errors[worst])}, not 0"
-    worst = int((size + Z95 * errors).argmax())
-    found = f"{what} is {with_error(differences[worst], errors[worst])}"
-    found += f" at the worst of {len(size)} entries" * (len(size) > 1)
-    significant = (size > judge.critical(len(size)) * errors).any()
-    if size[worst] + Z95 * errors[worst] < margin:
-        return HOLDS, found + ", which higher orders can account for" * bool(significant)
-    if significant:
-        return NOT_RESOLVED, f"{found}; higher orders still show, so use larger widths"
-    return NOT_RESOLVED, f"{found}; {judge.more_draws(5 * errors.max() / margin)}"
-
-
-def rule_on_limit(
-    judge: Judge,
-    ladder: Ladder,
-    values: np.ndarray,
-    errors: np.ndarray,
-    margin: float,
-    what: str,
-    slack: float = 0.0,
-) -> Ruling:
-    """Do the values [widths, entries] tend to zero, allowing a term in 1/N and the theory's `slack`?"""
-    if ruling := ladder.lacks(2):
-        return ruling
-    keep = ladder.usable
-    limit = extrapolate(ladder.widths[keep], values[keep], errors[keep], ladder.smallness[keep])
-    what = f"at N → ∞, {what}"
-    return rule_on_agreement(
-        judge, limit.value, limit.stderr, margin, what, limit.remainder + slack
-    )
-
-
-def rule_on_zero(
-    judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray, margin: float, what: str
-) -> Ruling:
-    """Are the values [widths, ...] zero at every width? It pools them, weighted by width."""
-    values, errors = values.reshape(len(values), -1), errors.reshape(len(values), -1)
-    ladder = ladder.only(np.isfinite(values).all(1))
-    if ruling := ladder.lacks(1):
-        return ruling
-    keep = ladder.usable
-    weights = (ladder.widths[keep] / ladder.widths[keep].sum())[:, None]
-    pooled, error = (weights * values[keep]).sum(0), np.linalg.norm(weights * errors[keep], axis=0)
-    return rule_on_agreement(judge, pooled, error, margin, f"pooled over widths, {what}")
-
-
-def rule_on_tests(judge: Judge, p_values: list[float]) -> Ruling:
-    """Does a null hypothesis survive all its tests?"""
-    if judge.draws < LEAST_DRAWS or not p_values:
-        return NOT_RESOLVED, f"too few draws or neurons; use {10 * LEAST_DRAWS:,} draws or more"
-    least, level = min(p_values), judge.level(len(p_values))
-    reason = f"the least of {len(p_values)} p-values is {least:.2g}; {level:.1g} would reject"
-    return FAILS if least < level else HOLDS, reason
-
-
-def rule_on_vanishing(
-    judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray
-) -> tuple[Ruling, PowerFit | None]:
-    """Does an error fall with width at all, at whatever rate?"""
-    if ruling := ladder.lacks(3):
-        return ruling, None
-    if (values < 1e-6).all():
-        return (HOLDS, "every network has the limit kernel, to rounding"), None
-    fit = fit_power(ladder.widths, values, np.maximum(errors, 1e-4 * values))
-    if fit is None:
-        return (NOT_RESOLVED, f"the error is lost in the noise; {judge.more_draws(3)}"), None
-    found = f"the error is {values[-1]:.2g} at N = {ladder.widths[-1]:.0f}, with exponent "
-    found += with_error(fit.exponent, fit.stderr)
-    if fit.exponent + Z95 * fit.stderr < -2 * RATE_MARGIN:
-        return (HOLDS, found), fit
-    if fit.exponent - judge.critical() * fit.stderr - fit.remainder > -RATE_MARGIN:
-        return (FAILS, found), fit
-    return (NOT_RESOLVED, f"{found}; use larger widths"), fit
-
-
-def rule_on_bound(
-    judge: Judge, ladder: Ladder, values: np.ndarray, errors: np.ndarray, what: str
-) -> Ruling:
-    """Do the values stay bounded: growing by less than the root of the widths' range?"""
-    if ruling := ladder.lacks(4):
-        return ruling
-    size, errors = np.abs(values[ladder.usable]), errors[ladder.usable]
-    bound = (ladder.widths[ladder.usable][-1] / ladder.widths[ladder.usable][0]) ** 0.5 * (
-        size + judge.critical() * errors
-    )[:2].max()
-    found = (
-        f"{what} is {with_error(size[-1], errors[-1])} at the largest width, against a bound of "
-        f"{bound:.2g}"
-    )
-    if (size - judge.critical(len(size)) * errors > bound).any():
-        return FAILS, found
-    if (size + Z95 * errors <= bound).all():
-        return HOLDS, found
-    return NOT_RESOLVED, f"{found}; {judge.more_draws(4 * errors.max() / bound)}"
+    return rows

@@ -1,53 +1,68 @@
-"""Fits over a ladder of widths."""
+"""Fits of an expansion in 1/N, each to some of the widths and to some order."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
-from .verdicts import Z95
+from .widths import Widths
 
 _CLEAR_OF_NOISE = 3  # standard errors
 
 
 @dataclass(frozen=True)
-class PowerFit:
-    exponent: float
-    stderr: float
-    remainder: float  # how far the first neglected order could move the exponent
+class Fit:
+    """A fitted limit or exponent, for each of some entries."""
 
-    def row(self, quantity: str, layer: int, expected: float) -> dict[str, str | float]:
-        """A row of `scaling.csv`; low and high bound the 95% interval."""
-        return {
-            "quantity": quantity,
-            "layer": layer,
-            "exponent": self.exponent,
-            "stderr": self.stderr,
-            "expected": expected,
-            "low": self.exponent - Z95 * self.stderr,
-            "high": self.exponent + Z95 * self.stderr,
-        }
+    value: np.ndarray  # [entries]
+    noise: np.ndarray  # [widths, entries]: how far one standard error at each width moves it
+    next_order: float  # how far the first neglected order is expected to move it
+
+    @property
+    def stderr(self) -> np.ndarray:
+        return np.linalg.norm(self.noise, axis=0)
 
 
-def fit_power(widths: np.ndarray, values: np.ndarray, errors: np.ndarray) -> PowerFit | None:
-    """Fit log |y| = a + p log N + c/N; None unless three widths stand clear of the noise.
+def _powers(widths: Widths, kept: np.ndarray, order: int) -> np.ndarray:
+    """The terms [kept widths, order + 1] of the expansion, each 1 at the narrowest width."""
+    small = (widths.values[kept][0] / widths.values[kept]) ** widths.power
+    return np.vander(small, order + 1, increasing=True)
+
+
+def fit_limit(
+    widths: Widths, values: np.ndarray, errors: np.ndarray, kept: np.ndarray, order: int
+) -> Fit:
+    """The constant of y = a + b/N + …, for each column of `values` [widths, entries]."""
+    # Estimated errors correlate with their estimates, so the weights follow only their trend.
+    log_widths = np.log(widths.values[kept])
+    trend = np.polyfit(log_widths, np.log(errors[kept].mean(1)), min(1, len(log_widths) - 1))
+    weights = np.exp(-np.polyval(trend, log_widths))
+    terms = _powers(widths, kept, order)
+    to_coefficients = np.linalg.pinv(terms * weights[:, None]) * weights
+    coefficients, to_limit = to_coefficients @ values[kept], to_coefficients[0]
+    noise = np.zeros_like(errors)
+    noise[kept] = to_limit[:, None] * errors[kept]
+    neglected = np.abs(coefficients[-1]).max() * terms[:, -1] * widths.expansion[kept]
+    return Fit(coefficients[0], noise, abs(float(to_limit @ neglected)))
+
+
+def fit_exponent(
+    widths: Widths, values: np.ndarray, errors: np.ndarray, kept: np.ndarray, order: int
+) -> Fit | None:
+    """The p of log |y| = a + p log N + c/N + …; None if too few values stand clear of the noise.
 
     The residuals are those of y itself. Taking logs would have to drop the widths where noise
     makes y negative, and that would flatten the slope.
     """
-    if len(widths) < 3 or not (errors > 0).all():
-        return None
-    z = values / errors
-    z = z * np.sign(z.sum())
+    z = values[kept] / errors[kept]
+    z *= np.sign(z.sum())
     clear = z > _CLEAR_OF_NOISE
-    if clear.sum() < 3:
+    design = np.column_stack([np.log(widths.values[kept]), _powers(widths, kept, order)])
+    if clear.sum() < design.shape[1]:
         return None
-    design = np.column_stack(
-        [np.ones(len(z)), np.log(widths / widths.min()), widths.min() / widths]
-    )
-    log_errors = np.log(errors / errors.max())
-    weighted = design[clear] * z[clear, None]
-    start = np.linalg.lstsq(weighted, (np.log(z[clear]) + log_errors[clear]) * z[clear])[0]
+    log_errors = np.log(errors[kept] / errors[kept].max())
+    logs = np.log(z[clear]) + log_errors[clear]
+    start = np.linalg.lstsq(design[clear] * z[clear, None], logs * z[clear])[0]
 
     def model(parameters: np.ndarray) -> np.ndarray:
         return np.exp(np.minimum(design @ parameters - log_errors, 300))
@@ -55,35 +70,8 @@ def fit_power(widths: np.ndarray, values: np.ndarray, errors: np.ndarray) -> Pow
     best = optimize.least_squares(
         lambda p: model(p) - z, start, lambda p: model(p)[:, None] * design, method="lm"
     )
-    influence = np.linalg.pinv(best.jac)[1]
-    stderr, spare, misfit = float(np.linalg.norm(influence)), len(z) - 3, 2 * best.cost
-    if spare and special.chdtrc(spare, misfit) < 0.01:
-        stderr *= (misfit / spare) ** 0.5
-    remainder = abs(influence @ (model(best.x) * (best.x[2] * design[:, 2]) ** 2))
-    return PowerFit(float(best.x[1]), stderr, float(remainder))
-
-
-@dataclass(frozen=True)
-class Extrapolation:
-    value: np.ndarray
-    stderr: np.ndarray
-    remainder: float  # how far a 1/N² term could move the value
-
-
-def extrapolate(
-    widths: np.ndarray, values: np.ndarray, errors: np.ndarray, smallness: np.ndarray
-) -> Extrapolation:
-    """The intercept of y = a + b/N, for each column of `values` [widths, entries].
-
-    `smallness` is the expansion parameter at each width: the size of each order beside the last.
-    The weights are fixed in advance, since estimated errors correlate with the estimates.
-    """
-    root_weights = np.sqrt(widths / widths.max())
-    design = np.column_stack([np.ones(len(widths)), widths.min() / widths])
-    to_intercept, to_slope = np.linalg.pinv(design * root_weights[:, None]) * root_weights
-    first_order = np.abs((to_slope[:, None] * values).sum(0)).max() * design[:, 1]
-    return Extrapolation(
-        (to_intercept[:, None] * values).sum(0),
-        np.linalg.norm(to_intercept[:, None] * errors, axis=0),
-        float(np.abs(to_intercept) @ (first_order * np.minimum(1, 2 * smallness))),
-    )
+    noise = np.zeros(len(values))
+    noise[kept] = np.linalg.pinv(best.jac)[0]
+    last_term = best.x[-1] * design[:, -1] if order else 1.0
+    neglected = model(best.x) * last_term * widths.expansion[kept]
+    return Fit(best.x[:1], noise[:, None], abs(float(noise[kept] @ neglected)))

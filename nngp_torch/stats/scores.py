@@ -9,8 +9,8 @@ from scipy import special, stats
 from torch import Tensor
 
 from ..sampling.accumulators import Moments
-from .claims import Ruling
-from .verdicts import FAILS, HOLDS, NOT_RESOLVED, with_error
+from .claims import Claim, Decided
+from .verdicts import HOLDS, NOT_RESOLVED, with_error
 
 Row = dict[str, Any]
 
@@ -62,11 +62,16 @@ def coverage(variance: Tensor, squares: Tensor) -> list[Row]:
     ]
 
 
-def rule_on_ranks(variance: Tensor, squares: Tensor) -> Ruling:
+def errors_follow_variances(variance: Tensor, squares: Tensor) -> Claim:
+    """It describes the data, and is no theorem, so it is shown or not shown, and never refuted."""
+    statement = "A larger predicted variance means a larger error"
     if len(variance) < 20 or torch.equal(variance.min(), variance.max()):
-        return NOT_RESOLVED, "this needs 20 test inputs or more, with different variances"
-    result = stats.spearmanr(variance, squares.mean(1))
+        why = "this needs 20 test inputs or more, with different variances"
+        return Decided(statement, NOT_RESOLVED, why)
+    result = stats.spearmanr(variance, squares.mean(1), alternative="greater")
     found = f"rank correlation {result.statistic:.2f}, p = {result.pvalue:.1g}"
-    if not result.pvalue < 0.002:
-        return NOT_RESOLVED, f"{found}; more test inputs would resolve it"
-    return HOLDS if result.statistic > 0 else FAILS, found
+    if result.pvalue < 0.001:
+        return Decided(statement, HOLDS, found)
+    if result.statistic > 0:
+        return Decided(statement, NOT_RESOLVED, f"{found}; more test inputs would resolve it")
+    return Decided(statement, NOT_RESOLVED, f"{found}; the prior may not suit these data")

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..inputs import entry_sizes
-from ..networks.network import Network
-from ..options import MAX_SEED
-from ..sampling.accumulators import Moments, Prefix
-from ..sampling.api import sample
-from ..sampling.chunk import Chunk
-from ..theory.api import limit_of
+from ...inputs import entry_sizes
+from ...networks.network import Network
+from ...options import MAX_SEED
+from ...sampling.accumulators import Moments, Prefix
+from ...sampling.api import sample
+from ...sampling.chunk import Chunk
+from ...theory.api import limit_of
 from . import characteristic
 from .neuron_moments import joint_moments, namesake_products, power_means
 
@@ -30,8 +30,18 @@ def bounded(error: Tensor) -> Tensor:
     return torch.tanh(error)
 
 
+class KernelErrors(NamedTuple):
+    """How far each network's kernel is from the limit, in units of the limit's size; each [..., L]."""
+
+    square: Tensor
+    along_the_limit: Tensor
+    trace_ratio: Tensor
+    root_trace_ratio: Tensor
+    bounded: Tensor
+
+
 @dataclass(frozen=True)
-class Probe:
+class LimitMeasurement:
     """The prediction, and the measurements that are held against it."""
 
     kernels: Tensor  # [L+1, P, P]
@@ -41,7 +51,7 @@ class Probe:
     predicts: bool = True  # false if all of the above is only a pilot's measure of scale
 
     @classmethod
-    def of_limit(cls, net: Network, x: Tensor, tested_inputs: int) -> "Probe":
+    def of_limit(cls, net: Network, x: Tensor, tested_inputs: int) -> "LimitMeasurement":
         limit = limit_of(net, x)[0]
         return cls(
             limit.kernels(every_layer=True),
@@ -50,7 +60,9 @@ class Probe:
         )
 
     @classmethod
-    def of_pilot(cls, net: Network, x: Tensor, tested_inputs: int, width: int) -> "Probe":
+    def of_pilot(
+        cls, net: Network, x: Tensor, tested_inputs: int, width: int
+    ) -> "LimitMeasurement":
         """For a network without theory."""
         pilot = sample(net, x, width, _PILOT_DRAWS, seed=MAX_SEED, device="cpu")
         squares = torch.stack([h.square().mean((0, 1)) for h in pilot.neurons.values()])
@@ -64,11 +76,6 @@ class Probe:
             True,
             predicts=False,
         )
-
-    def least_gap(self, layer: int) -> float:
-        """1 − |ρ| in K^layer of the closest inputs that aren't parallel."""
-        gaps = 1 - correlations(self.kernels[layer]).abs()
-        return float(torch.where(gaps > 1e-12, gaps, 1.0).min())
 
     @cached_property
     def _sources(self) -> Tensor:
@@ -91,7 +98,13 @@ class Probe:
         difference = torch.addcmul(-unit, kernels[:, 1:], inverse)
         error = torch.linalg.matrix_norm(difference)
         bias = difference.mul_(unit).sum((2, 3))
-        summary = [error.square(), bias, trace_ratio, trace_ratio.sqrt(), bounded(error)]
+        summary = KernelErrors(
+            square=error.square(),
+            along_the_limit=bias,
+            trace_ratio=trace_ratio,
+            root_trace_ratio=trace_ratio.sqrt(),
+            bounded=bounded(error),
+        )
         return {"kernel": Moments.of(kernels), "errors": Moments.of(torch.stack(summary, 1))}
 
     def _of_neurons(self, chunk: Chunk) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..sampling.accumulators import JointMoments
-from .delta import delta_method
+from ...sampling.accumulators import JointMoments
+from ..delta import delta_method
 
 _SUMS = 7  # for each input: four powers, pairs of squares, the layer below's square, their product
 _ROUNDING = 1e-8  # all the error there is where opposite inputs cancel each other's skewness

@@ -1,0 +1,116 @@
+"""How often do verdicts go wrong? Judges random true setups, and the same with wrong theories."""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from hydra._internal.utils import get_args_parser
+from setups import setup
+
+from nngp_torch import AccuracyError, stats
+from nngp_torch.lab.composing import Composer
+from nngp_torch.lab.job import Job
+from nngp_torch.sampling.accumulators import Tally
+from nngp_torch.sampling.observing import observed
+from nngp_torch.stats.claims import Measured
+
+
+def composed(overrides):
+    return Composer(get_args_parser().parse_args([])).job(list(overrides), Path("unused")).config
+
+
+def findings_of(config):
+    """An experiment's analysis, without a folder or figures."""
+    job, tallies = Job(config), {}
+    for key, study in job.studies.items():
+        parts = []
+        ensemble = job.ensemble(study)
+        ensemble.keep(job.experiment.neurons)
+        ensemble.run(partial(observed, job.experiment.measure), parts.append, job.draws)
+        tallies[key] = reduce(Tally.merged, parts).to("cpu")
+    return job.experiment.analyse(tallies)
+
+
+def made_wrong(claim, margins, rng):
+    """The claim of a theory that is off by so many margins, in its exponent or in one entry."""
+    if isinstance(claim, stats.FallsAs):
+        return replace(claim, exponent=claim.exponent + margins * claim.margin)
+    values = claim.table[0].copy()
+    values[:, rng.integers(values.shape[1])] += margins * claim.margin
+    return replace(claim, values=values)
+
+
+@dataclass
+class Trial:
+    overrides: list
+    refusal: str = ""
+    claims: list = field(default_factory=list)
+    verdicts: list = field(default_factory=list)
+    on_wrong_theories: list = field(default_factory=list)
+
+    @property
+    def false_alarms(self):
+        return [verdict for verdict in self.verdicts if verdict.verdict == "fails"]
+
+    @property
+    def missed_errors(self):
+        return [verdict for verdict in self.on_wrong_theories if verdict.verdict == "holds"]
+
+
+def judged(overrides, claims, rng):
+    measured = [claim for claim in claims if isinstance(claim, Measured)]
+    wrong = [stats.judge([made_wrong(c, margins, rng) for c in measured]) for margins in (2, -2)]
+    return Trial(overrides, "", claims, stats.judge(claims), [*wrong[0], *wrong[1]])
+
+
+def trial(number):
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        overrides = setup(number, folder)
+        try:
+            claims = findings_of(composed(overrides)).claims
+        except ValueError as error:
+            # Some setups leave float64's range, or ask for a tail that can't occur.
+            if not isinstance(error, AccuracyError) and "multiples" not in str(error):
+                raise ValueError(f"setup {number}, {' '.join(overrides)}") from error
+            return Trial(overrides, refusal=str(error))
+    return judged(overrides, claims, np.random.default_rng(number))
+
+
+def report(trials, refused):
+    """Print the rates; true if they are as promised."""
+    for each in trials:
+        for verdict in (*each.false_alarms, *each.missed_errors):
+            print(" ".join(each.overrides), verdict, sep="\n    ")
+    alarmed = sum(bool(each.false_alarms) for each in trials)
+    true = Counter(verdict.verdict for each in trials for verdict in each.verdicts)
+    wrong = Counter(verdict.verdict for each in trials for verdict in each.on_wrong_theories)
+    print(f'{alarmed} of {len(trials)} setups have a "fails"; {refused} more were refused.')
+    print(f"True claims: {dict(true)}\nClaims that are wrong by twice the margin: {dict(wrong)}")
+    return alarmed <= 0.01 * len(trials) and not wrong["holds"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--setups", type=int, default=500)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first setup")
+    arguments = parser.parse_args()
+    trials, refused, numbers = [], 0, count(arguments.first)
+    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
+        while missing := arguments.setups - len(trials):
+            done = pool.map(trial, [next(numbers) for _ in range(missing)], chunksize=1)
+            trials += [each for each in done if not each.refusal]
+            refused += sum(bool(each.refusal) for each in done)
+    raise SystemExit(0 if report(trials, refused) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,210 @@
+"""Random legitimate setups: ones in which every claim that an experiment makes is true."""
+
+from pathlib import Path
+
+import numpy as np
+
+from nngp_torch.options import ACTIVATIONS
+
+HOMOGENEOUS = ["identity", "relu", "leaky_relu", "abs"]
+LAWS = ["uniform", "rademacher", "orthogonal", "student_t2.2", "student_t3", "student_t5"]
+
+
+def listed(values):
+    return f"[{','.join(map(str, values))}]"
+
+
+def variance(rng):
+    return f"{10 ** rng.uniform(-1, 2):.3g}"
+
+
+def widths(rng, narrowest, widest):
+    """Three to seven, as people choose them: mostly doubling."""
+    first, ratio = rng.choice(narrowest), rng.choice([2, 2, 2, 1.5, 4])
+    while first * ratio**2 > widest:
+        first, ratio = max(2, first // 2), min(ratio, 2)
+    values = [round(first * ratio**step) for step in range(rng.choice([3, 4, 5, 5, 6, 7]))]
+    return f"widths={listed(n for n in values if n <= widest)}"
+
+
+def draws(rng, most):
+    return f"draws={round(most / 10 ** rng.choice([0, 0, 0.5, 1, 1.3]))}"
+
+
+def inputs(rng, folder, points, repeats=True):
+    """Ordinary, close, repeated, singular or one-dimensional ones."""
+    kinds = ["digits", "sphere", "circle", "close", "one-dimensional", "unequal", "repeated"]
+    kind = rng.choice(kinds if repeats else kinds[:-1])
+    if kind in ("digits", "sphere", "circle"):
+        return [f"data={kind}", f"data.points={points}"]
+    x = rng.standard_normal((points, 1 if kind == "one-dimensional" else rng.integers(2, 7)))
+    if kind == "close":
+        x[-1] = x[0] + 10 ** rng.uniform(-4, -0.5) * x[-1]
+    elif kind == "repeated":
+        x[-1] = x[0]
+    elif kind == "unequal":
+        x *= 10 ** rng.uniform(-1, 1, (points, 1))
+    path = Path(folder, f"{kind}.npz")
+    np.savez(path, x=x, y=np.sin(2 * x[:, 0]))
+    return ["data=file", f"data.path={path}"]
+
+
+def network(rng, depths, activations=ACTIVATIONS, biases=True):
+    return [
+        f"network.depth={rng.choice(depths)}",
+        f"network.activation={rng.choice(activations)}",
+        f"network.weight_var={variance(rng)}",
+        f"network.bias_var={variance(rng) if biases and rng.random() < 0.4 else 0}",
+    ]
+
+
+def ratios(rng):
+    return f"network.ratios={rng.choice(['uniform', 'uniform', 'taper', 'hourglass'])}"
+
+
+def convergence(rng, folder):
+    data = inputs(rng, folder, rng.integers(1, 5))
+    sizes = widths(rng, [4, 16, 32, 64], 1024), draws(rng, 8000)
+    return [*network(rng, [1, 2, 3, 4, 8]), ratios(rng), *data, *sizes]
+
+
+def convergence_of_other_laws(rng, folder):
+    weights = f"network.weights={listed(['gaussian', *rng.choice(LAWS, 2)])}"
+    sizes = widths(rng, [8, 16, 32], 128), draws(rng, 2000)
+    return [*network(rng, [3]), weights, *inputs(rng, folder, 3), *sizes]
+
+
+def convergence_of_resnets(rng, folder):
+    scale = f"network.branch_scale={rng.choice([0.3, 1])}"
+    sizes = widths(rng, [8, 32, 64], 512), draws(rng, 5000)
+    return ["network=resnet", *network(rng, [2, 3, 6]), scale, *inputs(rng, folder, 3), *sizes]
+
+
+def convergence_of_convnets(rng, folder):
+    readout = f"network.readout={rng.choice(['flatten', 'average'])}"
+    sizes = widths(rng, [2, 4, 8], 48), draws(rng, 1500)
+    return ["network=conv", *network(rng, [1, 2, 3]), readout, *inputs(rng, folder, 2), *sizes]
+
+
+def sequences(rng, folder):
+    x = rng.standard_normal((2, rng.integers(2, 6), rng.integers(1, 4)))
+    if rng.random() < 0.3:
+        x[1, :-1] = x[0, :-1]
+    np.save(Path(folder, "sequences.npy"), x)
+    return ["data=file", f"data.path={folder}/sequences.npy"]
+
+
+def convergence_of_rnns(rng, folder):
+    tied, sizes = f"network.tied={rng.random() < 0.7}", widths(rng, [8, 32, 64], 512)
+    data = sequences(rng, folder)
+    return ["network=rnn", *network(rng, ["null"]), tied, *data, sizes, draws(rng, 4000)]
+
+
+def convergence_of_modules(rng, folder):
+    source = Path(folder, "model.py")
+    source.write_text(
+        "from torch import nn\n"
+        "def build(n):\n"
+        f"    act, norm = nn.{rng.choice(['ReLU', 'Tanh', 'GELU'])}, nn.{rng.choice(['Identity', 'LayerNorm'])}\n"
+        "    first = nn.Linear(64, n, bias=False)\n"
+        "    nn.init.normal_(first.weight, std=0.125)\n"
+        "    return nn.Sequential(first, act(), nn.Linear(n, n, bias=False), norm(n), act())\n"
+    )
+    module = ["network=module", f"network.build={source}:build", "network.layers=[1,4]"]
+    return [*module, "data.points=3", widths(rng, [8, 16], 128), draws(rng, 1000)]
+
+
+def corrections(rng, folder):
+    data, sizes = inputs(rng, folder, rng.integers(1, 4)), widths(rng, [8, 16, 32, 64], 256)
+    return ["experiment=corrections", *network(rng, [1, 2, 3]), *data, sizes, draws(rng, 10_000)]
+
+
+def criticality(rng, folder):
+    sampled = f"experiment.sampled_weight_vars=[{variance(rng)}]", "experiment.grid=2"
+    sizes = widths(rng, [16, 64, 128], 1024), draws(rng, 2000)
+    data = inputs(rng, folder, 2)
+    return ["experiment=criticality", *network(rng, [3, 8, 15]), *sampled, *data, *sizes]
+
+
+def depth(rng, folder):
+    shape = f"experiment.depth_over_width={rng.choice([0.03, 0.125, 0.3])}"
+    net = network(rng, [1], HOMOGENEOUS, biases=False)
+    return ["experiment=depth", *net, shape, widths(rng, [8, 16, 32], 256), draws(rng, 20_000)]
+
+
+def posterior(rng, folder):
+    train = rng.choice([1, 2, 3, 6, 10])
+    targets = (rng.choice([0.3, 1, 2]) * rng.standard_normal(train)).round(2)
+    task = (
+        f"experiment.targets={listed(targets)}",
+        f"experiment.noise_var={10 ** rng.uniform(-2, 0):.2g}",
+    )
+    data = inputs(rng, folder, train + 2, repeats=False)
+    sizes = widths(rng, [8, 16, 32, 64], 256), draws(rng, 20_000)
+    return ["experiment=posterior", *network(rng, [1, 2]), *task, *data, *sizes]
+
+
+def prior(rng, folder):
+    net = network(rng, [1, 2, 5], ["identity", "relu", "abs"], biases=False)
+    return ["experiment=prior", *net, ratios(rng), widths(rng, [4, 8], 128), draws(rng, 50_000)]
+
+
+def recurrent(rng, folder):
+    sizes = widths(rng, [8, 32, 64], 512), draws(rng, 3000)
+    return ["experiment=recurrent", *network(rng, ["null"]), *sequences(rng, folder), *sizes]
+
+
+def regression(rng, folder):
+    data = inputs(rng, folder, 60)
+    while data[0] in ("data=sphere", "data=circle"):  # they have no labels
+        data = inputs(rng, folder, 60)
+    task = (
+        "experiment.grid=0",
+        "experiment.sampled_train=8",
+        f"experiment.noise_var={10 ** rng.uniform(-4, 0):.2g}",
+    )
+    sizes = widths(rng, [16, 64, 128], 2048), draws(rng, 1000)
+    return ["experiment=regression", *network(rng, [1, 2, 3]), *task, *data, *sizes]
+
+
+def saddle(rng, folder):
+    multiple = f"experiment.multiples=[{rng.choice([0.1, 0.5, 0.8, 1.3])}]"
+    source = f"experiment.source={10 ** rng.uniform(-1, 0.5):.2g}"
+    net = network(rng, [2], [*HOMOGENEOUS, "tanh", "erf"])
+    sizes = widths(rng, [16, 64, 128], 1024), draws(rng, 3000)
+    return ["experiment=saddle", *net, multiple, source, *sizes]
+
+
+def universality(rng, folder):
+    law = f"experiment.laws=[{rng.choice([*LAWS, 'student_t1.5'])}]"
+    sizes = widths(rng, [8, 16, 32], 192), draws(rng, 1500)
+    return ["experiment=universality", *network(rng, [2, 3]), law, *inputs(rng, folder, 2), *sizes]
+
+
+KINDS = [
+    convergence,
+    corrections,
+    convergence_of_resnets,
+    posterior,
+    criticality,
+    convergence_of_convnets,
+    depth,
+    universality,
+    convergence,
+    prior,
+    convergence_of_rnns,
+    recurrent,
+    corrections,
+    regression,
+    convergence_of_other_laws,
+    saddle,
+    convergence,
+    posterior,
+    convergence_of_modules,
+]
+
+
+def setup(number, folder):
+    """The overrides of one setup, whose files go into `folder`. The kinds take turns."""
+    overrides = KINDS[number % len(KINDS)](np.random.default_rng(number), folder)
+    return [*overrides, f"seed={number}"]

@@ -1,0 +1,15 @@
+from . import scores as scores
+from .claims import Claim as Claim
+from .claims import Decided as Decided
+from .claims import Differs as Differs
+from .claims import FallsAs as FallsAs
+from .claims import IsZero as IsZero
+from .claims import PassesTests as PassesTests
+from .claims import TendsToZero as TendsToZero
+from .claims import exponent_rows as exponent_rows
+from .delta import delta_method as delta_method
+from .expansion import widths_by_layer as widths_by_layer
+from .gaussianity import chi_square_test as chi_square_test
+from .rule import judge as judge
+from .verdicts import Verdict as Verdict
+from .widths import Widths as Widths

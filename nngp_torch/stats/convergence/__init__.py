@@ -1,0 +1,1 @@
+"""What the `convergence` experiment measures, and what it claims."""

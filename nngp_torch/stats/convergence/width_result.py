@@ -1,0 +1,148 @@
+"""The estimates and tests at one width."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from scipy import special
+from torch import Tensor
+
+from ...inputs import entry_sizes
+from ...sampling.accumulators import Tally
+from ..dependence import hsic_test, kernel_features
+from ..gaussianity import Outcome, mahalanobis_test, marginal_test, whitener
+from . import characteristic
+from .measurement import KernelErrors, LimitMeasurement, correlations
+from .neuron_moments import moment_statistics
+
+GAUSSIANITY, INDEPENDENCE = "gaussianity", "independence"
+_MOMENT_TESTS = {
+    "skewness": GAUSSIANITY,
+    "excess_kurtosis": GAUSSIANITY,
+    "neuron_dependence": INDEPENDENCE,
+    "layer_dependence": INDEPENDENCE,
+}
+
+
+class Estimate(NamedTuple):
+    value: Tensor
+    stderr: Tensor
+
+
+class Test(NamedTuple):
+    family: str
+    layer: int
+    name: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class WidthResult:
+    measurement: LimitMeasurement
+    width: int
+    tally: Tally
+
+    @cached_property
+    def widths(self) -> list[int]:
+        return [round(n) for n in self.tally["widths"].mean.tolist()]
+
+    @property
+    def draws(self) -> int:
+        return int(self.tally["kernel"].count)
+
+    @cached_property
+    def _kernel_errors(self) -> tuple[KernelErrors, KernelErrors]:
+        """Their means, and the standard errors of those."""
+        return KernelErrors(*self.tally["errors"].mean), KernelErrors(*self.tally["errors"].stderr)
+
+    @cached_property
+    def quantities(self) -> dict[str, Estimate]:
+        """Estimates [L] by name. NaN marks one that doesn't exist at a layer."""
+        (mean, stderr), z = self._kernel_errors, self.tally["characteristic"]
+        statistics = moment_statistics(self.tally["neurons"], self.widths)
+        of_neurons = {name: Estimate(*pair) for name, pair in statistics.items()}
+        if not self.measurement.predicts:
+            return {"kernel_spread": self._spread, **of_neurons}
+        rms, gaussian = mean.square.sqrt(), characteristic.predicted(len(self.widths))
+        return {
+            "kernel_rms_error": Estimate(rms, (stderr.square / (2 * rms)).nan_to_num()),
+            "kernel_bias": Estimate(mean.along_the_limit, stderr.along_the_limit),
+            **of_neurons,
+            "characteristic_real_gap": Estimate(z.mean[:, 0] - gaussian, z.stderr[:, 0]),
+            "characteristic_imaginary": Estimate(z.mean[:, 1], z.stderr[:, 1]),
+        }
+
+    @property
+    def _spread(self) -> Estimate:
+        """Of the kernel about this width's own mean, in units of that mean's size."""
+        kernel, size = self.tally["kernel"], torch.linalg.matrix_norm
+        spread = size(kernel.std[1:]) / size(kernel.mean[1:])
+        # The noise of the squared distance from the pilot's kernel bounds that of the spread's square.
+        in_pilot_units = size(kernel.std[1:]) / size(self.measurement.kernels[1:])
+        relative_error = self._kernel_errors[1].square / (2 * in_pilot_units.square())
+        return Estimate(spread, (relative_error * spread).nan_to_num())
+
+    @property
+    def bounded_error(self) -> Estimate:
+        mean, stderr = self._kernel_errors
+        return Estimate(mean.bounded, stderr.bounded)
+
+    @cached_property
+    def kernel_gaps(self) -> Estimate:
+        """Mean kernel minus limit [L, P, P], in units of √(K_μμ K_νν)."""
+        kernel, theory = self.tally["kernel"], self.measurement.kernels[1:]
+        size = entry_sizes(theory)
+        # Rounding, and events too rare to have been drawn, don't show in the spread.
+        floor = 1e-7 + 3 / (self.draws * torch.tensor(self.widths, dtype=torch.float64))
+        error = torch.hypot(kernel.stderr[1:] / size, floor[:, None, None])
+        return Estimate((kernel.mean[1:] - theory) / size, error)
+
+    @cached_property
+    def fixed_variances(self) -> Tensor:
+        """[L+1]: whether the kernel's diagonal is the same in every network."""
+        kernel = self.tally["kernel"]
+        return (kernel.std <= 1e-7 * kernel.mean).diagonal(dim1=1, dim2=2).all(1)
+
+    def neuron(self, layer: int, which: int = 0) -> Tensor:
+        """The first or last neuron's h [draws, tested], in units of its predicted deviation."""
+        mean, covariance = (each[layer - 1] for each in self._reference)
+        h = self.tally["raw"].values[:, layer - 1, :, which].double()
+        return (h - mean) / covariance.diagonal().sqrt().clamp(min=1e-150)
+
+    @cached_property
+    def _reference(self) -> tuple[Tensor, Tensor]:
+        """The normal law to test against. A measured one rests on all neurons, so it is nearly exact."""
+        if self.measurement.predicts:
+            covariance = correlations(self.measurement.covariances)
+            return torch.zeros_like(covariance[:, 0]), covariance
+        second = self.tally["second"].mean
+        mean = second[:, -1, :-1]
+        return mean, second[:, :-1, :-1] - mean[:, None] * mean[..., None]
+
+    @cached_property
+    def tests(self) -> list[Test]:
+        return [*self._tests_of_samples(), *self._tests_of_means()]
+
+    def _tests_of_samples(self) -> Iterator[Test]:
+        below = None
+        for layer, covariance in enumerate(correlations(self._reference[1]), start=1):
+            whiten = whitener(covariance)
+            white = self.neuron(layer) @ whiten
+            yield Test(GAUSSIANITY, layer, "marginal_ks", marginal_test(self.neuron(layer)))
+            yield Test(GAUSSIANITY, layer, "mahalanobis_ks", mahalanobis_test(white))
+            first, last = kernel_features(white), kernel_features(self.neuron(layer, 1) @ whiten)
+            if self.widths[layer - 1] > 1:
+                yield Test(INDEPENDENCE, layer, "neuron_hsic", hsic_test(first, last))
+            if below is not None:
+                yield Test(INDEPENDENCE, layer, "layer_hsic", hsic_test(first, below))
+            below = last
+
+    def _tests_of_means(self) -> Iterator[Test]:
+        families = _MOMENT_TESTS | {"characteristic_real_gap": GAUSSIANITY}
+        for name, family in ((n, f) for n, f in families.items() if n in self.quantities):
+            values, errors = self.quantities[name]
+            for layer, z in enumerate((values / errors).tolist(), start=1):
+                if abs(z) < torch.inf:
+                    yield Test(family, layer, name, Outcome(z, float(2 * special.ndtr(-abs(z)))))

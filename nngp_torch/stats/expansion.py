@@ -1,0 +1,96 @@
+"""The parameter of a network's expansion in 1/N, measured on a few trial networks.
+
+A layer's map is expanded about the limit of the kernel below it. It is singular where a variance or
+a pair's gap 1 − |ρ| vanishes, so what must be small is the relative variance of those two. That is
+5 Σ 1/n in a ReLU network; under sign it is 1 / the number of neurons that tell two inputs apart.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..inputs import entry_sizes
+from ..networks.network import Network
+from ..options import MAX_SEED
+from ..sampling.api import sample
+from ..theory.api import kernels
+from ..theory.expectations import jumps
+from .widths import Widths
+
+_TRIAL_DRAWS = 100
+_TRIAL_INPUTS = 8
+_TRIAL_NEURONS = 2**16  # in one trial network; beyond this, ε is scaled from a narrower one
+_PARALLEL = 1e-11  # a gap this small is rounding
+_NEVER_DISTINGUISHED = 50.0  # ε of a pair that no trial network tells apart
+
+
+def _gaps(kernel: Tensor) -> Tensor:
+    return 1 - (kernel / entry_sizes(kernel)).abs()
+
+
+def _telling_inputs(limit: Tensor) -> Tensor:
+    """The first inputs, and the closest pairs in the first and the last hidden layer."""
+    points = limit.shape[-1]
+    chosen = []
+    for kernel in (limit[1], limit[-1]):
+        gaps = _gaps(kernel)
+        chosen += divmod(int(torch.where(gaps > _PARALLEL, gaps, 1.0).argmin()), points)
+    return torch.tensor(list(dict.fromkeys([*chosen, *range(points)]))[:_TRIAL_INPUTS])
+
+
+def _log_variance(values: Tensor) -> Tensor:
+    """Var log of values [draws, ...] if they are lognormal. Unlike that, it survives zeros."""
+    values = values.clamp(min=0) / values.amax(0)
+    spread = 4 * (values.mean(0) / values.sqrt().mean(0).square()).log()
+    return spread.nan_to_num(nan=_NEVER_DISTINGUISHED)
+
+
+def _trial(net: Network, x: Tensor, width: int, limit: Tensor | None) -> np.ndarray:
+    """ε [L] at one width. Each layer inherits that of the layers below."""
+    draws = sample(net, x, width, _TRIAL_DRAWS, seed=MAX_SEED, neurons=0, device="cpu").kernels
+    typical = draws.mean(0) if limit is None else limit
+    variances = _log_variance(draws.diagonal(dim1=-2, dim2=-1))
+    variances *= typical.diagonal(dim1=-2, dim2=-1) > 0
+    gaps = _gaps(draws)
+    of_gaps = _log_variance(gaps * (gaps > _PARALLEL / 100)) * (_gaps(typical) > _PARALLEL)
+    by_layer = torch.maximum(variances.amax(1), of_gaps.amax((1, 2)))[1:]
+    return by_layer.cummax(0).values.numpy()
+
+
+def _leading_power(net: Network) -> float:
+    """The first correction is N^(-power): 1/N, unless the weights slow the central limit theorem."""
+    laws = {layer.law for layer in net.layers}
+    powers = [1.0] + [law.moments / 2 - 1 for law in laws if law.moments > 2]
+    on_a_lattice = any(law.name == "rademacher" for law in laws)
+    if on_a_lattice and any(map(jumps, {layer.activation for layer in net.layers})):
+        powers.append(0.5)  # h then has an atom on the jump
+    return min(powers)
+
+
+def widths_by_layer(
+    net: Network, x: Tensor, widths: Sequence[int], draws: int, limit: Tensor | None = None
+) -> list[Widths]:
+    """For claims about each of layers 1 … L. `limit` is K⁰ … Kᴸ, if that is at hand.
+
+    The trial networks are those of the theory, so that a fault of the real ones, such as a
+    bottleneck, shows as a failure and not as a reason to wait for larger widths.
+    """
+    ideal = net.idealised()
+    if net.wired:
+        limit = kernels(ideal, x) if limit is None else limit
+        chosen = _telling_inputs(limit)
+        x, limit = x[chosen], limit[:, chosen[:, None], chosen]
+    widest_trial = max(widths[0], _TRIAL_NEURONS // net.depth)
+    trial_widths = np.minimum(widths, widest_trial)
+    trials = {n: _trial(ideal, x, n, limit) for n in set(trial_widths.tolist())}
+    expansion = np.stack([trials[n] for n in trial_widths], 1) * trial_widths / widths
+    # The trials are noisy, and a narrower network is never the closer to its limit.
+    expansion = np.maximum.accumulate(expansion[:, ::-1], 1)[:, ::-1]
+    power = _leading_power(net)
+    series = [Widths.of(widths, draws, each) for each in expansion]
+    return [
+        replace(each, power=power).with_expansion_at_least(each.values**-power) for each in series
+    ]

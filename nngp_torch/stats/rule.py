@@ -1,0 +1,223 @@
+"""The one rule that turns claims into verdicts.
+
+A claim about N → ∞ is an extrapolation. Each one is fitted, and then checked by fitting it again
+without the narrowest width, and again with one more order in 1/N. The claim
+
+- fails if the discrepancy is significant, survives those checks, and outweighs their drift;
+- holds if the discrepancy, its 95% interval and its truncation together lie inside the margin;
+- is otherwise not resolved.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from .claims import (
+    Z95,
+    Claim,
+    Decided,
+    Differs,
+    FallsAs,
+    IsZero,
+    Measured,
+    PassesTests,
+    TendsToZero,
+)
+from .fits import Fit
+from .verdicts import FAILS, HOLDS, NOT_RESOLVED, Verdict
+from .widths import LARGEST_EXPANSION, LEAST_DRAWS, Widths
+
+FALSE_ALARMS = 0.005  # the chance that noise alone makes any claim of a run fail
+_SURVIVES = 3.0  # standard errors that a discrepancy must keep in every check
+_DRIFT_TO_COME = 2.0  # the rest of a series whose terms shrink by a third each, in its last term
+_ORDERS = (0, 1, 2)
+
+
+def judge(claims: Sequence[Claim]) -> list[Verdict]:
+    """A verdict on each claim. They share the run's rate of false alarms evenly (Bonferroni)."""
+    return [_verdict(claim, FALSE_ALARMS / len(claims)) for claim in claims]
+
+
+def _verdict(claim: Claim, level: float) -> Verdict:
+    match claim:
+        case Decided():
+            return _said(claim, claim.status, claim.reason)
+        case PassesTests():
+            return _on_tests(claim, level)
+        case Differs():
+            return _on_a_difference(claim, level)
+        case IsZero() | TendsToZero() | FallsAs():
+            return _on_a_measurement(claim, level)
+    raise TypeError(f"{type(claim).__name__} is no kind of claim that can be judged")
+
+
+def _said(claim: Claim, status: str, reason: str) -> Verdict:
+    return Verdict(claim.statement, status, reason, claim.layer)
+
+
+def _on_tests(claim: PassesTests, level: float) -> Verdict:
+    count = len(claim.p_values)
+    if claim.draws < LEAST_DRAWS or not count:
+        return _needs_draws(claim, "too few draws or neurons", 10 * LEAST_DRAWS)
+    least, level = min(claim.p_values), level / count
+    reason = f"the least of {count} p-values is {least:.2g}; {level:.1g} would reject"
+    return _said(claim, FAILS if least < level else HOLDS, reason)
+
+
+def _on_a_difference(claim: Differs, level: float) -> Verdict:
+    denied = replace(_verdict(claim.denied, level), claim=claim.statement, layer=claim.layer)
+    if denied.verdict == FAILS:
+        return _said(claim, HOLDS, denied.reason)
+    if denied.verdict == HOLDS:
+        reason = f"{denied.reason}: any difference is below {claim.denied.margin:g}"
+        return _said(claim, NOT_RESOLVED, reason)
+    return denied
+
+
+@dataclass(frozen=True)
+class _Checked:
+    """A fit, beside those that check it."""
+
+    fit: Fit
+    order: int
+    checks: list[Fit]  # without the narrowest width, and with one more order
+    wider: list[Fit]  # all those that leave out more widths
+
+    def _drift(self, other: Fit, allowed_noise: float) -> np.ndarray:
+        noise = np.linalg.norm(other.noise - self.fit.noise, axis=0)
+        return np.maximum(0, np.abs(other.value - self.fit.value) - allowed_noise * noise)
+
+    @property
+    def truncation(self) -> np.ndarray:
+        """What the neglected orders may add: as expected, or as the other fits show beyond noise."""
+        shown = [self._drift(other, 1.0) for other in self.checks]
+        shown += [self._drift(other, _SURVIVES) for other in self.wider]
+        return np.max([np.full_like(self.fit.value, self.fit.next_order), *shown], axis=0)
+
+    @property
+    def bound(self) -> np.ndarray:
+        return np.abs(self.fit.value) + Z95 * self.fit.stderr + self.truncation
+
+    def surviving(self, critical: float) -> np.ndarray:
+        """The size of each entry's discrepancy that neither noise nor truncation can explain."""
+        sign = np.sign(self.fit.value)
+        sizes = [sign * self.fit.value - critical * self.fit.stderr]
+        sizes += [sign * check.value - _SURVIVES * check.stderr for check in self.checks]
+        return np.min(sizes, axis=0) - _DRIFT_TO_COME * self.truncation
+
+
+def _checked_fits(claim: IsZero | TendsToZero | FallsAs, usable: np.ndarray) -> Iterator[_Checked]:
+    """Every fit that leaves enough widths to check it."""
+    if isinstance(claim, IsZero):  # nothing is extrapolated
+        if usable.any():
+            yield _Checked(claim.discrepancy(usable), 0, [], [])
+        return
+    fits: dict[tuple[int, int], Fit] = {}
+    for dropped, narrowest in enumerate(np.flatnonzero(usable)):
+        kept = usable & (np.arange(len(usable)) >= narrowest)
+        for order in range(min(max(_ORDERS) + 1, kept.sum() - claim.least_widths) + 1):
+            if fit := claim.discrepancy(kept, order):
+                fits[dropped, order] = fit
+    for (dropped, order), fit in fits.items():
+        checks = [(dropped + 1, order), (dropped, order + 1)]
+        if order in _ORDERS and all(check in fits for check in checks):
+            wider = [other for (d, o), other in fits.items() if d > dropped and o >= order]
+            yield _Checked(fit, order, [fits[check] for check in checks], wider)
+
+
+def _critical(level: float, draws: int) -> float:
+    """The standard errors beyond which an estimate refutes a claim."""
+    z = -NormalDist().inv_cdf(level / 2)
+    # Means of skewed values have heavier tails; this allows a skewness of 6 (Cornish-Fisher).
+    return z + 2 * z * z / math.sqrt(draws)
+
+
+def _refuting_entry(claim: Measured, checked: _Checked, level: float) -> int | None:
+    fit = checked.fit
+    excess = checked.surviving(_critical(level / len(fit.value), claim.widths.draws))
+    excess -= claim.theory_error
+    if isinstance(claim, FallsAs):
+        # A faster fall refutes nothing: the leading term may be small beside the next.
+        excess = np.where(fit.value > 0, excess - claim.margin, 0)
+    allows_a_first_order = checked.order > 0 or isinstance(claim, IsZero)
+    return int(excess.argmax()) if allows_a_first_order and excess.max() > 0 else None
+
+
+def _finding(claim: Measured, fit: Fit, entry: int) -> str:
+    found = claim.describe(fit.value[entry], fit.stderr[entry])
+    return found if len(fit.value) == 1 else f"{found} at the worst of {len(fit.value)} entries"
+
+
+def _on_a_measurement(claim: IsZero | TendsToZero | FallsAs, level: float) -> Verdict:
+    widths = claim.defined_at
+    candidates = list(_checked_fits(claim, widths.usable))
+    if not candidates:
+        return _without_a_fit(claim, widths)
+    best = min(candidates, key=lambda checked: checked.bound.max())
+    bound = (float(best.bound.max()) + claim.theory_error) / claim.margin
+    for checked in candidates:
+        if (entry := _refuting_entry(claim, checked, level)) is not None:
+            return replace(_said(claim, FAILS, _finding(claim, checked.fit, entry)), bound=bound)
+    found = _finding(claim, best.fit, int(best.bound.argmax()))
+    if bound < 1:
+        reason = f"{found}; off by at most {bound * claim.margin:.2g}"
+        return replace(_said(claim, HOLDS, reason), bound=bound)
+    return replace(_short_of_a_bound(claim, widths, candidates, found), bound=bound)
+
+
+def _short_of_a_bound(
+    claim: Measured, widths: Widths, candidates: list[_Checked], found: str
+) -> Verdict:
+    """More draws would do if some fit's bound is mostly noise; otherwise larger widths."""
+    factors = []
+    for checked in candidates:
+        fit = checked.fit
+        worst_z = NormalDist().inv_cdf(1 - 0.1 / len(fit.value))
+        beyond_noise = (checked.bound - 2 * (Z95 + worst_z) * fit.stderr).max()
+        room = claim.margin - claim.theory_error - max(beyond_noise, fit.next_order)
+        if room > claim.margin / 2:
+            factors.append((Z95 + worst_z + 1) * fit.stderr.max() / room)
+    if factors:
+        return _needs_draws(claim, found, widths.draws * max(2, min(factors) ** 2))
+    return _needs_widths(claim, f"{found}; higher orders still show", 8 * widths.values[-1])
+
+
+def _without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Verdict:
+    needed = 1 if isinstance(claim, IsZero) else claim.least_widths + 1
+    small = widths.expansion <= LARGEST_EXPANSION
+    if widths.usable.sum() >= needed:
+        values, errors = claim.table
+        z = np.sort(np.abs(values / errors)[widths.usable, 0])
+        # An exponent good to the margin takes several widths that are 30 standard errors clear.
+        factor = 30 / max(z[-needed], 1.0)
+        return _needs_draws(claim, "the effect is lost in the noise", widths.draws * factor**2)
+    if len(widths.values) < needed:
+        return _needs_widths(claim, f"this needs {needed} widths", 8 * widths.values[-1])
+    if small.sum() >= needed:
+        return _said(claim, NOT_RESOLVED, widths.obstacle)
+    reason = (
+        f"up to N = {widths.values[~small].max():.0f} there is no expansion in 1/N: the kernel is "
+        "heavy-tailed, or few neurons tell close inputs apart"
+    )
+    return _needs_widths(claim, reason, max(2 * widths.values[-1], widths.width_for(0.03)))
+
+
+def _rounded_up(value: float) -> int:
+    """To one digit."""
+    unit = 10 ** math.floor(math.log10(value))
+    return int(math.ceil(value / unit) * unit)
+
+
+def _needs_draws(claim: Claim, found: str, draws: float) -> Verdict:
+    needed = _rounded_up(max(draws, 10 * LEAST_DRAWS))
+    reason = f"{found}; about {needed:,} draws would resolve it"
+    return replace(_said(claim, NOT_RESOLVED, reason), draws_needed=needed)
+
+
+def _needs_widths(claim: Claim, found: str, width: float) -> Verdict:
+    needed = _rounded_up(width)
+    reason = f"{found}; use larger widths, up to about {needed:,}"
+    return replace(_said(claim, NOT_RESOLVED, reason), width_needed=needed)
