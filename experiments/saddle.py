@@ -113,9 +113,8 @@ class Saddle(Experiment):
         """`gaps` are the differences from the target at each width."""
         unit = max(rows["theory"].abs().max(), 1e-9)
         # The prefactor of the exponential settles only once N × its rate is well above 1.
-        widths = stats.Widths.of(
-            rows["width"], self.job.draws, 1.5 / (rows["width"].to_numpy() * unit)
-        )
+        expansion = 1.5 / (rows["width"].to_numpy() * unit)
+        widths = stats.Widths.of(rows["width"], self.job.draws, expansion, "N × rate is too small")
         widths = widths.needing(
             rows["reliable"].to_numpy(), "the effective sample size is too small; use more draws"
         )

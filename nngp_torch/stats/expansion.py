@@ -91,6 +91,8 @@ def widths_by_layer(
     expansion = np.maximum.accumulate(expansion[:, ::-1], 1)[:, ::-1]
     power = _leading_power(net)
     series = [Widths.of(widths, draws, each) for each in expansion]
+    cause = f"corrections fall as N^(-{power:.2g})"
     return [
-        replace(each, power=power).with_expansion_at_least(each.values**-power) for each in series
+        replace(each, power=power).with_expansion_at_least(each.values**-power, cause)
+        for each in series
     ]

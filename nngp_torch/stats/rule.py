@@ -198,10 +198,8 @@ def _without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Ver
         return _needs_widths(claim, f"this needs {needed} widths", 8 * widths.values[-1])
     if small.sum() >= needed:
         return _said(claim, NOT_RESOLVED, widths.obstacle)
-    reason = (
-        f"up to N = {widths.values[~small].max():.0f} there is no expansion in 1/N: the kernel is "
-        "heavy-tailed, or few neurons tell close inputs apart"
-    )
+    largest = widths.values[~small].max()
+    reason = f"up to N = {largest:.0f} there is no expansion in 1/N: {widths.cause}"
     return _needs_widths(claim, reason, max(2 * widths.values[-1], widths.width_for(0.03)))
 
 

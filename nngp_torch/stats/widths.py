@@ -20,12 +20,13 @@ class Widths:
     draws: int  # at each width
     expansion: np.ndarray  # ε: the expected size of each order of the expansion beside the last
     power: float = 1.0  # the expansion is in powers of N^(-power)
+    cause: str = "the kernel is heavy-tailed, or few neurons tell close inputs apart"  # of a large ε
     measured: np.ndarray | bool = True  # false where an estimate or its error can't be trusted
     obstacle: str = ""  # why not, and what to do about it
 
     @classmethod
-    def of(cls, values: Iterable[int], draws: int, expansion: np.ndarray, power: float = 1) -> Self:
-        widths = cls(np.array(list(values), float), draws, expansion, power)
+    def of(cls, values: Iterable[int], draws: int, expansion: np.ndarray, cause: str = "") -> Self:
+        widths = cls(np.array(list(values), float), draws, expansion, cause=cause or cls.cause)
         return widths.needing(draws >= LEAST_DRAWS, f"use {10 * LEAST_DRAWS:,} draws or more")
 
     @property
@@ -38,9 +39,10 @@ class Widths:
             return self
         return replace(self, measured=met & self.measured, obstacle=obstacle)
 
-    def with_expansion_at_least(self, expansion: np.ndarray) -> Self:
+    def with_expansion_at_least(self, expansion: np.ndarray, cause: str) -> Self:
         """For a claim that has a small parameter of its own besides the network's."""
-        return replace(self, expansion=np.maximum(self.expansion, expansion))
+        cause = cause if expansion[-1] > self.expansion[-1] else self.cause
+        return replace(self, expansion=np.maximum(self.expansion, expansion), cause=cause)
 
     def width_for(self, expansion: float) -> float:
         """About where ε has fallen to this value."""
