@@ -109,7 +109,9 @@ class Depth(Experiment):
         variance = table[table["quantity"] == "variance"]
         # The expansion is in one layer's noise, c/n; the cumulants' terms are a few times that.
         expansion = 3 * self.noise / variance["n"].to_numpy()
-        widths = stats.Widths.of(variance["width"], self.job.draws, expansion, "the layers are too narrow")
+        widths = stats.Widths.of(
+            variance["width"], self.job.draws, expansion, "the layers are too narrow"
+        )
         for order, (name, statement) in enumerate(CLAIMS.items(), start=1):
             rows = table[table["quantity"] == name]
             unit = variance["theory"].to_numpy() ** (order / 2) * max(1, order - 2)

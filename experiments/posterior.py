@@ -157,4 +157,6 @@ class Posterior(Experiment):
         covariance.diagonal().add_(self.task.noise_var)
         pull = len(y) + float(y @ torch.linalg.solve(covariance, y))
         inverse_widths = np.array([sum(1 / n for n in net.widths(width)) for width in tallies])
-        return widths.with_expansion_at_least(pull * inverse_widths, "the data move the kernels too far")
+        return widths.with_expansion_at_least(
+            pull * inverse_widths, "the data move the kernels too far"
+        )

@@ -107,7 +107,9 @@ class Regression(Experiment):
         widths = self.widths_by_layer(tallies)[-1]
         approach = FallsAs(
             "Sampled kernels' predictions approach the limit's as 1/√N",
-            widths.with_expansion_at_least(1.5 * self.few / widths.values, "the sampled kernels are nearly singular"),
+            widths.with_expansion_at_least(
+                1.5 * self.few / widths.values, "the sampled kernels are nearly singular"
+            ),
             *scores.columns(finite),
             layer=self.job.net.depth,
             exponent=-0.5,

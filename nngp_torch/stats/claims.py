@@ -96,7 +96,8 @@ class IsZero(Measured):
     what: str = "it"
 
     def discrepancy(self, kept: np.ndarray, order: int = 0) -> Fit:
-        return replace(fit_limit(self.widths, *self.table, kept, order), next_order=0.0)
+        fit = fit_limit(self.widths, *self.table, kept, order)
+        return replace(fit, next_order=0.0, next_order_noise=0.0)
 
     def describe(self, discrepancy: float, error: float) -> str:
         return f"pooled over widths, {self.what} is {with_error(discrepancy, error)}"

@@ -17,6 +17,7 @@ class Fit:
     value: np.ndarray  # [entries]
     noise: np.ndarray  # [widths, entries]: how far one standard error at each width moves it
     next_order: float  # how far the first neglected order is expected to move it
+    next_order_noise: float  # the standard error of that
 
     @property
     def stderr(self) -> np.ndarray:
@@ -42,8 +43,13 @@ def fit_limit(
     coefficients, to_limit = to_coefficients @ values[kept], to_coefficients[0]
     noise = np.zeros_like(errors)
     noise[kept] = to_limit[:, None] * errors[kept]
-    neglected = np.abs(coefficients[-1]).max() * terms[:, -1] * widths.expansion[kept]
-    return Fit(coefficients[0], noise, abs(float(to_limit @ neglected)))
+    # The next order is taken to be ε times the last one.
+    response = abs(to_limit @ (terms[:, -1] * widths.expansion[kept]))
+    last, last_error = (
+        np.abs(coefficients[-1]),
+        np.sqrt(to_coefficients[-1] ** 2 @ errors[kept] ** 2),
+    )
+    return Fit(coefficients[0], noise, response * last.max(), response * last_error.max())
 
 
 def fit_exponent(
@@ -65,13 +71,14 @@ def fit_exponent(
     start = np.linalg.lstsq(design[clear] * z[clear, None], logs * z[clear])[0]
 
     def model(parameters: np.ndarray) -> np.ndarray:
-        return np.exp(np.minimum(design @ parameters - log_errors, 300))
+        return np.exp(np.minimum(design @ parameters - log_errors, 100))
 
     best = optimize.least_squares(
         lambda p: model(p) - z, start, lambda p: model(p)[:, None] * design, method="lm"
     )
     noise = np.zeros(len(values))
-    noise[kept] = np.linalg.pinv(best.jac)[0]
-    last_term = best.x[-1] * design[:, -1] if order else 1.0
-    neglected = model(best.x) * last_term * widths.expansion[kept]
-    return Fit(best.x[:1], noise[:, None], abs(float(noise[kept] @ neglected)))
+    influence = np.linalg.pinv(best.jac)
+    noise[kept] = influence[0]
+    response = abs(influence[0] @ (model(best.x) * design[:, -1] * widths.expansion[kept]))
+    last, last_error = (abs(best.x[-1]), np.linalg.norm(influence[-1])) if order else (1.0, 0.0)
+    return Fit(best.x[:1], noise[:, None], response * last, response * last_error)

@@ -86,9 +86,12 @@ class _Checked:
     checks: list[Fit]  # without the narrowest width, and with one more order
     wider: list[Fit]  # all those that leave out more widths
 
+    def _drift_noise(self, other: Fit) -> np.ndarray:
+        return np.linalg.norm(other.noise - self.fit.noise, axis=0)
+
     def _drift(self, other: Fit, allowed_noise: float) -> np.ndarray:
-        noise = np.linalg.norm(other.noise - self.fit.noise, axis=0)
-        return np.maximum(0, np.abs(other.value - self.fit.value) - allowed_noise * noise)
+        drift = np.abs(other.value - self.fit.value)
+        return np.maximum(0, drift - allowed_noise * self._drift_noise(other))
 
     @property
     def truncation(self) -> np.ndarray:
@@ -100,6 +103,16 @@ class _Checked:
     @property
     def bound(self) -> np.ndarray:
         return np.abs(self.fit.value) + Z95 * self.fit.stderr + self.truncation
+
+    def forecast(self) -> tuple[float, float]:
+        """The bound in two parts: what no number of draws would remove, and what falls as 1/√draws."""
+        fit, worst_z = self.fit, NormalDist().inv_cdf(1 - 0.1 / len(self.fit.value))
+        offset = (np.abs(fit.value) - (worst_z + 1) * fit.stderr).max()
+        drifts = [self._drift(check, worst_z + 1).max() for check in self.checks]
+        lasting = max(0, offset) + max([0, fit.next_order - 2 * fit.next_order_noise, *drifts])
+        drift_noises = [self._drift_noise(check).max() * worst_z / 2 for check in self.checks]
+        noise = (Z95 + worst_z) * fit.stderr.max() + max([fit.next_order_noise, *drift_noises])
+        return lasting, noise
 
     def surviving(self, critical: float) -> np.ndarray:
         """The size of each entry's discrepancy that neither noise nor truncation can explain."""
@@ -174,26 +187,35 @@ def _short_of_a_bound(
     """More draws would do if some fit's bound is mostly noise; otherwise larger widths."""
     factors = []
     for checked in candidates:
-        fit = checked.fit
-        worst_z = NormalDist().inv_cdf(1 - 0.1 / len(fit.value))
-        beyond_noise = (checked.bound - 2 * (Z95 + worst_z) * fit.stderr).max()
-        room = claim.margin - claim.theory_error - max(beyond_noise, fit.next_order)
-        if room > claim.margin / 2:
-            factors.append((Z95 + worst_z + 1) * fit.stderr.max() / room)
+        lasting, noise = checked.forecast()
+        room = claim.margin - claim.theory_error - lasting
+        if room > claim.margin / 4:
+            factors.append(noise / room)
     if factors:
         return _needs_draws(claim, found, widths.draws * max(2, min(factors) ** 2))
-    return _needs_widths(claim, f"{found}; higher orders still show", 8 * widths.values[-1])
+    if (
+        isinstance(claim, FallsAs)
+        and widths.usable.sum() > 3
+        and not any(c.order for c in candidates)
+    ):
+        return _lost_in_the_noise(claim, widths)
+    wider = max(8 * widths.values[-1], widths.width_for(0.03))
+    return _needs_widths(claim, f"{found}; higher orders still show", wider)
+
+
+def _lost_in_the_noise(claim: Measured, widths: Widths) -> Verdict:
+    values, errors = claim.table
+    typical_z = np.median(np.abs(values / errors)[widths.usable])
+    # An exponent good to the margin takes widths that stand some 50 standard errors clear.
+    factor = max(2, 50 / max(typical_z, 1.0))
+    return _needs_draws(claim, "the effect is lost in the noise", widths.draws * factor**2)
 
 
 def _without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Verdict:
     needed = 1 if isinstance(claim, IsZero) else claim.least_widths + 1
     small = widths.expansion <= LARGEST_EXPANSION
     if widths.usable.sum() >= needed:
-        values, errors = claim.table
-        z = np.sort(np.abs(values / errors)[widths.usable, 0])
-        # An exponent good to the margin takes several widths that are 30 standard errors clear.
-        factor = 30 / max(z[-needed], 1.0)
-        return _needs_draws(claim, "the effect is lost in the noise", widths.draws * factor**2)
+        return _lost_in_the_noise(claim, widths)
     if len(widths.values) < needed:
         return _needs_widths(claim, f"this needs {needed} widths", 8 * widths.values[-1])
     if small.sum() >= needed:

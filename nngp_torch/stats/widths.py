@@ -20,7 +20,9 @@ class Widths:
     draws: int  # at each width
     expansion: np.ndarray  # ε: the expected size of each order of the expansion beside the last
     power: float = 1.0  # the expansion is in powers of N^(-power)
-    cause: str = "the kernel is heavy-tailed, or few neurons tell close inputs apart"  # of a large ε
+    cause: str = (
+        "the kernel is heavy-tailed, or few neurons tell close inputs apart"  # of a large ε
+    )
     measured: np.ndarray | bool = True  # false where an estimate or its error can't be trusted
     obstacle: str = ""  # why not, and what to do about it
 
