@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench gpu gallery
+.PHONY: run test calibrate bench gpu gallery
 
 run: .venv/.installed
 	$(BIN)/nngp $(ARGS)
@@ -11,6 +11,9 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
+
+calibrate: .venv/.installed
+	$(BIN)/python calibration/calibrate.py $(ARGS)
 
 bench: .venv/.installed
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -1,20 +1,16 @@
 import json
 import shlex
-from functools import cache, partial, reduce
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from hydra._internal.utils import get_args_parser
+from calibrate import composed, findings_of
 from hypothesis import settings
 
 from nngp_torch.lab import combining, finishing
 from nngp_torch.lab.cli import main
-from nngp_torch.lab.composing import Composer
-from nngp_torch.lab.job import Job
-from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.sampling.observing import observed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -82,17 +78,17 @@ def findings(*overrides):
 
 @cache
 def job_config(*overrides):
-    composer = Composer(get_args_parser().parse_args([]))
-    return composer.job(list(overrides), Path("unused")).config
+    return composed(overrides)
 
 
 def analyse(config, **changes):
-    job, tallies = Job(config | changes), {}
-    for key, study in job.studies.items():
-        parts = []
-        job.ensemble(study).run(partial(observed, job.experiment.measure), parts.append, job.draws)
-        tallies[key] = reduce(Tally.merged, parts).to("cpu")
-    return job.experiment.analyse(tallies)
+    return findings_of(config | changes)
+
+
+def nothing_fails(result, claim=""):
+    """And something holds, so that an empty or wholly unresolved list doesn't pass."""
+    found = statuses(result, claim)
+    return "holds" in found and "fails" not in found
 
 
 def statuses(result, claim="", layer=None):

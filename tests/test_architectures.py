@@ -3,7 +3,7 @@ from functools import cache
 
 import pytest
 import torch
-from conftest import f64, findings, kernel_error, normal_inputs, reference, statuses
+from conftest import f64, findings, kernel_error, normal_inputs, nothing_fails, reference, statuses
 from laws import Z_BOUND, features, largest_z, redraw, sampled_features, z_of_mean
 from torch import nn
 
@@ -222,7 +222,7 @@ def test_missing_features_are_refused_by_name(kind):
 )
 def test_the_experiments_take_any_architecture(kind, widths):
     result = findings(f"network={kind}", f"widths={widths}", "draws=1500", "data.points=3")
-    assert "fails" not in statuses(result)
+    assert nothing_fails(result)
     assert statuses(result, "exactly Gaussian") == {"holds"}
     assert statuses(
         findings(
@@ -245,9 +245,7 @@ def test_the_experiments_take_any_architecture(kind, widths):
 
 
 def test_the_recurrent_experiment():
-    assert "fails" not in statuses(
-        findings("experiment=recurrent", "draws=1000", "widths=[64,128]"), "reach their limit"
-    )
+    assert nothing_fails(findings("experiment=recurrent", "draws=1000", "widths=[64,128,256]"))
 
 
 def test_sign_on_blank_patches_and_shared_prefixes():

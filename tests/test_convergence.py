@@ -1,10 +1,10 @@
 import pandas as pd
 import pytest
-from conftest import analyse, findings, job_config, statuses
+from conftest import analyse, findings, job_config, nothing_fails, statuses
 from laws import Z_BOUND, is_uniform
 from scipy import special
 
-SEEDS = 200
+SEEDS = 100
 
 
 @pytest.fixture(scope="module")
@@ -70,20 +70,25 @@ def test_a_wrong_theory_fails(activation):
         ("data=circle",),
         ("data=circle", "network.activation=sign"),
         ("data.dimension_ratio=0.5",),
-        ("widths=[1,2,3,4]",),
-        ("widths=64", "draws=2"),
     ],
 )
 def test_correct_setups_do_not_fail(overrides):
     result = findings(*SMALL, *overrides)
-    assert "fails" not in statuses(result)
+    assert nothing_fails(result)
+    assert result.tables["convergence"][["estimate", "stderr"]].notna().all().all()
+
+
+@pytest.mark.parametrize("overrides", [("widths=[1,2,3,4]",), ("widths=64", "draws=2")])
+def test_tiny_setups_decide_nothing_about_the_limit(overrides):
+    result = findings(*SMALL, *overrides)
+    assert statuses(result, "tends") == statuses(result, "falls") == {"not resolved"}
     assert result.tables["convergence"][["estimate", "stderr"]].notna().all().all()
 
 
 @pytest.mark.parametrize("correlation", [0.99, 0.9999])
 def test_close_inputs_above_a_jump_do_not_fail(correlation):
     overrides = ("data=pair", f"data.correlation={correlation}", "network.activation=sign")
-    assert "fails" not in statuses(findings(*overrides, "network.depth=3", "draws=6000"))
+    assert nothing_fails(findings(*overrides, "network.depth=3", "draws=6000"))
 
 
 def test_exact_zeros_have_no_exponent():

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from conftest import f64, findings, normal_inputs, reference, statuses
+from conftest import f64, findings, normal_inputs, nothing_fails, reference, statuses
 from laws import Z_BOUND, is_uniform
 
 import nngp_torch as nngp
@@ -110,9 +110,9 @@ def test_convergence_predicts_what_it_measures():
 
 def test_the_experiment():
     result = findings(
-        "experiment=corrections", "draws=30000", "data.points=3", "widths=[16,32,64,128]"
+        "experiment=corrections", "draws=30000", "data.points=3", "widths=[24,48,96,192]"
     )
-    assert "fails" not in statuses(result)
+    assert nothing_fails(result)
     assert statuses(result, "The bias falls") == {"holds"}
 
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from conftest import f64, findings, normal_inputs, statuses
+from conftest import f64, findings, normal_inputs, nothing_fails, statuses
 from laws import Z_BOUND, is_uniform
 from scipy import integrate, optimize, special, stats
 
@@ -221,8 +221,8 @@ def test_the_experiment():
         "experiment=saddle", "draws=3000", "widths=[64,128,256]", "experiment.multiples=[0.2]"
     )
     assert statuses(result, "extr S") == {"holds"}
-    assert statuses(result, "plain GP") == {"fails"}
-    assert "fails" not in statuses(result, "rate")
+    assert statuses(result, "misses the plain GP") == {"holds"}
+    assert nothing_fails(result)
 
 
 def test_ratios_that_rounding_changes():

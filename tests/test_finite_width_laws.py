@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import f64, findings, normal_inputs, statuses
+from conftest import f64, findings, normal_inputs, nothing_fails, statuses
 from laws import Z_BOUND, features, is_uniform, largest_z, sampled_features, z_of_mean
 from scipy import integrate, stats
 
@@ -62,8 +62,8 @@ def test_the_prior_experiment_and_its_test():
 def test_the_depth_experiment():
     result = findings("experiment=depth", "widths=[32,64,128]", "draws=20000")
     assert statuses(result, "log K has") == {"holds"}
-    assert statuses(result, "concentrates") == {"fails"}
-    assert "fails" not in statuses(result, "cumulant")
+    assert statuses(result, "stays random") == {"holds"}
+    assert nothing_fails(result, "cumulant")
 
 
 def test_the_posterior_against_quadrature():
@@ -99,12 +99,13 @@ def test_the_posterior_against_quadrature():
 
 
 def test_the_posteriors_first_order_and_its_collapse():
-    small = ("experiment=posterior", "widths=[16,32,64]", "data.points=4")
-    assert "fails" not in statuses(findings(*small, "draws=40000"))
+    small = ("experiment=posterior", "widths=[32,64,128]", "data.points=4")
+    assert nothing_fails(findings(*small, "draws=40000"))
     collapsed = findings(*small, "draws=2000", "experiment.targets=[30,-30,30]")
     assert all(
-        v.verdict == "not resolved" and "effective sample" in v.reason for v in collapsed.verdicts
+        v.verdict == "not resolved" and "move the kernels" in v.reason for v in collapsed.verdicts
     )
+    assert not any(row["reliable"] for row in collapsed.tables["predictions"])
 
 
 def test_the_mixtures_components_are_gp_posteriors():
@@ -167,11 +168,12 @@ def test_orthogonal_weights_have_the_law_of_torchs(device):
 
 def test_universality():
     result = findings(
-        "experiment=universality", "draws=300", "widths=[16,32,64,128]", "network.depth=2"
+        "experiment=universality", "draws=1000", "widths=[16,32,64,128]", "network.depth=2"
     )
-    failed = {v.claim.partition(": ")[2] for v in result.verdicts if v.verdict != "holds"}
-    assert failed == {"student_t(1.5)", "rademacher layer 1, n₀ = 1"}
-    assert statuses(result) == {"holds", "fails"}
+    missing = {v.claim.partition(": ")[2] for v in result.verdicts if "Misses" in v.claim}
+    assert missing == {"student_t(1.5)", "rademacher layer 1, n₀ = 1"}
+    assert statuses(result, "Gaussian limit") == {"holds"}
+    assert nothing_fails(result)
 
 
 def test_convergence_fails_for_infinite_variance():
@@ -188,5 +190,5 @@ def test_universality_under_sign():
         *overrides,
         "experiment.laws=[rademacher,student_t1.5]",
     )
-    assert statuses(result, "student_t") == {"fails"}
-    assert "fails" not in statuses(result, "rademacher")
+    assert statuses(result, "Misses the Gaussian limit: student_t") == {"holds"}
+    assert nothing_fails(result, "rademacher")

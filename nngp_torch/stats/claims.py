@@ -79,7 +79,8 @@ class TendsToZero(Measured):
 
     _: KW_ONLY
     what: str = "the relative difference"
-    least_widths: ClassVar = 1  # for a fit without any order in 1/N
+    unknowns: ClassVar = 1  # of a fit, besides its orders in 1/N
+    orders: ClassVar = (1, 2)  # the size of a term in 1/N can't be told without fitting it
 
     def discrepancy(self, kept: np.ndarray, order: int) -> Fit:
         return fit_limit(self.widths, *self.table, kept, order)
@@ -111,7 +112,8 @@ class FallsAs(Measured):
     exponent: float
     quantity: str = ""  # its name in the table of exponents
     margin: float = RATE_MARGIN
-    least_widths: ClassVar = 2
+    unknowns: ClassVar = 2
+    orders: ClassVar = (0, 1, 2)  # the values' own size gives that of the first correction
 
     def discrepancy(self, kept: np.ndarray, order: int) -> Fit | None:
         values, errors = self.table

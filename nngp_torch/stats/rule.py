@@ -33,7 +33,6 @@ from .widths import LARGEST_EXPANSION, LEAST_DRAWS, Widths
 FALSE_ALARMS = 0.005  # the chance that noise alone makes any claim of a run fail
 _SURVIVES = 3.0  # standard errors that a discrepancy must keep in every check
 _DRIFT_TO_COME = 2.0  # the rest of a series whose terms shrink by a third each, in its last term
-_ORDERS = (0, 1, 2)
 
 
 def judge(claims: Sequence[Claim]) -> list[Verdict]:
@@ -131,12 +130,13 @@ def _checked_fits(claim: IsZero | TendsToZero | FallsAs, usable: np.ndarray) -> 
     fits: dict[tuple[int, int], Fit] = {}
     for dropped, narrowest in enumerate(np.flatnonzero(usable)):
         kept = usable & (np.arange(len(usable)) >= narrowest)
-        for order in range(min(max(_ORDERS) + 1, kept.sum() - claim.least_widths) + 1):
+        highest = min(claim.orders[-1] + 1, kept.sum() - claim.unknowns)
+        for order in range(claim.orders[0], highest + 1):
             if fit := claim.discrepancy(kept, order):
                 fits[dropped, order] = fit
     for (dropped, order), fit in fits.items():
         checks = [(dropped + 1, order), (dropped, order + 1)]
-        if order in _ORDERS and all(check in fits for check in checks):
+        if all(check in fits for check in checks):
             wider = [other for (d, o), other in fits.items() if d > dropped and o >= order]
             yield _Checked(fit, order, [fits[check] for check in checks], wider)
 
@@ -212,7 +212,7 @@ def _lost_in_the_noise(claim: Measured, widths: Widths) -> Verdict:
 
 
 def _without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Verdict:
-    needed = 1 if isinstance(claim, IsZero) else claim.least_widths + 1
+    needed = 1 if isinstance(claim, IsZero) else claim.unknowns + claim.orders[0] + 1
     small = widths.expansion <= LARGEST_EXPANSION
     if widths.usable.sum() >= needed:
         return _lost_in_the_noise(claim, widths)
