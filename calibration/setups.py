@@ -102,10 +102,11 @@ def convergence_of_rnns(rng, folder):
 
 def convergence_of_modules(rng, folder):
     source = Path(folder, "model.py")
+    activation, norm = rng.choice(["ReLU", "Tanh", "GELU"]), rng.choice(["Identity", "LayerNorm"])
     source.write_text(
         "from torch import nn\n"
         "def build(n):\n"
-        f"    act, norm = nn.{rng.choice(['ReLU', 'Tanh', 'GELU'])}, nn.{rng.choice(['Identity', 'LayerNorm'])}\n"
+        f"    act, norm = nn.{activation}, nn.{norm}\n"
         "    first = nn.Linear(64, n, bias=False)\n"
         "    nn.init.normal_(first.weight, std=0.125)\n"
         "    return nn.Sequential(first, act(), nn.Linear(n, n, bias=False), norm(n), act())\n"
@@ -116,7 +117,10 @@ def convergence_of_modules(rng, folder):
 
 def corrections(rng, folder):
     data, sizes = inputs(rng, folder, rng.integers(1, 4)), widths(rng, [8, 16, 32, 64], 256)
-    return ["experiment=corrections", *network(rng, [1, 2, 3]), *data, sizes, draws(rng, 10_000)]
+    net = network(rng, [1, 2, 3])
+    # With a kink and no closed form, the control variate can need an integral for every draw.
+    is_slow = net[1].endswith(("=elu", "=selu", "=hardtanh"))
+    return ["experiment=corrections", *net, *data, sizes, draws(rng, 300 if is_slow else 10_000)]
 
 
 def criticality(rng, folder):

@@ -8,5 +8,5 @@ network:
   weight_var: 2.0
 presets:
   points: 3
-widths: [12, 18, 27, 40, 60, 90]
-draws: 300000
+widths: [24, 48, 96, 192, 384]
+draws: 200000

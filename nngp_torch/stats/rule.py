@@ -92,16 +92,15 @@ class _Checked:
         drift = np.abs(other.value - self.fit.value)
         return np.maximum(0, drift - allowed_noise * self._drift_noise(other))
 
-    @property
-    def truncation(self) -> np.ndarray:
+    def truncation(self, allowed_noise: float) -> np.ndarray:
         """What the neglected orders may add: as expected, or as the other fits show beyond noise."""
-        shown = [self._drift(other, 1.0) for other in self.checks]
+        shown = [self._drift(other, allowed_noise) for other in self.checks]
         shown += [self._drift(other, _SURVIVES) for other in self.wider]
         return np.max([np.full_like(self.fit.value, self.fit.next_order), *shown], axis=0)
 
     @property
     def bound(self) -> np.ndarray:
-        return np.abs(self.fit.value) + Z95 * self.fit.stderr + self.truncation
+        return np.abs(self.fit.value) + Z95 * self.fit.stderr + self.truncation(Z95)
 
     def forecast(self) -> tuple[float, float]:
         """The bound in two parts: what no number of draws would remove, and what falls as 1/√draws."""
@@ -109,16 +108,14 @@ class _Checked:
         offset = (np.abs(fit.value) - (worst_z + 1) * fit.stderr).max()
         drifts = [self._drift(check, worst_z + 1).max() for check in self.checks]
         lasting = max(0, offset) + max([0, fit.next_order - 2 * fit.next_order_noise, *drifts])
-        drift_noises = [self._drift_noise(check).max() * worst_z / 2 for check in self.checks]
-        noise = (Z95 + worst_z) * fit.stderr.max() + max([fit.next_order_noise, *drift_noises])
-        return lasting, noise
+        return lasting, (Z95 + worst_z) * fit.stderr.max() + 2 * fit.next_order_noise
 
     def surviving(self, critical: float) -> np.ndarray:
         """The size of each entry's discrepancy that neither noise nor truncation can explain."""
         sign = np.sign(self.fit.value)
         sizes = [sign * self.fit.value - critical * self.fit.stderr]
         sizes += [sign * check.value - _SURVIVES * check.stderr for check in self.checks]
-        return np.min(sizes, axis=0) - _DRIFT_TO_COME * self.truncation
+        return np.min(sizes, axis=0) - _DRIFT_TO_COME * self.truncation(1.0)
 
 
 def _checked_fits(claim: IsZero | TendsToZero | FallsAs, usable: np.ndarray) -> Iterator[_Checked]:
