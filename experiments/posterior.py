@@ -86,7 +86,9 @@ class Posterior(Experiment):
         def in_order(kernels: Tensor, means: Tensor, variances: Tensor) -> np.ndarray:
             return torch.cat([means, kernels[1:, self.u, self.v].flatten(), variances]).numpy()
 
-        gp, slope = in_order(self.limit, mean, square - mean**2), in_order(*self.first_order)
+        gp = in_order(self.limit, mean, square - mean**2)
+        slopes = np.stack([in_order(*replicate) for replicate in zip(*self.first_order)])
+        slope, slope_error = slopes.mean(0), slopes.std(0, ddof=1) / len(slopes) ** 0.5
         prior = self.task.net.weight_var * self.limit[-1].diagonal()[tests] + self.task.net.bias_var
         size = in_order(entry_sizes(self.limit), prior.sqrt(), prior).clip(1e-300)
         pairs = list(zip(self.u.tolist(), self.v.tolist()))
@@ -144,7 +146,7 @@ class Posterior(Experiment):
                     (times_n * gaps - slope)[:, part] / unit,
                     (times_n * errors)[:, part] / unit,
                     margin=0.25,
-                    theory_error=0.01,  # of the sampled covariance of three or four inputs
+                    theory_error=0.01 + 5 * (slope_error / size)[part].max() / unit,
                 )
             )
         sizes = ", ".join(f"{row['estimate']:,.0f}" for row in tables["weights"])

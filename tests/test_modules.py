@@ -190,3 +190,15 @@ def test_a_build_may_train_and_start_its_readout_at_zero():
     assert not before[:, 2].any()
     # After that step, the output on an input is its hidden kernel with the first.
     assert torch.allclose(after[:, 2].diagonal(dim1=1, dim2=2), before[:, 1, 0] ** 2, atol=1e-6)
+
+
+def test_convergence_with_a_readout_that_starts_at_zero(cli):
+    Path("mine.py").write_text(
+        "from torch import nn\ndef build(n):\n    last = nn.Linear(n, 3, bias=False)\n"
+        "    nn.init.zeros_(last.weight)\n    return nn.Sequential(nn.Linear(64, n), nn.ReLU(), last)"
+    )
+    command = "network=module network.build=mine.py:build network.layers=[1,2] widths=[8,16,32]"
+    assert cli(f"{command} draws=200 out=run", plots=True).code == 0
+    verdicts = lab.load("run").verdicts
+    assert list(verdicts.query("layer == 2").claim) == ["Kernel is zero"]
+    assert "Kernel's spread falls as 1/√N" in set(verdicts.claim)

@@ -103,10 +103,29 @@ def _recursion(limit: Expanded, with_covariance: bool) -> Iterator[tuple[Tensor,
         variance = noise[0] / layer.ratio + pairs.diagonal_slope.square() * variance
         result: tuple[Tensor, ...] = (shift, pairs.matrix(variance, triple[:, 1, 1].clamp(min=0)))
         if with_covariance:
-            full = jacobian(jacobian(full).permute(0, 3, 4, 1, 2))
-            full = full + full_noise(step, pairs, kernel, noise) / layer.ratio
+            full = _passed_on(full, jacobian) + full_noise(step, pairs, kernel, noise) / layer.ratio
             result += (full.mean(0), full.std(0) / REPLICATES**0.5)
         yield result
+
+
+def _passed_on(covariances: Tensor, jacobian: Jacobian) -> Tensor:
+    """J C Jᵀ, for each C of [replicates, P, P, P, P]."""
+    return jacobian(jacobian(covariances).permute(0, 3, 4, 1, 2))
+
+
+def covariance_replicates(limit: Expanded) -> Tensor:
+    """Independent estimates [replicates, L+1, P, P, P, P] of N Cov K, over the distinct inputs.
+
+    They are for uses that invert a singular kernel, and so amplify any error in its null directions.
+    """
+    covariances = [limit.kernels.new_zeros(REPLICATES, *[limit.kernels.shape[1]] * 4)]
+    with exact_arithmetic():
+        for (step, pairs), layer, kernel in zip(
+            limit.layers(), limit.net.layers, limit.kernels[1:]
+        ):
+            noise = full_noise(step, pairs, kernel, None) / layer.ratio
+            covariances.append(_passed_on(covariances[-1], pairs.jacobian()) + noise)
+    return torch.stack(covariances, 1)
 
 
 def leading_terms(net: Network, x: Tensor, tested: Tensor) -> dict[str, Tensor]:

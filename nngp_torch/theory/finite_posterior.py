@@ -12,7 +12,7 @@ from torch import Tensor
 from ..networks.mlp import MLP
 from ..torch_settings import in_any_mode
 from .conditioning import condition
-from .corrections import Expanded, corrections
+from .corrections import Expanded, corrections, covariance_replicates
 from .rounding import kernel_rounding
 
 
@@ -41,20 +41,21 @@ class Task:
 
     @in_any_mode
     def first_order(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Coefficients of 1/N in the posterior's kernels [L+1, P, P], test means and test variances."""
+        """Coefficients of 1/N in the posterior's kernels [L+1, P, P], test means and test variances.
+
+        Each has a leading axis of independent estimates, whose spread is the integration's error.
+        """
         limit = Expanded(self.net, x, "the posterior")
-        prior = corrections(self.net, x, covariance=True)
-        assert prior.covariance is not None
         if len(limit.kernels[0]) < len(x):
             raise ValueError("data: experiment=posterior needs distinct inputs")
-        last, covariance = limit.kernels[-1], prior.covariance
+        last, covariance = limit.kernels[-1], covariance_replicates(limit)
         with torch.enable_grad():
             pulls = [torch.autograd.functional.jacobian(lambda k: self.given(k)[0], last)]
             for jacobian in limit.jacobians()[::-1]:
                 pulls.append(torch.autograd.functional.vjp(jacobian, last, pulls[-1])[1])
             # Layers up to ℓ pull on K^ℓ through its own covariance; later layers add independent noise.
-            kernels = prior.mean + torch.einsum(
-                "labcd,lcd->lab", covariance, torch.stack(pulls[::-1])
+            kernels = corrections(self.net, x).mean + torch.einsum(
+                "rlabcd,lcd->rlab", covariance, torch.stack(pulls[::-1])
             )
 
             def predictions(k: Tensor) -> Tensor:
@@ -62,7 +63,6 @@ class Task:
 
             slope = torch.func.jacrev(predictions)(last)
             curvature = torch.func.jacrev(torch.func.jacrev(predictions))(last)
-        mean, square = (slope * kernels[-1]).sum((2, 3)) + (curvature * covariance[-1]).sum(
-            (2, 3, 4, 5)
-        ) / 2
+        moved = torch.einsum("qtab,rab->qrt", slope, kernels[:, -1])
+        mean, square = moved + torch.einsum("qtabcd,rabcd->qrt", curvature, covariance[:, -1]) / 2
         return kernels, mean, square - 2 * self.given(last)[1] * mean

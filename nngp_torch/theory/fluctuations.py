@@ -48,18 +48,19 @@ def _normals(dimension: int, replicate: int) -> Tensor:
 
 
 def full_noise(
-    step: Step, pairs: Linearisation, kernel: Tensor, exact: tuple[Tensor, Tensor]
+    step: Step, pairs: Linearisation, kernel: Tensor, exact: tuple[Tensor, Tensor] | None
 ) -> Tensor:
     """Independent estimates [REPLICATES, P, P, P, P] of Cov(φφᵀ), by scrambled Sobol points.
 
-    Entries of at most two distinct inputs are taken from `exact`, the result of `pair_noise`.
+    Entries of at most two distinct inputs are taken from `exact`, the result of `pair_noise`. Without
+    it each estimate is a true covariance, which vanishes in just the directions where the real one does.
     """
     points, moments = len(kernel), step.moments
     u, v = torch.triu_indices(points, points)
     place = torch.zeros(points, points, dtype=torch.long)
     place[u, v] = place[v, u] = torch.arange(len(u))
     estimates = kernel.new_zeros(REPLICATES, len(u), len(u))
-    if points > 2:
+    if points > 2 or exact is None:
         # Sobol's first coordinates are its best, so they get the largest eigenvalues.
         values, vectors = torch.linalg.eigh(pairs.matrix(torch.ones_like(moments.scale), pairs.rho))
         factor = (vectors * values.clamp(min=0).sqrt()).flip(1) * moments.scale[:, None]
@@ -68,7 +69,8 @@ def full_noise(
                 phi = moments.activation(factor @ z.double().T)
                 deviations = phi[u] * phi[v] - kernel[u, v, None]
                 estimate.addmm_(deviations, deviations.T, alpha=1 / _POINTS)
-    triple, own = pairs.triples(place), place.diagonal()
-    estimates[:, triple[:, :, None], triple[:, None]] = exact[1]
-    estimates[:, own, own] = exact[0]
+    if exact is not None:
+        triple, own = pairs.triples(place), place.diagonal()
+        estimates[:, triple[:, :, None], triple[:, None]] = exact[1]
+        estimates[:, own, own] = exact[0]
     return estimates[:, place[:, :, None, None], place]

@@ -79,6 +79,9 @@ class LimitClaims:
 
     def __iter__(self) -> Iterator[Claim]:
         for layer in range(1, self._net.depth + 1):
+            if self._results[0].measurement.is_silent(layer):
+                yield Decided("Kernel is zero", HOLDS, "the layer gives only zeros", layer=layer)
+                continue
             # The error of a fourth moment needs the eighth.
             if self._moments(layer) <= 8:
                 yield from self._with_heavy_tails(layer)

@@ -66,8 +66,10 @@ class LimitMeasurement:
         """For a network without theory."""
         pilot = sample(net, x, width, _PILOT_DRAWS, seed=MAX_SEED, device="cpu")
         squares = torch.stack([h.square().mean((0, 1)) for h in pilot.neurons.values()])
+        silent_layers = (squares == 0).all(1)
+        squares[silent_layers] = 1.0  # any unit will do
         tested = (squares > 0).all(0).nonzero()[:tested_inputs, 0]
-        if not len(tested):
+        if silent_layers.all() or not len(tested):
             raise ValueError("data: every input gives zeros, so there is nothing to measure")
         return cls(
             pilot.kernels.mean(0),
@@ -76,6 +78,10 @@ class LimitMeasurement:
             True,
             predicts=False,
         )
+
+    def is_silent(self, layer: int) -> bool:
+        """Whether it gives only zeros, as a readout that starts at zero does."""
+        return not self.kernels[layer].any()
 
     @cached_property
     def _sources(self) -> Tensor:

@@ -129,6 +129,9 @@ class WidthResult:
         below = None
         for layer, covariance in enumerate(correlations(self._reference[1]), start=1):
             whiten = whitener(covariance)
+            if not whiten.shape[1]:  # the neurons don't vary
+                below = None
+                continue
             white = self.neuron(layer) @ whiten
             yield Test(GAUSSIANITY, layer, "marginal_ks", marginal_test(self.neuron(layer)))
             yield Test(GAUSSIANITY, layer, "mahalanobis_ks", mahalanobis_test(white))
