@@ -34,7 +34,7 @@ def _gaps(kernel: Tensor) -> Tensor:
 def _telling_inputs(limit: Tensor) -> Tensor:
     """The first inputs, and the closest pairs in the first and the last hidden layer."""
     points = limit.shape[-1]
-    chosen = []
+    chosen: list[int] = []
     for kernel in (limit[1], limit[-1]):
         gaps = _gaps(kernel)
         chosen += divmod(int(torch.where(gaps > _PARALLEL, gaps, 1.0).argmin()), points)

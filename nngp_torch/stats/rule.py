@@ -32,7 +32,7 @@ from .widths import LARGEST_EXPANSION, LEAST_DRAWS, Widths
 
 FALSE_ALARMS = 0.005  # the chance that noise alone makes any claim of a run fail
 _SURVIVES = 3.0  # standard errors that a discrepancy must keep in every check
-_DRIFT_TO_COME = 2.0  # the rest of a series whose terms shrink by a third each, in its last term
+_DRIFT_TO_COME = 4.0  # the rest of a series whose terms shrink by a fifth each, in its last term
 
 
 def judge(claims: Sequence[Claim]) -> list[Verdict]:
