@@ -1,10 +1,13 @@
 """Checks of a network's numbers. They need no torch, so the command line can make them at once."""
 
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ..arguments import as_list, choice, positive_number, whole_number
 from ..options import MAX_DEPTH, MAX_WIDTH
+
+Checked = TypeVar("Checked")
 
 # The ratio as a function of position: 0 at the first hidden layer, 1 at the last.
 PROFILES: dict[str, Callable[[float], float]] = {
@@ -22,7 +25,7 @@ def checked_variance(name: str, value: Any) -> float:
     return positive_number(name, value, or_zero=name == "bias_var")
 
 
-def for_each_layer(name: str, value: Any, depth: int, check: Callable[[Any], Any]) -> list[Any]:
+def for_each_layer(name: str, value: Any, depth: int, check: Callable[[Any], Checked]) -> list[Checked]:
     values = [value] if callable(value) else as_list(value)
     if len(values) == 1 and values[0] is value:
         return [check(value)] * depth
@@ -49,3 +52,18 @@ def checked_fixed_widths(fixed: Any, depth: int) -> dict[int, int]:
         layer = whole_number("fixed_widths: a layer", number, high=depth)
         widths[layer] = whole_number("fixed_widths: a width", width, high=MAX_WIDTH)
     return widths
+
+
+def variances_by_layer(
+    name: str, value: Any, depth: int, check: Callable[[str, Any], Checked]
+) -> list[Checked]:
+    """Of the hidden layers and the readout, which repeats the last of them unless it has an entry."""
+    is_one_array_entry = math.prod(getattr(value, "shape", [0])) == 1
+    if is_one_array_entry or isinstance(value, str) or not hasattr(value, '__len__'):
+        return [check(name, value)] * (depth + 1)
+    if len(value) not in (depth, depth + 1):
+        raise ValueError(
+            f"{name} has {len(value)} entries but depth is {depth}; give one value, or one for each "
+            "layer and, if you like, one more for the readout"
+        )
+    return [check(name, value[min(index, len(value) - 1)]) for index in range(depth + 1)]

@@ -26,6 +26,9 @@ class WeightLaw:
     def gaussian(self) -> bool:
         return self.name == "gaussian"
 
+    def __repr__(self) -> str:
+        return self.name
+
 
 def _student_t(degrees: float) -> WeightLaw:
     spread = degrees - 2 if degrees > 2 else degrees

@@ -1,0 +1,1 @@
+"""Layers, each a composition of primitive operations. `nngp_torch.layers` exports them."""

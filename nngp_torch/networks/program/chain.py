@@ -1,0 +1,96 @@
+"""A program that is a chain of dense layers, where each kernel is a function of the last one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from torch import Tensor
+
+from ..activations import NAMED, Activation
+from .operations import Affine, Deterministic, Flatten, Pointwise, Variance
+from .program import Observation, Program
+
+
+@dataclass(frozen=True)
+class ChainLayer:
+    affine: Affine
+    activation: Activation
+    places: tuple[int, int]  # of its h and its a in the program
+
+    @property
+    def weight_var(self) -> Variance:
+        return self.affine.weight_var
+
+    @property
+    def bias_var(self) -> Variance:
+        return self.affine.bias_var
+
+    @property
+    def ratio(self) -> float:
+        return self.affine.width.ratio
+
+
+@dataclass(frozen=True, eq=False)
+class DenseChain:
+    """Layers 1 … M and the readout, which is layer M+1.
+
+    A dense layer that no activation follows has the identity. The program may not report such a
+    layer, so `observed` lists the layers of the chain that are its layers 0 … L.
+    """
+
+    source: Program
+    layers: tuple[ChainLayer, ...]
+    observed: tuple[int, ...]
+
+    @classmethod
+    def of(cls, program: Program) -> Self | None:
+        """None if the program is anything else."""
+        nodes = program.nodes
+        in_a_line = all(n.operation.sources == (place,) for place, n in enumerate(nodes[1:]))
+        first = next(place for place, node in enumerate(nodes) if node.random)
+        only_flattened = all(isinstance(n.operation, Flatten) for n in nodes[1:first])
+        if not in_a_line or not only_flattened or nodes[first - 1].sites:
+            return None
+        layers: list[ChainLayer] = []
+        for place in range(first, len(nodes) - 1):
+            operation = nodes[place].operation
+            if isinstance(operation, Affine) and not operation.tie:
+                layers.append(ChainLayer(operation, NAMED["identity"], (place, place)))
+            elif isinstance(operation, Pointwise):
+                places = place - 1, place
+                layers[-1] = replace(layers[-1], activation=operation.activation, places=places)
+            else:
+                return None
+        numbers = {layer.places[1]: number for number, layer in enumerate(layers, start=1)}
+        observed = (0, *(numbers.get(each.kernel, 0) for each in program.observations[1:]))
+        return cls(program, tuple(layers), observed) if layers else None
+
+    @property
+    def depth(self) -> int:
+        return len(self.layers)
+
+    @cached_property
+    def program(self) -> Program:
+        """The same operations, with every layer of the chain reported."""
+        nodes = self.source.nodes
+        each = (Observation(nodes[a].name, a, h) for h, a in (layer.places for layer in self.layers))
+        return replace(self.source, observations=(self.source.observations[0], *each))
+
+    def features(self, x: Tensor) -> Tensor:
+        """a⁰ [P, n₀]."""
+        a = self.source.features(x, 0)[None]
+        for node in self.source.nodes[1 : self.layers[0].places[0]]:
+            assert isinstance(node.operation, Deterministic)
+            a = node.operation.apply(a)
+        return a[0]
+
+    def affine(self, layer: int) -> Affine:
+        """Of layer 1 … M+1."""
+        return self.source.readout if layer > self.depth else self.layers[layer - 1].affine
+
+    def covariance(self, layer: int, below: Tensor) -> Tensor:
+        """Σ^layer from K^(layer − 1)."""
+        return self.affine(layer).covariance(below)
+
+    def widths(self, width: int) -> list[int]:
+        return self.program.widths(width)
