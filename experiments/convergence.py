@@ -20,7 +20,7 @@ from nngp_torch.stats.convergence import tables as limit_tables
 from nngp_torch.stats.convergence.limit_claims import LimitClaims
 from nngp_torch.stats.convergence.measurement import LimitMeasurement
 from nngp_torch.stats.convergence.width_result import WidthResult
-from nngp_torch.theory.corrections import leading_terms
+from nngp_torch.theory.finite_width.corrections import leading_terms
 
 from .figures.convergence import plot
 

@@ -171,7 +171,10 @@ class Corrections(Experiment):
         if np.abs(shift).max() > NEGLIGIBLE:
             yield tends_to("N × shift tends to the prediction", series["shift"], shift)
             yield falls_as("The bias falls as 1/N", "kernel_bias", -1)
-            bias, size = series["kernel_bias"] * widths.values, np.linalg.norm(shift, axis=0, keepdims=True)
+            bias, size = (
+                series["kernel_bias"] * widths.values,
+                np.linalg.norm(shift, axis=0, keepdims=True),
+            )
             yield tends_to("The shift's remainder is of higher order", bias, size)
         if np.abs(covariance).max() > NEGLIGIBLE:
             statement, error = "N × covariance tends to the prediction", integration_error.max()

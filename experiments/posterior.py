@@ -14,7 +14,7 @@ from nngp_torch.arguments import as_list, finite_number, positive_number, whole_
 from nngp_torch.inputs import as_float64, entry_sizes
 from nngp_torch.lab import Experiment, Findings
 from nngp_torch.sampling.accumulators import JointMoments, Tally
-from nngp_torch.theory.finite_posterior import Task
+from nngp_torch.theory.finite_width.posterior import Task
 
 from .figures.posterior import plot
 

@@ -16,7 +16,7 @@ from nngp_torch.lab.data.targets import encode_targets
 from nngp_torch.memory import require_memory
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import FallsAs, exponent_rows, scores
-from nngp_torch.theory.conditioning import condition
+from nngp_torch.theory.prediction.conditioning import condition
 
 from .figures.regression import plot
 

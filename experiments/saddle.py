@@ -14,10 +14,10 @@ from nngp_torch import stats
 from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.sampling.accumulators import Moments, Tally
-from nngp_torch.sampling.rare import log_mean, source_proposal, tail_proposal
-from nngp_torch.sampling.tilted import Proposal, Weighted
-from nngp_torch.theory.action import first_kernel
-from nngp_torch.theory.layer_rate import square_range
+from nngp_torch.sampling.importance.rare import log_mean, source_proposal, tail_proposal
+from nngp_torch.sampling.importance.tilted import Proposal, Weighted
+from nngp_torch.theory.field.action import first_kernel
+from nngp_torch.theory.field.layer_rate import square_range
 
 from .figures.saddle import plot
 

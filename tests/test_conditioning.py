@@ -9,7 +9,7 @@ import torch
 from conftest import f64, normal_inputs
 
 import nngp_torch as nngp
-from nngp_torch.theory.conditioning import condition
+from nngp_torch.theory.prediction.conditioning import condition
 
 
 def erf_moments(a, b, c):

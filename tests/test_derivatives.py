@@ -8,8 +8,8 @@ from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import nngp_torch as nngp
 from nngp_torch.networks.activations import NAMED, as_activation
-from nngp_torch.theory import differentiable_moments as moments
-from nngp_torch.theory import tiling
+from nngp_torch.theory.gaussian import differentiable_moments as moments
+from nngp_torch.theory.limit import tiling
 
 
 def derivative(function, at, order):

@@ -9,9 +9,9 @@ from scipy import integrate, optimize, special, stats
 
 import nngp_torch as nngp
 from nngp_torch.sampling.accumulators import Moments
-from nngp_torch.sampling.alias import DiscreteLaws
-from nngp_torch.sampling.rare import log_mean, tail_proposal
-from nngp_torch.sampling.tilted import TiltedEnsemble
+from nngp_torch.sampling.importance.alias import DiscreteLaws
+from nngp_torch.sampling.importance.rare import log_mean, tail_proposal
+from nngp_torch.sampling.importance.tilted import TiltedEnsemble
 
 ONE = [[1.0]]
 LINEAR = {"closed": "identity", "numerical": lambda h: h}

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 
 import nngp_torch as nngp
 from nngp_torch.stats.gaussianity import chi_square_test
-from nngp_torch.theory.finite_posterior import Task
+from nngp_torch.theory.finite_width.posterior import Task
 
 
 def meijer_density(y, degrees, variance):

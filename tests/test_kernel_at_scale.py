@@ -6,7 +6,7 @@ from torch import nn
 
 import nngp_torch as nngp
 from nngp_torch.networks.activations import NAMED
-from nngp_torch.theory import tiling
+from nngp_torch.theory.limit import tiling
 
 
 @pytest.fixture

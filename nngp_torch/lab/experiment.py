@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..networks.network import Network
 from ..sampling.accumulators import Tally
-from ..sampling.tilted import Proposal
+from ..sampling.importance.tilted import Proposal
 from ..stats.claims import Claim
 from ..stats.expansion import widths_by_layer
 from ..stats.rule import judge

@@ -14,8 +14,8 @@ from ..sampling.accumulators import Tally
 from ..sampling.blocks import Blocks
 from ..sampling.chunk import Chunk
 from ..sampling.ensemble import Ensemble
+from ..sampling.importance.tilted import TiltedEnsemble
 from ..sampling.observing import Observer, observed
-from ..sampling.tilted import TiltedEnsemble
 from ..workers import pick_device
 from .data.dataset import Dataset
 from .experiment import Experiment, Study

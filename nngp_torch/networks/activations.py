@@ -66,6 +66,10 @@ class Activation:
         """Points near kinks and bumps that weren't declared."""
         return self.cached(_undeclared_features)
 
+    @property
+    def is_identity(self) -> bool:
+        return self.fn is torch.positive
+
     @cached_property
     def unit_square(self) -> float:
         """E[φ(z)²] for a homogeneous activation, and otherwise 1."""
@@ -214,7 +218,10 @@ NAMED = {
 }
 
 
-def as_activation(value: Any) -> Activation:
+ActivationLike = str | Activation | Function
+
+
+def as_activation(value: object) -> Activation:
     if isinstance(value, Activation):
         value.refresh()
         return value

@@ -86,7 +86,7 @@ class Layered(Network):
         for number, (layer, variances) in enumerate(zip(self.layers, hidden), start=1):
             with builder.layer(f"layer {number}"):
                 h = self.preactivation(number, h, a, *variances)
-                a = h.pointwise(layer.activation.current())
+                a = h.pointwise(layer.activation)
                 builder.observe(reported := self.reported(a), neurons=h)
         with builder.layer("the readout"):
             reported.affine(*readout, Width(fixed=1))

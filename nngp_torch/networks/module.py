@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Self
 from torch import Tensor, nn
 
 from ..arguments import as_list, flag, whole_number
+from ..options import MAX_WIDTH
 from .network import Network
+from .program.program import Program
 
 
 class FromModule(Network):
@@ -17,7 +19,6 @@ class FromModule(Network):
     width, and other axes count as pixels.
     """
 
-    wired = False
     input_axes: ClassVar = dict.fromkeys(range(2, 6), "[inputs, ...]")
 
     def __init__(
@@ -27,26 +28,37 @@ class FromModule(Network):
         neuron_axis: int | None = None,
         flat_inputs: bool = True,
     ) -> None:
-        self.names = as_list(layers)
+        names = as_list(layers)
         if not callable(build) or isinstance(build, nn.Module):
             raise ValueError(
                 f"build must be a function from a width to an nn.Module; got {type(build).__name__}"
             )
-        if not self.names or not all(isinstance(name, str | int) for name in self.names):
+        if not names or not all(isinstance(name, str | int) for name in names):
             raise ValueError(f"layers must list the names of submodules; got {layers!r}")
-        super().__init__(len(self.names), "identity")
-        self.build, self.names = build, [str(name) for name in self.names]
+        self.build, self.layers = build, [str(name) for name in names]
         if neuron_axis is not None:
             neuron_axis = whole_number("neuron_axis", neuron_axis, low=-4, high=4)
         self.neuron_axis, self._flat_inputs = neuron_axis, flag("flat_inputs", flat_inputs)
 
-    def _arguments(self) -> dict[str, Any]:
-        return {
+    @property
+    def depth(self) -> int:
+        return len(self.layers)
+
+    @property
+    def names(self) -> list[str]:
+        return self.layers
+
+    def widths(self, width: int) -> list[int]:
+        return [whole_number("width", width, high=MAX_WIDTH)] * self.depth
+
+    def replace(self, **changes: Any) -> Self:
+        arguments: dict[str, Any] = {
             "build": self.build,
-            "layers": self.names,
+            "layers": self.layers,
             "neuron_axis": self.neuron_axis,
             "flat_inputs": self._flat_inputs,
         }
+        return type(self)(**arguments | changes)
 
     def idealised(self) -> Self:
         """Itself: its weights and widths are whatever `build` makes them."""
@@ -55,5 +67,5 @@ class FromModule(Network):
     def reshaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         return x if self._flat_inputs else x.reshape(len(x), *(shape or (-1,)))
 
-    def require_limit(self) -> None:
+    def program(self, x: Tensor) -> Program:
         raise ValueError("net is a FromModule, which has no theory: it can only be sampled")

@@ -25,7 +25,9 @@ def checked_variance(name: str, value: Any) -> float:
     return positive_number(name, value, or_zero=name == "bias_var")
 
 
-def for_each_layer(name: str, value: Any, depth: int, check: Callable[[Any], Checked]) -> list[Checked]:
+def for_each_layer(
+    name: str, value: Any, depth: int, check: Callable[[Any], Checked]
+) -> list[Checked]:
     values = [value] if callable(value) else as_list(value)
     if len(values) == 1 and values[0] is value:
         return [check(value)] * depth
@@ -59,7 +61,7 @@ def variances_by_layer(
 ) -> list[Checked]:
     """Of the hidden layers and the readout, which repeats the last of them unless it has an entry."""
     is_one_array_entry = math.prod(getattr(value, "shape", [0])) == 1
-    if is_one_array_entry or isinstance(value, str) or not hasattr(value, '__len__'):
+    if is_one_array_entry or isinstance(value, str) or not hasattr(value, "__len__"):
         return [check(name, value)] * (depth + 1)
     if len(value) not in (depth, depth + 1):
         raise ValueError(

@@ -11,9 +11,9 @@ from torch import Tensor
 from ..inputs import first_places
 from ..networks.mlp import require_mlp
 from ..networks.network import Network
-from ..theory.corrections import Expanded
-from ..theory.expectations import expectations
-from ..theory.linearisation import next_kernels
+from ..theory.finite_width.corrections import Expanded
+from ..theory.finite_width.linearisation import next_kernels
+from ..theory.gaussian.expectations import expectations
 from ..workers import exact_arithmetic
 
 THEORY_ERROR = 1e-11  # of F, which the spread across networks doesn't show

@@ -16,8 +16,8 @@ from ..inputs import entry_sizes
 from ..networks.network import Network
 from ..options import MAX_SEED
 from ..sampling.api import sample
-from ..theory.api import kernels
-from ..theory.expectations import jumps
+from ..theory.gaussian.expectations import jumps
+from ..theory.limit.api import kernels
 from .widths import Widths
 
 _TRIAL_DRAWS = 100

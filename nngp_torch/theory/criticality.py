@@ -12,7 +12,7 @@ from ..inputs import as_float64
 from ..networks.activations import as_activation
 from ..torch_settings import in_any_mode
 from ..workers import exact_arithmetic
-from .expectations import Expectations
+from .gaussian.expectations import Expectations
 from .variance_map import VarianceMap, mean_square_slope, roots
 
 _TOLERANCE = 1e-13  # of the integrals

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..arguments import AccuracyError
 from ..networks.activations import Activation
-from .expectations import Expectations, expectations
+from .gaussian.expectations import Expectations, expectations
 
 _LEAST, _MOST = -16, 8  # decades of variance; beyond them it has vanished or diverged
 _PER_DECADE = 8

@@ -33,7 +33,7 @@ class Activate(Layer):
     activation: Activation
 
     def __call__(self, x: Value) -> Value:
-        a = x.pointwise(self.activation.current())
+        a = x.pointwise(self.activation)
         x.builder.observe(a, neurons=x)
         return a
 

@@ -76,7 +76,9 @@ class Aggregate(Layer):
     def __call__(self, x: Value) -> Value:
         (outputs, columns), sites = self.adjacency.shape, x.require_sites()
         if columns != math.prod(sites):
-            raise ValueError(f"adjacency has {columns} columns, but its input has sites {list(sites)}")
+            raise ValueError(
+                f"adjacency has {columns} columns, but its input has sites {list(sites)}"
+            )
         return x.mix([self.adjacency], sites if outputs == columns else (outputs,))
 
     def __repr__(self) -> str:

@@ -122,7 +122,9 @@ class Embedding(Layer):
 
     def _require_tokens(self, x: Tensor) -> None:
         if x.ndim != 2:
-            raise ValueError(f"x must have shape [inputs, tokens] for Embedding; got {list(x.shape)}")
+            raise ValueError(
+                f"x must have shape [inputs, tokens] for Embedding; got {list(x.shape)}"
+            )
         if not ((x == x.round()) & (x >= 0) & (x < self.vocabulary)).all():
             raise ValueError(
                 f"x must hold whole numbers from 0 to {self.vocabulary - 1} for Embedding"
@@ -182,5 +184,7 @@ class Attention(Layer):
         inner = replace(width, multiple=head_dim or 1)
         queries = x.affine(1.0, 0.0, inner)
         keys = x.affine(1.0, 0.0, inner) if head_dim else queries
-        mixed = queries.attend(keys, x.affine(1.0, 0.0, inner), head_dim, self.logit_scale, self.causal)
+        mixed = queries.attend(
+            keys, x.affine(1.0, 0.0, inner), head_dim, self.logit_scale, self.causal
+        )
         return mixed.affine(*_checked_variances(self.weight_var, self.bias_var), width)

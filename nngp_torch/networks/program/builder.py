@@ -36,6 +36,7 @@ class Builder:
         self.name = "the input"  # of the layer that is being written
         self.path: tuple[int, ...] = ()  # its position in nested lists of layers
         self._bits: dict[Hashable, int] = {}
+        self._refreshed: set[Activation] = set()
 
     def input(self, features: Callable[[Tensor], Tensor]) -> "Value":
         """A value that `features` makes from the inputs, as [P, *sites, channels]."""
@@ -51,6 +52,12 @@ class Builder:
     def bit(self, tie: str | None = None) -> int:
         """A flag for one matrix or mask: a new one, unless the `tie` is known."""
         return 1 << self._bits.setdefault(tie or len(self.nodes), len(self._bits))
+
+    def refresh(self, activation: Activation) -> None:
+        """Take up the present state of a user's activation, once for each program."""
+        if activation not in self._refreshed:
+            self._refreshed.add(activation)
+            activation.refresh()
 
     def observe(self, kernel: "Value", neurons: "Value | None" = None) -> None:
         """Report the next layer: the kernel of one value, and the channels of the same or another."""
@@ -100,7 +107,9 @@ class Value:
             raise NoSites(f"{self.builder.name}: its input has no pixels, tokens or nodes")
         return self.sites
 
-    def _then(self, operation: Operation, others: Sequence["Value"] = (), **facts: object) -> "Value":
+    def _then(
+        self, operation: Operation, others: Sequence["Value"] = (), **facts: object
+    ) -> "Value":
         """A result that has each fact which all its sources have, but for the given `facts`."""
         nodes, draws = [self.node, *(other.node for other in others)], self.draws
         for other in others:
@@ -136,11 +145,20 @@ class Value:
         return self.builder.append(node, self.builder.bit(tie))
 
     def pointwise(self, activation: Activation) -> "Value":
+        self.builder.refresh(activation)
         earlier = self.node.operation
-        if self.node.random and isinstance(earlier, operations.Pointwise):
+        if (
+            self.node.random
+            and not self.node.gaussian
+            and isinstance(earlier, operations.Pointwise)
+        ):
             # Two in a row are one function of the first one's argument, which may be Gaussian.
             first = earlier.activation
-            both = Activation(lambda h: activation(first(h)), first.kinks, f"{activation}∘{first}")
+            both = first
+            if not activation.is_identity:
+                both = Activation(
+                    lambda h: activation(first(h)), first.kinks, f"{activation}∘{first}"
+                )
             return self._then(operations.Pointwise(earlier.sources, both))
         is_linear = activation.is_identity
         operation = operations.Pointwise((self.place,), activation)

@@ -73,7 +73,9 @@ class DenseChain:
     def program(self) -> Program:
         """The same operations, with every layer of the chain reported."""
         nodes = self.source.nodes
-        each = (Observation(nodes[a].name, a, h) for h, a in (layer.places for layer in self.layers))
+        each = (
+            Observation(nodes[a].name, a, h) for h, a in (layer.places for layer in self.layers)
+        )
         return replace(self.source, observations=(self.source.observations[0], *each))
 
     def features(self, x: Tensor) -> Tensor:

@@ -107,7 +107,9 @@ class Program:
     def with_affines(self, change: Callable[[Affine], Affine]) -> Self:
         """With other variances or laws in every `Affine`, the readout's too."""
         nodes = (
-            replace(node, operation=change(node.operation)) if isinstance(node.operation, Affine) else node
+            replace(node, operation=change(node.operation))
+            if isinstance(node.operation, Affine)
+            else node
             for node in self.nodes
         )
         return replace(self, nodes=tuple(nodes))
@@ -116,7 +118,9 @@ class Program:
     def tensors(self) -> list[Tensor]:
         """The variances that were given as tensors, once each."""
         operations = (node.operation for node in self.nodes)
-        given = (v for op in operations if isinstance(op, Affine) for v in (op.weight_var, op.bias_var))
+        given = (
+            v for op in operations if isinstance(op, Affine) for v in (op.weight_var, op.bias_var)
+        )
         return list({id(each): each for each in given if isinstance(each, Tensor)}.values())
 
     def with_tensors(self, values: Sequence[Tensor | float]) -> Self:
@@ -157,7 +161,9 @@ class Program:
             elif affine.law.moments <= 2:
                 cause = "weights: a network with weights of infinite variance"
             elif few_terms and affine.law.entries and not affine.law.gaussian:
-                cause = f"weights: at fixed n₀, a network with {affine.law.name} weights in {node.name}"
+                cause = (
+                    f"weights: at fixed n₀, a network with {affine.law.name} weights in {node.name}"
+                )
             else:
                 continue
             raise ValueError(f"{cause} doesn't have the NNGP as its limit; net.idealised() does")

@@ -38,7 +38,10 @@ def _runs(reads: np.ndarray) -> list[Run]:
             sources = reads[run]
             steps = (run[1] - run[0], sources[1] - sources[0]) if len(run) > 1 else (1, 1)
             runs.append(
-                Run(slice(run[0], run[-1] + 1, steps[0]), slice(sources[0], sources[-1] + 1, steps[1]))
+                Run(
+                    slice(run[0], run[-1] + 1, steps[0]),
+                    slice(sources[0], sources[-1] + 1, steps[1]),
+                )
             )
     return runs
 
@@ -63,7 +66,9 @@ class Window:
                 raise ValueError(f"its window of {list(size)} doesn't fit in sites {list(sites)}")
             table = starts[:, None] + spacing * np.arange(taps)
             inside = (table >= 0) & (table < extent)
-            tables.append(table % extent if padding == "circular" else np.where(inside, table, PADDING))
+            tables.append(
+                table % extent if padding == "circular" else np.where(inside, table, PADDING)
+            )
         return cls(sites, tuple(tables))
 
     @classmethod

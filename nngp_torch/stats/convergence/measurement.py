@@ -13,7 +13,7 @@ from ...options import MAX_SEED
 from ...sampling.accumulators import Moments, Prefix
 from ...sampling.api import sample
 from ...sampling.chunk import Chunk
-from ...theory.api import limit_of
+from ...theory.limit.api import limit_of
 from . import characteristic
 from .neuron_moments import joint_moments, namesake_products, power_means
 

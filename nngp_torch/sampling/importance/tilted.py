@@ -1,0 +1,116 @@
+"""Importance sampling of one input's kernel, from a mixture of tilted networks.
+
+Each component tilts the standardised pre-activation z = h / √Σ of each layer, so its tilt follows
+every draw's own Σ. The laws of z are histograms on one grid, which makes the weights exact.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...networks.mlp import MLP
+from ...theory.field.paths import Path
+from ..blocks import Blocks
+from .alias import DiscreteLaws
+
+_BIN_RATIO = 1.004  # of neighbouring edges; the weights' noise from binning is then 4e-6 a neuron
+_IRRELEVANT = 15.0  # nats by which a path may be less likely than the best, and still be drawn
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """For the mean of exp(log_value(Kᵐ)). `paths` are where it comes from, the cheapest first."""
+
+    net: MLP
+    paths: list[Path]
+    log_value: Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """Each draw's share of the mean, in units of exp(−N · the least cost)."""
+
+    shares: Tensor
+
+    def __len__(self) -> int:
+        return len(self.shares)
+
+
+def _edges(activation: Any, scale: Tensor, tilt: Tensor) -> Tensor:
+    """Geometric on both sides of zero, as far as any component reaches."""
+    radii = 2.0 ** torch.arange(0, 20, 0.25, dtype=torch.float64)
+    z = torch.cat([-radii, radii, radii.new_zeros(1)])
+    log = tilt[:, None] * activation(scale[:, None] * z).square() / 2 - z * z / 2
+    reach = max(12.0, 1.2 * float(z.abs()[(log > log.amax(1, keepdim=True) - 60).any(0)].max()))
+    finest = 1e-4 / max(1.0, float((tilt.abs().sqrt() * scale).max()))
+    positive = torch.arange(
+        math.log(finest), math.log(reach), math.log(_BIN_RATIO), dtype=z.dtype
+    ).exp()
+    return torch.cat([-positive.flip(0), z.new_zeros(1), positive])
+
+
+class _Layer:
+    """The histograms [components, bins] of one layer."""
+
+    def __init__(self, activation: Any, scale: Tensor, tilt: Tensor, device: torch.device) -> None:
+        edges = _edges(activation, scale, tilt)
+        middles, sizes = (edges[1:] + edges[:-1]) / 2, edges.diff()
+        log = (
+            tilt[:, None] * activation(scale[:, None] * middles).square() / 2 - middles.square() / 2
+        )
+        # The floor keeps every bin possible, and so the estimate unbiased.
+        mass = (log + sizes.log()).softmax(1).clamp(min=1e-14)
+        mass /= mass.sum(1, keepdim=True)
+        self.low, self.sizes = edges[:-1].to(device), sizes.to(device)
+        self.laws, self.log_density = DiscreteLaws(mass, device), (mass / sizes).log().to(device)
+
+
+class TiltedEnsemble(Blocks):
+    def __init__(self, proposal: Proposal, width: int, seed: int, device: Any) -> None:
+        net, self._proposal = proposal.net, proposal
+        self._widths = net.widths(width)[: len(proposal.paths[0].rates)]
+        super().__init__(width, seed, device)
+        self.log_unit = -width * proposal.paths[0].cost
+        paths = [
+            path for path in proposal.paths if -width * path.cost > self.log_unit - _IRRELEVANT
+        ]
+        # Mostly by how likely each path is, and partly evenly, as a defence against what N doesn't show.
+        costs = torch.tensor([path.cost for path in paths], dtype=torch.float64)
+        likely = (-width * costs).softmax(0)
+        self._mixture = (0.7 * likely + 0.3 / len(paths)).to(self.device)
+        scales = (
+            net.weight_var * torch.stack([path.kernels[:, 0, 0] for path in paths]) + net.bias_var
+        ).sqrt()
+        tilts = torch.stack([path.tilts[1:, 0, 0] for path in paths])
+        self._first = float(paths[0].kernels[0])
+        self._layers = [
+            _Layer(layer.activation, scales[:, index], tilts[:, index], self.device)
+            for index, layer in enumerate(net.layers[: len(self._widths)])
+        ]
+        fitting = self._limits.tile // 2 // max(self._widths, default=1)
+        self.block_size = max(1, min(self._limits.draws, fitting))
+
+    def bytes_for_a_block(self, kept: int) -> int:
+        return 64 * self.block_size * max(self._widths, default=1)
+
+    def _chunk(self, number: int, count: int) -> Weighted:
+        net = self._proposal.net
+        stream = self._stream(torch.float64, 2, number)
+        draws = self.block_size
+        choice = torch.searchsorted(self._mixture.cumsum(0)[:-1], stream.uniform(draws))
+        kernel = self._mixture.new_full((draws,), self._first)
+        log_prior = torch.zeros_like(kernel)
+        log_components = self._mixture.log()[:, None].repeat(1, draws)
+        for layer, tables, n in zip(net.layers, self._layers, self._widths):
+            bins = tables.laws.draw(choice, stream.uniform(draws, n))
+            z = tables.low.take(bins).addcmul_(tables.sizes.take(bins), stream.uniform(draws, n))
+            log_prior -= (z.square().sum(1) + n * math.log(2 * math.pi)) / 2
+            log_components += torch.stack([each.take(bins).sum(1) for each in tables.log_density])
+            scale = (net.weight_var * kernel + net.bias_var).sqrt()
+            kernel = layer.activation(z.mul_(scale[:, None])).square().mean(1)
+        log_share = log_prior - log_components.logsumexp(0) + self._proposal.log_value(kernel)
+        return Weighted((log_share - self.log_unit).exp()[:count])

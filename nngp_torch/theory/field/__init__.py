@@ -1,0 +1,1 @@
+"""The paper's field theory: the action, its saddles and large deviations."""

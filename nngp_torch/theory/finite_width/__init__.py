@@ -1,0 +1,1 @@
+"""Beyond the limit, for chains of dense layers: corrections, exact priors and posteriors."""

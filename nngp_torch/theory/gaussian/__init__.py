@@ -1,0 +1,1 @@
+"""Gaussian expectations of an activation: closed forms, series and quadrature."""

@@ -1,0 +1,120 @@
+"""One layer's Gaussian expectations over a set of inputs, in closed form or numerically."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ...arguments import AccuracyError
+from ...networks.activations import Activation
+from ...networks.closed_forms import ClosedForm
+from .adaptive_quadrature import EPS
+from .series import Expansion, expect_product
+from .single_integrals import JUMP
+
+
+class Expectations(ABC):
+    """Moments of φ(h), where input μ has h ~ N(0, scale_μ²).
+
+    The last four attributes say how errors pass through the layer; `Profile` defines them.
+    """
+
+    activation: Activation
+    scale: Tensor
+    square: Tensor  # E[φ²]
+    norm_error: Tensor
+    elasticity: Tensor
+    drift: Tensor
+    steepness: Tensor
+
+    @property
+    def jumps(self) -> Tensor:
+        return self.steepness > JUMP
+
+    @abstractmethod
+    def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        """E[φ(u) φ(v)] for the inputs `rows` and `columns`, which broadcast to `rho`."""
+
+    @abstractmethod
+    def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        """E[φ′(u) φ′(v)]."""
+
+    @abstractmethod
+    def error(self, tolerance: float) -> float:
+        """The error of `values`, relative to the two norms."""
+
+
+class _Closed(Expectations):
+    def __init__(self, activation: Activation, form: ClosedForm, scale: Tensor) -> None:
+        self.activation, self.scale, self._form = activation, scale, form
+        one, nudge = torch.ones_like(scale), 1e-4
+        nudged = scale * (1 + nudge)
+        self.square = form.values(one, scale, scale)
+        norm = self.square.sqrt()
+        nudged_norm = form.values(one, nudged, nudged).sqrt()
+        overlap = form.values(one, scale, nudged) / norm / nudged_norm
+        self.norm_error = EPS * one
+        self.elasticity = (self._stretched() / self.square).nan_to_num()
+        self.drift = (2 - 2 * overlap).nan_to_num().clamp(min=0).sqrt() / nudge
+        self.drift *= activation.degree is None
+        slope = form.slopes(one, scale, scale)
+        self.steepness = (slope * (scale / norm).square()).nan_to_num(posinf=1e100)
+
+    def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return self._form.values(rho, self.scale[rows], self.scale[columns])
+
+    def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return self._form.slopes(rho, self.scale[rows], self.scale[columns])
+
+    def _stretched(self) -> Tensor:
+        """E[u φ′(u) φ(u)]."""
+        if self.activation.degree is not None:
+            return self.square * self.activation.degree
+        with torch.inference_mode(False), torch.enable_grad():
+            scale, leaf = self.scale.clone(), self.scale.clone().requires_grad_()
+            values = self._form.values(torch.ones_like(scale), leaf, scale)
+            return torch.autograd.grad(values.sum(), leaf)[0] * scale
+
+    def error(self, tolerance: float) -> float:
+        return 4 * EPS
+
+
+class _Numerical(Expectations):
+    def __init__(self, activation: Activation, scale: Tensor) -> None:
+        self.activation, self.scale = activation, scale
+        self._phi = Expansion(activation, scale)
+        self.square = self._phi.norm.square()
+        self.norm_error, self.elasticity, self.drift, self.steepness = self._phi.sensitivities
+
+    def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return expect_product(self._phi, self._phi, rho, rows, columns, tolerance)
+
+    @cached_property
+    def _derivative(self) -> Expansion:
+        expansion = Expansion(self.activation.derivative, self.scale)
+        if not self._phi.has_slope(expansion):
+            raise ValueError(
+                f"activation {self.activation} jumps, or autograd doesn't give its derivative, so "
+                "it has no NTK"
+            )
+        return expansion
+
+    def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
+        return expect_product(self._derivative, self._derivative, rho, rows, columns, tolerance)
+
+    def error(self, tolerance: float) -> float:
+        return tolerance
+
+
+def expectations(activation: Activation, scale: Tensor) -> Expectations:
+    if activation.closed_form:
+        return _Closed(activation, activation.closed_form, scale)
+    return _Numerical(activation, scale)
+
+
+def jumps(activation: Activation) -> bool:
+    try:
+        return bool(expectations(activation, torch.ones(1, dtype=torch.float64)).jumps.any())
+    except AccuracyError:
+        return False

@@ -1,0 +1,66 @@
+"""One-dimensional integrals at thousands of scales, for the price of a few dozen.
+
+A Gaussian average is analytic in log s whatever the activation, so it interpolates to rounding.
+"""
+
+import torch
+from numpy.polynomial import legendre
+from torch import Tensor
+
+from ...networks.activations import Activation
+from .adaptive_quadrature import ORDER, gauss_rule, to_series
+from .single_integrals import Profile
+
+_DIRECT = 48  # up to this many scales, each is integrated
+_WIDEST = 2.0  # range of log s in one group
+_TOLERANCE = 4e-14
+
+
+def _resolved(values: Tensor) -> bool:
+    """Whether the polynomial through values [..., ORDER] has died out at its top degrees."""
+    return bool((values @ to_series()[:, -3:]).abs().max() < _TOLERANCE)
+
+
+class _Interpolated:
+    """What a `Profile` gives, from one at a few scales between the extremes."""
+
+    def __init__(self, activation: Activation, scales: Tensor) -> None:
+        self._activation, self._scales = activation, scales
+        place = (scales / scales[0]).log()
+        nodes = gauss_rule(place[0], place[-1])[0]
+        self._profile = Profile(activation, scales[0] * nodes.exp())
+        basis = legendre.legvander((2 * place / place[-1] - 1).numpy(), ORDER - 1)
+        self._weights = to_series() @ torch.from_numpy(basis).T
+        middle = self._profile.norm[ORDER // 2]
+        log_norm = (self._profile.norm / middle).log()
+        self.resolved = _resolved(log_norm)
+        self.norm = (log_norm @ self._weights).exp() * middle
+
+    def sensitivities(self) -> Tensor:
+        at_nodes = self._profile.sensitivities()
+        result = at_nodes @ self._weights
+        result[0] = 4 * at_nodes[0].max()
+        result[2:].abs_()
+        return result
+
+    def hermite(self, terms: int) -> Tensor:
+        unit = self._profile.hermite(terms) / self._profile.norm
+        if _resolved(unit):
+            return unit @ self._weights * self.norm
+        halves = (scale_groups(self._activation, half) for half in self._scales.chunk(2))
+        return torch.cat([group.hermite(terms) for groups in halves for group in groups], 1)
+
+
+def scale_groups(activation: Activation, scales: Tensor) -> list[Profile | _Interpolated]:
+    """Consecutive groups of the sorted, distinct `scales`."""
+    if len(scales) <= _DIRECT:
+        return [Profile(activation, scales)]
+    if scales[0] == 0:
+        return [Profile(activation, scales[:1]), *scale_groups(activation, scales[1:])]
+    if (scales[-1] / scales[0]).log() < _WIDEST:
+        group = _Interpolated(activation, scales)
+        if group.resolved:
+            return [group]
+    middle = int(torch.searchsorted(scales, scales[0].sqrt() * scales[-1].sqrt()))
+    middle = min(max(1, middle), len(scales) - 1)
+    return scale_groups(activation, scales[:middle]) + scale_groups(activation, scales[middle:])

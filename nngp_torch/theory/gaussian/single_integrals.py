@@ -1,0 +1,167 @@
+"""One-dimensional Gaussian integrals of an activation, at several scales.
+
+All of them go through the amplitude A(z) = φ(s z) √N(z), where N is the standard normal density:
+E[φ²] = ∫A², and φ's Hermite coefficients are A's in the orthonormal Hermite functions.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...arguments import AccuracyError
+from ...networks.activations import Activation
+from .adaptive_quadrature import EPS, gauss_rule, refine
+
+STEP = 2.5  # of the coarsest mesh, in standard deviations
+JUMP = 1e9  # a steepness that only a discontinuity reaches
+_FARTHEST = 37.5  # beyond it the density leaves float64
+_NUDGE = 1e-4  # relative change of scale in finite differences
+
+
+def root_density(z: Tensor) -> Tensor:
+    return torch.exp(z * z / -4) * (2 * math.pi) ** -0.25
+
+
+class Profile:
+    """φ(s z) resolved on panels for each s in `scales`, on the CPU."""
+
+    def __init__(self, activation: Activation, scales: Tensor) -> None:
+        self.activation, self.scales = activation, scales
+        self.reach, peak = self._extent()
+        self.kinks = self._in_z((0, *activation.kinks))
+        self.panels = refine(
+            lambda owner, z: self._amplitude(scales[owner, None], z) / peak[owner, None],
+            self._first_edges(),
+        )
+        self._size = self.panels.integrate(self.panels.values.square()).sqrt()
+        self.norm = self._size * peak  # √E[φ²]
+        self._size = self._size.clamp(min=1e-150)
+        self._require_convergence()
+
+    def _in_z(self, points: tuple[float, ...]) -> Tensor:
+        return (
+            (self.scales.new_tensor(points) / self.scales[:, None])
+            .nan_to_num()
+            .clamp(-self.reach, self.reach)
+        )
+
+    def _amplitude(self, scales: Tensor, z: Tensor) -> Tensor:
+        return self.activation(scales * z) * root_density(z)
+
+    def _extent(self) -> tuple[float, Tensor]:
+        """How far out the amplitude matters, and its height."""
+        z = torch.arange(-4 * _FARTHEST, 4 * _FARTHEST + 1, dtype=torch.float64) / 4 + 1e-3
+        amplitude = self._amplitude(self.scales[:, None], z).abs()
+        finite = amplitude.nan_to_num(nan=0.0, posinf=0.0)
+        peak = finite.amax(1)
+        matters = (finite > 1e-15 * peak[:, None]).any(0)
+        reach = STEP * max(5, math.ceil((float((z.abs() * matters).max()) + 0.25) / STEP))
+        if reach > _FARTHEST or not amplitude[:, z.abs() < reach].isfinite().all():
+            raise AccuracyError(
+                f"activation {self.activation}: E[φ²] diverges, or leaves float64's range, at "
+                f"variance {float(self.scales.max()) ** 2:.3g}; change weight_var or the scale of "
+                "the inputs, or use an activation that grows more slowly"
+            )
+        return reach, torch.where(peak > 0, peak, 1.0)
+
+    def _first_edges(self) -> Tensor:
+        uniform = torch.arange(-self.reach, self.reach + 1, STEP, dtype=torch.float64)
+        # Activations bend where |h| is about 1, which at a large scale is a sliver of z.
+        halvings = min(60, math.ceil(math.log2(max(1.0, STEP * float(self.scales.max())))))
+        graded = STEP * 0.5 ** torch.arange(1, halvings + 1, dtype=torch.float64)
+        graded = graded * (graded * self.scales[:, None] > 1.5)
+        return torch.cat(
+            [
+                uniform.expand(len(self.scales), -1),
+                graded,
+                -graded,
+                self.kinks,
+                self._in_z(self.activation.features),
+            ],
+            1,
+        )
+
+    def _require_convergence(self) -> None:
+        panels = self.panels
+        failed = ~(panels.total(panels.misfit) / self._size < 5e-11)
+        if failed.any():
+            worst = (panels.misfit.nan_to_num(nan=math.inf) * failed[panels.owner]).argmax()
+            scale = float(self.scales[panels.owner[worst]])
+            raise AccuracyError(
+                f"activation {self.activation}: E[φ²] does not converge near "
+                f"h = {scale * float(panels.low[worst]):.4g} at variance {scale**2:.3g}; it has a "
+                "pole, rounding noise or too many kinks there: compute it in float64 without "
+                "cancellation, or declare its kinks with Activation(fn, kinks=[...])"
+            )
+
+    @cached_property
+    def _nodes(self) -> tuple[Tensor, Tensor]:
+        """The panels' nodes, and the amplitude there at unit norm."""
+        panels = self.panels
+        return gauss_rule(panels.low, panels.high)[0], panels.values / self._size[
+            panels.owner, None
+        ]
+
+    def _unit(self, scales: Tensor, z: Tensor) -> Tensor:
+        owner = self.panels.owner
+        return self._amplitude(scales[owner, None], z) / self.norm.clamp(min=1e-300)[owner, None]
+
+    def norm_error(self) -> Tensor:
+        """The relative error of `norm`, from a rule of higher order."""
+        z, weights = gauss_rule(self.panels.low, self.panels.high, 31)
+        again = self.panels.total((self._unit(self.scales, z).square() * weights).sum(1))
+        return ((again - 1).abs() / 2 * (self.norm > 0)).clamp(min=EPS)
+
+    def elasticity(self) -> Tensor:
+        """d log norm / d log s."""
+        z, unit = self._nodes
+        return self.panels.integrate(unit.square() * (z * z - 1)) / 2
+
+    def drift(self) -> Tensor:
+        """How fast φ(s z) / norm turns, in L², as log s changes."""
+        z, unit = self._nodes
+        change = (self._unit(self.scales * (1 + _NUDGE), z) - unit) / _NUDGE
+        along = self.panels.integrate(change * unit)
+        return (self.panels.integrate(change.square()) - along.square()).clamp(min=0).sqrt()
+
+    def steepness(self) -> Tensor:
+        """s² E[φ′²] / E[φ²], the most that a change of correlation can grow; huge if φ jumps."""
+        panels, (z, unit) = self.panels, self._nodes
+        slope = panels.derivative() / self._size[panels.owner, None] + z * unit / 2
+        step = 1e-14 * panels.low.abs().clamp(min=1e-6)
+        sides = self._unit(self.scales, torch.stack([panels.low - step, panels.low + step], 1))
+        return panels.integrate(slope.square()) + panels.total(sides.diff()[:, 0] ** 2 / step)
+
+    def sensitivities(self) -> Tensor:
+        return torch.stack([self.norm_error(), self.elasticity(), self.drift(), self.steepness()])
+
+    @cached_property
+    def edges(self) -> Tensor:
+        """Each scale's panel edges [scales, edges], padded with the reach."""
+        owner, order = self.panels.owner.sort()
+        counts = torch.bincount(owner, minlength=len(self.scales))
+        place = torch.arange(len(owner)) - (counts.cumsum(0) - counts)[owner]
+        edges = self.scales.new_full((len(self.scales), int(counts.max())), self.reach)
+        edges[owner, place] = self.panels.low[order]
+        return edges
+
+    def hermite(self, terms: int) -> Tensor:
+        """The first coefficients [terms, scales] of φ(s z) in orthonormal Hermite polynomials."""
+        spacing = STEP / 2 ** max(0, math.ceil(math.log2(STEP * math.sqrt(terms) / 16)))
+        uniform = torch.arange(-self.reach, self.reach + spacing / 2, spacing, dtype=torch.float64)
+        edges = torch.cat([uniform, self.panels.low]).unique()
+        z, weights = (each.flatten() for each in gauss_rule(edges[:-1], edges[1:]))
+        weighted = (self._amplitude(self.scales[:, None], z) * weights).T
+        # NumPy's calls are several times cheaper than torch's in this long loop over short rows.
+        nodes, current = z.numpy(), root_density(z).numpy()
+        previous, rows, blocks = np.zeros_like(current), [], []
+        for k in range(terms):
+            rows.append(current)
+            previous, current = current, (nodes * current - k**0.5 * previous) / (k + 1) ** 0.5
+            if len(rows) == 64 or k == terms - 1:
+                blocks.append(torch.from_numpy(np.stack(rows)) @ weighted)
+                rows = []
+        return torch.cat(blocks)

@@ -1,0 +1,1 @@
+"""Regression with the limit kernels."""
