@@ -110,7 +110,7 @@ def test_convergence_predicts_what_it_measures():
 
 def test_the_experiment():
     result = findings(
-        "experiment=corrections", "draws=30000", "data.points=3", "widths=[24,48,96,192]"
+        "experiment=corrections", "draws=30000", "data.points=3", "widths=[24,48,96,192,384]"
     )
     assert nothing_fails(result)
     assert statuses(result, "The bias falls") == {"holds"}

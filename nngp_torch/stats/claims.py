@@ -55,8 +55,9 @@ class Measured(Claim, ABC):
     def table(self) -> tuple[np.ndarray, np.ndarray]:
         """The values and their errors as [widths, entries]."""
         shape = len(self.widths.values), -1
-        errors = np.maximum(np.asarray(self.errors, float).reshape(shape), 1e-300)
-        return np.asarray(self.values, float).reshape(shape), errors
+        values = np.asarray(self.values, float).reshape(shape)
+        rounding = 1e-14 * np.abs(values) + 1e-150
+        return values, np.maximum(np.asarray(self.errors, float).reshape(shape), rounding)
 
     @property
     def defined_at(self) -> Widths:

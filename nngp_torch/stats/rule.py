@@ -182,10 +182,12 @@ def _short_of_a_bound(
     claim: Measured, widths: Widths, candidates: list[_Checked], found: str
 ) -> Verdict:
     """More draws would do if some fit's bound is mostly noise; otherwise larger widths."""
+    # An offset that one fit shows beyond doubt will not go away in a noisier one.
+    offset = max(checked.surviving(_SURVIVES).max() for checked in candidates)
     factors = []
     for checked in candidates:
         lasting, noise = checked.forecast()
-        room = claim.margin - claim.theory_error - lasting
+        room = claim.margin - claim.theory_error - max(lasting, offset)
         if room > claim.margin / 4:
             factors.append(noise / room)
     if factors:
