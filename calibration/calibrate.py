@@ -16,7 +16,7 @@ from hydra._internal.utils import get_args_parser
 from setups import setup
 
 from nngp_torch import AccuracyError, stats
-from nngp_torch.lab.composing import Composer
+from nngp_torch.lab.config.composing import Composer
 from nngp_torch.lab.job import Job
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.sampling.observing import observed

@@ -10,8 +10,7 @@ import torch
 
 import nngp_torch as nngp
 from nngp_torch.arguments import positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings
-from nngp_torch.lab.observables import observable_rows
+from nngp_torch.lab import Experiment, Findings, observable_rows
 from nngp_torch.memory import require_memory
 from nngp_torch.options import MAX_WIDTH
 from nngp_torch.sampling.accumulators import Tally

@@ -11,8 +11,7 @@ from torch import Tensor
 
 import nngp_torch as nngp
 from nngp_torch.arguments import as_list, positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings, Study
-from nngp_torch.lab.data.targets import encode_targets
+from nngp_torch.lab import Experiment, Findings, Study, encode_targets
 from nngp_torch.memory import require_memory
 from nngp_torch.sampling.accumulators import Tally
 from nngp_torch.stats import FallsAs, exponent_rows, scores

@@ -9,8 +9,8 @@ import torch
 from calibrate import composed, findings_of
 from hypothesis import settings
 
-from nngp_torch.lab import combining, finishing
 from nngp_torch.lab.cli import main
+from nngp_torch.lab.running import combining, finishing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

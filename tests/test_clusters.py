@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from nngp_torch import MLP, lab
-from nngp_torch.lab import cluster
+from nngp_torch.lab.running import cluster
 from nngp_torch.sampling.ensemble import Ensemble
 
 BLOCK = Ensemble(MLP(2), np.eye(2), 512, device="cpu").block_size

@@ -13,8 +13,8 @@ from conftest import ROOT, snapshot
 
 from nngp_torch import lab, memory
 from nngp_torch.lab.cli import report_main
-from nngp_torch.lab.ledger import Writer
-from nngp_torch.lab.results import parse_tables, write_tables
+from nngp_torch.lab.store.ledger import Writer
+from nngp_torch.lab.store.results import parse_tables, write_tables
 
 # An experiment that takes no time, so that every file can be damaged in every way.
 EXPERIMENT = """

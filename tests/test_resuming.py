@@ -14,8 +14,8 @@ import pytest
 from conftest import ROOT, snapshot
 
 from nngp_torch import MLP, lab
-from nngp_torch.lab import drawing
 from nngp_torch.lab.cli import report_main
+from nngp_torch.lab.running import sampling
 from nngp_torch.sampling.ensemble import Ensemble
 
 JOB = "data=pair network.depth=2 widths=[512,1024] device=cpu observables=[mine.py:watch]"
@@ -71,9 +71,7 @@ def test_ctrl_c_then_report_then_continue(run, cli):
 
 def test_sigkill_and_a_second_process(run):
     Path("hang").touch()
-    script = (
-        "import nngp_torch.lab.drawing as d, nngp_torch.lab.cli as c; d.SAVE_EVERY = 0; c.main()"
-    )
+    script = "import nngp_torch.lab.running.sampling as d, nngp_torch.lab.cli as c; d.SAVE_EVERY = 0; c.main()"
     process = subprocess.Popen(
         [sys.executable, "-c", script, *JOB.split(), f"draws={DRAWS}", "out=run"]
     )
@@ -104,7 +102,7 @@ def test_a_full_disk(run, monkeypatch, writes):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr(drawing, "SAVE_EVERY", 0)
+        patch.setattr(sampling, "SAVE_EVERY", 0)
         patch.setattr(os, "fsync", fsync)
         result = run("out=run")
     assert result.code == 1

@@ -7,8 +7,8 @@ from conftest import ROOT, snapshot
 
 from nngp_torch import lab
 from nngp_torch.lab.cli import report_main
-from nngp_torch.lab.comparison import comparison_plots
-from nngp_torch.lab.slots import Share, Slots
+from nngp_torch.lab.report.comparison import comparison_plots
+from nngp_torch.lab.running.slots import Share, Slots
 
 QUICK = "data=pair widths=[8,16] draws=200"
 

@@ -12,7 +12,7 @@ from setups import KINDS
 
 import nngp_torch as nngp
 from nngp_torch import stats
-from nngp_torch.lab.outcome import condensed
+from nngp_torch.lab.report.outcome import condensed
 
 N = 2.0 ** np.arange(5, 12)
 WIDTHS = stats.Widths.of(N, 10_000, 10 / N)

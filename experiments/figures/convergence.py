@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from nngp_torch.lab.experiment import Tables
+from nngp_torch.lab import Tables
 from nngp_torch.lab.style import (
     THEORY,
     Plot,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nngp_torch.lab.experiment import Tables
+from nngp_torch.lab import Tables
 from nngp_torch.lab.style import (
     THEORY,
     Plot,

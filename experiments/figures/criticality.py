@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
 
-from nngp_torch.lab.experiment import Tables
+from nngp_torch.lab import Tables
 from nngp_torch.lab.style import COLOURS, Plot, nothing_to_show, panels, points
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
-from nngp_torch.lab.experiment import Tables
+from nngp_torch.lab import Tables
 from nngp_torch.lab.style import COLOURS, THEORY, Plot, against_theory, panels, shades, spread_out
 
 

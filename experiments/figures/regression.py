@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nngp_torch.lab.experiment import Tables
+from nngp_torch.lab import Tables
 from nngp_torch.lab.style import THEORY, Plot, log_scale, panels, points, width_axis
 
 

@@ -1,7 +1,11 @@
+from . import style as style
+from .data.targets import encode_targets as encode_targets
 from .experiment import Experiment as Experiment
 from .experiment import Findings as Findings
 from .experiment import Study as Study
+from .experiment import Tables as Tables
 from .experiment import Verdict as Verdict
-from .results import load as load
+from .observables import observable_rows as observable_rows
+from .store.results import load as load
 from .style import Plot as Plot
 from .style import panels as panels

@@ -17,11 +17,11 @@ from ..sampling.ensemble import Ensemble
 from ..sampling.importance.tilted import TiltedEnsemble
 from ..sampling.observing import Observer, observed
 from ..workers import pick_device
+from .config.schema import FREE_KEYS, Config, flatten, normalised, unknown_key
+from .config.user_code import CodeLoader, names_code
 from .data.dataset import Dataset
 from .experiment import Experiment, Study
 from .observables import measure_observables
-from .schema import FREE_KEYS, Config, flatten, normalised, unknown_key
-from .user_code import CodeLoader, names_code
 
 
 class Job:

@@ -15,7 +15,7 @@ from ...arguments import as_list, choice, positive_number, whole_number
 from ...inputs import as_inputs
 from ...memory import require_memory
 from ...workers import exact_arithmetic
-from ..files import Damaged, read_arrays
+from ..store.files import Damaged, read_arrays
 
 
 def _divided(x: np.ndarray, by: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from .style import Plot, log_scale, log_x, panels, plain, points, shades, spread_out
+from ..style import Plot, log_scale, log_x, panels, plain, points, shades, spread_out
 
 _PANELS = 12
 _CURVES = 6  # a second key with more values than this gets a heat map

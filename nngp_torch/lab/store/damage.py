@@ -75,7 +75,7 @@ def verify_arrays(folder: Folder, name: str) -> None:
     elif not path.is_file():
         raise Damaged(path, "is missing")
     elif name == INPUTS and ledger.manifest:
-        from .data.dataset import Dataset  # only now: `load` needn't wait for torch
+        from ..data.dataset import Dataset  # only now: `load` needn't wait for torch
 
         if Dataset.load(path).digest() != folder.manifest["identity"]["the inputs"]:
             raise Damaged(path, "holds other inputs than the run's")

@@ -25,7 +25,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ..arguments import nearest
+from ...arguments import nearest
 from .schema import Config, flatten, unknown_key
 
 MAX_JOBS = 10_000

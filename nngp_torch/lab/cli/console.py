@@ -11,9 +11,9 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from ..stats.verdicts import FAILS, HOLDS, NOT_RESOLVED
-from .folder import FINISHED, Folder
-from .outcome import condensed
+from ...stats.verdicts import FAILS, HOLDS, NOT_RESOLVED
+from ..report.outcome import condensed
+from ..store.folder import FINISHED, Folder
 
 _STYLES = {HOLDS: "green", FAILS: "bold red", NOT_RESOLVED: "yellow"}
 _RUNS_LISTED = 40

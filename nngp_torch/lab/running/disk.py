@@ -6,10 +6,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..sampling.accumulators import Prefix, Tally
-from .experiment import Study
-from .folder import Folder
-from .job import Job
+from ...sampling.accumulators import Prefix, Tally
+from ..experiment import Study
+from ..job import Job
+from ..store.folder import Folder
 
 _FIGURES = 2e6  # bytes: the plots, the report and the small tables
 _KERNEL_ROW, _KERNEL_ROWS = 80, 16**2  # a table's bytes for an entry, and entries for a layer

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..sampling.accumulators import Tally
-from ..sampling.blocks import Blocks
-from ..sampling.chunk import Chunk
-from .checkpoints import Segment, Store
+from ...sampling.accumulators import Tally
+from ...sampling.blocks import Blocks
+from ...sampling.chunk import Chunk
+from ..job import Job
+from ..store.checkpoints import Segment, Store
+from ..store.folder import Folder
 from .disk import bytes_of, require_space
-from .folder import Folder
-from .job import Job
 
 SAVE_EVERY = 15.0  # seconds
 Advance = Callable[[float], None]  # takes the share of the work just done

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .composing import Composed, Composer
-from .folder import INPUTS, Folder
-from .outcome import one_line
-from .schema import is_strict, normalised
+from ..config.composing import Composed, Composer
+from ..config.schema import is_strict, normalised
+from ..report.outcome import one_line
+from ..store.folder import INPUTS, Folder
 
 
 @dataclass
@@ -52,7 +52,7 @@ def plan(
         planned.composed = composer.job(overrides, out)
         normalised(planned.composed.config)
         planned.strict = is_strict(planned.composed.config)
-        from .job import Job  # only now: a typo is answered without waiting for torch
+        from ..job import Job  # only now: a typo is answered without waiting for torch
 
         planned.job = Job(planned.composed.config)
         if here:

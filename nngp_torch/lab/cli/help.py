@@ -4,7 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from .composing import Composer
+from ..config.composing import Composer
 
 _GROUPS = {
     "experiment": "Experiments",

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .folder import Folder
-from .outcome import one_line
-from .schema import Config
+from ..config.schema import Config
+from ..report.outcome import one_line
+from ..store.folder import Folder
+from ..store.timings import timed
 from .slots import Share, Slots, usable_cores
-from .timings import timed
 
 if TYPE_CHECKING:
-    from .job import Job
+    from ..job import Job
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ def run_task(
     # Imported here: a task that waits for a slot shouldn't hold torch's memory meanwhile.
     import torch
 
-    from ..workers import device_name, pick_device, using
-    from .drawing import draw_missing
+    from ...workers import device_name, pick_device, using
+    from ..job import Job
     from .finishing import finish
-    from .job import Job
+    from .sampling import draw_missing
 
     folder = Folder(task.path)
 

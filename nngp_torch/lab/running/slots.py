@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 
-from .files import lock
+from ..store.files import lock
 
 
 def usable_cores() -> int:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from .outcome import one_line
+from ..report.outcome import one_line
 from .slots import Slots
 from .tasks import Task, run_launched
 

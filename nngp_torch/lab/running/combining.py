@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from .comparison import comparison_plots
-from .files import Damaged, as_json
+from ..report.comparison import comparison_plots
+from ..report.pages import save_plots, write_sweep_report
+from ..store.files import Damaged, as_json
+from ..store.folder import FAILED, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
+from ..store.ledger import SUMMARY, Writer
+from ..store.results import parse_tables, read_tables, write_tables
 from .finishing import versions
-from .folder import FAILED, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
-from .ledger import SUMMARY, Writer
-from .report import save_plots, write_sweep_report
-from .results import parse_tables, read_tables, write_tables
 
 
 def label(values: dict[str, Any]) -> str:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..workers import exact_arithmetic
-from .drawing import stores
-from .experiment import Findings
-from .files import as_json
-from .folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
-from .job import Job
-from .ledger import SUMMARY, Writer
-from .observables import observable_arrays, observable_rows, plot_observables
-from .report import save_plots, write_run_report
-from .results import parse_tables, read_tables, write_tables
-from .timings import shard_timings
+from ...workers import exact_arithmetic
+from ..experiment import Findings
+from ..job import Job
+from ..observables import observable_arrays, observable_rows, plot_observables
+from ..report.pages import save_plots, write_run_report
+from ..store.files import as_json
+from ..store.folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
+from ..store.ledger import SUMMARY, Writer
+from ..store.results import parse_tables, read_tables, write_tables
+from ..store.timings import shard_timings
+from .sampling import stores
 
 
 def versions() -> dict[str, str]:

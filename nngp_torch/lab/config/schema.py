@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..arguments import as_list, choice, flag, nearest, whole_number
-from ..networks import sizes
-from ..options import ACTIVATIONS, DTYPES, MAX_DRAWS, MAX_SEED, MAX_WIDTH, METHODS
+from ...arguments import as_list, choice, flag, nearest, whole_number
+from ...networks import sizes
+from ...options import ACTIVATIONS, DTYPES, MAX_DRAWS, MAX_SEED, MAX_WIDTH, METHODS
 from .user_code import names_code
 
 Config = dict[str, Any]

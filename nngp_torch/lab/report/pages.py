@@ -10,11 +10,11 @@ import matplotlib
 import pandas as pd
 from omegaconf import OmegaConf
 
-from .folder import REPORT
-from .ledger import Writer
+from ..store.folder import REPORT
+from ..store.ledger import Writer
+from ..store.results import output_name
+from ..style import SETTINGS, Plot
 from .outcome import condensed, worst_by_claim
-from .results import output_name
-from .style import SETTINGS, Plot
 
 _ROWS_SHOWN = 40
 Figures = list[dict[str, str]]
@@ -27,7 +27,7 @@ def _cell(value: Any) -> str:
 
 
 _PAGES = jinja2.Environment(
-    loader=jinja2.PackageLoader("nngp_torch.lab", "pages"),
+    loader=jinja2.PackageLoader("nngp_torch.lab.report"),
     autoescape=True,
     trim_blocks=True,
     lstrip_blocks=True,

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from hydra._internal.utils import get_args_parser
 
-from .composing import Composer
-from .folder import Folder
-from .outcome import one_line
+from ..config.composing import Composer
+from ..report.outcome import one_line
+from ..store.folder import Folder
 
 
 def _guarded(command: str, work: Callable[[], int]) -> int:
@@ -86,9 +86,9 @@ def report_main(argv: list[str] | None = None) -> int:
 
 def _rebuild(folder: Folder) -> int:
     manifest = folder.require_manifest()
+    from ..running.combining import combine
+    from ..running.repairing import rebuild, restore_sweep
     from . import console
-    from .combining import combine
-    from .repairing import rebuild, restore_sweep
 
     with folder.owned():
         if not folder.is_sweep:

@@ -4,8 +4,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from .checkpoints import DRAW_AGAIN, Store
-from .damage import (
+from ..config.user_code import CodeLoader
+from ..data.dataset import Dataset
+from ..job import Job
+from ..report.outcome import one_line
+from ..store.checkpoints import DRAW_AGAIN, Store
+from ..store.damage import (
     found_by,
     result_damage,
     table_names,
@@ -13,16 +17,12 @@ from .damage import (
     verify_ledger,
     verify_report,
 )
-from .data.dataset import Dataset
-from .drawing import stores
-from .files import Damaged, as_json, is_temporary, notice, set_aside
+from ..store.files import Damaged, as_json, is_temporary, notice, set_aside
+from ..store.folder import INPUTS, REPORT, RESULTS, Folder
+from ..store.ledger import MANIFEST, Writer
+from ..store.timings import shard_timings
 from .finishing import finish, redraw
-from .folder import INPUTS, REPORT, RESULTS, Folder
-from .job import Job
-from .ledger import MANIFEST, Writer
-from .outcome import one_line
-from .timings import shard_timings
-from .user_code import CodeLoader
+from .sampling import stores
 
 _HYDRA_FILES = (".hydra/", "multirun.yaml")
 

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ..stats.verdicts import FAILS
-from . import cluster, console
-from .composing import Composer, resolved
-from .damage import result_damage
-from .folder import FINISHED, Folder
-from .outcome import one_line
-from .planning import Planned, plan
-from .slots import Slots, usable_cores
-from .tasks import Task, attempt, run_launched, run_task
+from ...stats.verdicts import FAILS
+from ..config.composing import Composer, resolved
+from ..report.outcome import one_line
+from ..running import cluster
+from ..running.planning import Planned, plan
+from ..running.slots import Slots, usable_cores
+from ..running.tasks import Task, attempt, run_launched, run_task
+from ..store.damage import result_damage
+from ..store.folder import FINISHED, Folder
+from . import console
 
 A_VERDICT_FAILS = 3  # the exit status under `strict`; 1 is an error, and 2 a wrong flag
 
@@ -44,8 +45,8 @@ def launch(composer: Composer, multirun: bool) -> int:
 
     require_folders()  # before the lock, so that a refused folder doesn't even gain its file
     ready = [each for each in plans if not each.error]
-    from .disk import require_room
-    from .repairing import announce_damage
+    from ..running.disk import require_room
+    from ..running.repairing import announce_damage
 
     require_room(out, [(each.job, each.folder) for each in ready], is_sweep)
     with folder.owned():
@@ -60,7 +61,7 @@ def launch(composer: Composer, multirun: bool) -> int:
         console.announce([each.job.data.description for each in ready], out)
         errors = _run_all(composer, master, ready, out)
         if is_sweep:
-            from .combining import combine
+            from ..running.combining import combine
 
             status = console.show_sweep(folder, combine(folder, errors))
         elif errors:
@@ -94,8 +95,8 @@ def _run_all(
     composer: Composer, master: DictConfig, ready: list[Planned], out: Path
 ) -> dict[str, str]:
     """Run the jobs that aren't finished; return the errors by run."""
-    from .finishing import finish, redraw
-    from .repairing import announce_damage, set_aside_state
+    from ..running.finishing import finish, redraw
+    from ..running.repairing import announce_damage, set_aside_state
 
     todo, errors = [], dict[str, str | None]()
     for each in ready:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..config.schema import FREE_KEYS, flatten
 from .files import (
     Damaged,
     as_json,
@@ -18,7 +19,6 @@ from .files import (
     write_json,
 )
 from .ledger import LEDGER, MANIFEST, SUMMARY, Ledger, Writer, read_manifest
-from .schema import FREE_KEYS, flatten
 
 FORMAT = 2
 FINISHED, UNFINISHED_RUN, FAILED = "finished", "unfinished", "failed"

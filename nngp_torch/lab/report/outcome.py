@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from ..stats.verdicts import STATUSES
+from ...stats.verdicts import STATUSES
 
 
 def one_line(error: BaseException) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..sampling.accumulators import JointMoments, Moments, Prefix, Tally
+from ...sampling.accumulators import JointMoments, Moments, Prefix, Tally
 from .files import Damaged, read_arrays, replacing
 
 _KINDS: dict[str, Any] = {"moments": Moments, "joint": JointMoments, "prefix": Prefix}

@@ -1,0 +1,1 @@
+"""Saved figures, condensed verdicts and `report.html`."""
