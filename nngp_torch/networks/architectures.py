@@ -9,6 +9,7 @@ from torch import Tensor
 from ..arguments import as_list, choice, flag, positive_number, whole_number
 from .layered import Layered
 from .program.builder import Value
+from .program.chain import DenseChain
 from .program.operations import Variance
 from .program.window import Window
 from .sizes import for_each_layer
@@ -21,6 +22,25 @@ class MLP(Layered):
         self, layer: int, h: Value, a: Value, weight_var: Variance, bias_var: Variance
     ) -> Value:
         return self._affine(layer, a, weight_var, bias_var)
+
+
+def as_mlp(chain: DenseChain) -> MLP:
+    """The same network on the inputs `chain.features(x)`, with every layer of the chain reported."""
+    hidden = [layer.affine for layer in chain.layers]
+    affines = [*hidden, chain.source.readout]
+    return MLP(
+        chain.depth,
+        activation=[layer.activation for layer in chain.layers],
+        ratios=[layer.ratio or 1.0 for layer in chain.layers],
+        weight_var=[affine.weight_var for affine in affines],
+        bias_var=[affine.bias_var for affine in affines],
+        weights=[affine.law for affine in hidden],
+        fixed_widths={
+            number: affine.width.fixed
+            for number, affine in enumerate(hidden, start=1)
+            if affine.width.fixed
+        },
+    )
 
 
 class ConvNet(Layered):

@@ -3,15 +3,15 @@
 M^ℓ = J M^(ℓ-1) + K^ℓ − F(K^(ℓ-1)) has mean zero exactly, whatever J is, so K^ℓ − M^ℓ is unbiased.
 """
 
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..inputs import first_places
-from ..networks.mlp import require_mlp
-from ..networks.network import Network
-from ..theory.finite_width.corrections import Expanded
+from ..networks.program.chain import DenseChain
+from ..networks.program.width import Width
+from ..theory.finite_width.chain_limit import ChainLimit
 from ..theory.finite_width.linearisation import next_kernels
 from ..theory.gaussian.expectations import expectations
 from ..workers import exact_arithmetic
@@ -20,39 +20,44 @@ THEORY_ERROR = 1e-11  # of F, which the spread across networks doesn't show
 
 
 class ControlVariate:
-    def __init__(self, net: Network, x: Any, width: int, device: torch.device) -> None:
-        net = require_mlp(net, "control_variate")
-        net.require_gaussian("control_variate")
-        self._widths = net.widths(width)
-        limit = Expanded(net.idealised(), x, "control_variate")
+    """For networks of one chain with Gaussian weights, on the inputs x [P, n₀], at N = `width`.
+
+    It takes and gives every layer 0 … M of the chain, so sample `chain.program`.
+    """
+
+    def __init__(self, chain: DenseChain, x: Tensor, width: int, device: torch.device) -> None:
+        self._widths = chain.widths(width)
+        # Any J will do, so a layer of fixed width takes that of a wide one.
+        wide = chain.with_affines(lambda affine: replace(affine, width=Width.growing(1.0)))
+        limit = ChainLimit(wide, x, "control_variate")
         with exact_arithmetic():
-            self._layers = [(step, pairs.jacobian(device)) for step, pairs in limit.layers()]
-        self._first_two, self._index = limit.kernels[:2].to(device), limit.index.to(device)
-        self._distinct, self._variances = first_places(self._index), (net.weight_var, net.bias_var)
+            self._jacobians = limit.jacobians(device)
+        self._layers, self._limit = limit.chain.layers, limit.kernels.to(device)
+        self._index = limit.index.to(device)
+        self._distinct = first_places(self._index)
 
     def __call__(self, kernels: Tensor) -> Tensor:
-        """K − M, from the sampled kernels [draws, L+1, P, P]."""
+        """K − M, from the sampled kernels [draws, M+1, P, P], in the same shape."""
         kernels = kernels[:, :, self._distinct[:, None], self._distinct]
-        steady = list(self._first_two[:, None].expand(-1, len(kernels), -1, -1))
-        for below, (step, jacobian) in zip(kernels.unbind(1)[1:], self._layers[1:]):
-            steady.append(
-                next_kernels(step, below, *self._variances) - jacobian(below - steady[-1])
-            )
+        # K⁰ isn't random, and so F(K⁰) is the limit's K¹.
+        steady = list(self._limit[:2, None].expand(-1, len(kernels), -1, -1))
+        for index in range(1, len(self._layers)):
+            below = kernels[:, index]
+            inherited = self._jacobians[index](below - steady[-1])
+            steady.append(next_kernels(self._layers[index], below) - inherited)
         return torch.stack(steady, 1)[:, :, self._index[:, None], self._index]
 
     def squares(self, kernels: Tensor) -> Tensor:
-        """Unbiased estimates [draws, L, P] of (K_μμ − its limit)², steadied in the same way."""
-        weight_var, bias_var = self._variances
+        """Unbiased estimates [draws, M, P] of (K_μμ − its limit)², steadied in the same way."""
         sampled = kernels.diagonal(dim1=2, dim2=3)[..., self._distinct]
         results, noise = [], torch.zeros_like(sampled[:, 0])
-        for index, ((step, jacobian), n) in enumerate(zip(self._layers, self._widths)):
-            activation, limit = step.moments.activation, step.moments.square.to(sampled)
-            scale = (weight_var * sampled[:, index] + bias_var).sqrt().flatten()
-            mean = expectations(activation, scale).square.view_as(noise)
-            fourth = expectations(activation.power(2), scale).square.view_as(noise)
-            slope = jacobian(torch.eye(len(limit)).to(limit)).diagonal()
-            results.append(
-                (mean - limit).square() + (fourth - mean.square()) / n - slope.square() * noise
-            )
+        for index, (layer, n) in enumerate(zip(self._layers, self._widths)):
+            limit = self._limit[index + 1].diagonal()
+            scale = layer.affine.covariance(sampled[:, index]).sqrt().flatten()
+            mean = expectations(layer.activation, scale).square.view_as(noise)
+            fourth = expectations(layer.activation.power(2), scale).square.view_as(noise)
+            expected = (mean - limit).square() + (fourth - mean.square()) / n
+            slope = self._jacobians[index].direct.diagonal()
+            results.append(expected - slope.square() * noise)
             noise = (sampled[:, index + 1] - limit).square() - results[-1]
         return torch.stack(results, 1)[..., self._index]

@@ -2,19 +2,23 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..arguments import positive_number
 from ..inputs import as_float64
-from ..networks.activations import as_activation
+from ..networks.activations import ActivationLike, as_activation
+from ..networks.layers.normalising import checked_rate
 from ..torch_settings import in_any_mode
 from ..workers import exact_arithmetic
 from .gaussian.expectations import Expectations
 from .variance_map import VarianceMap, mean_square_slope, roots
 
+Values = Tensor | ArrayLike
+
+_LEAST_NUDGE = 1e-7  # of a correlation, in a finite difference
 _TOLERANCE = 1e-13  # of the integrals
 _MARGINAL = 1e-9  # a slope this close to 1 counts as 1
 _CRITICAL = 1e-6  # the most that χ₁ may differ from 1 at a critical point
@@ -24,7 +28,7 @@ _CRITICAL = 1e-6  # the most that χ₁ may differ from 1 at a critical point
 class Phases:
     variance: Tensor  # q*, the fixed point of Σ_μμ; 0 or infinite if it vanishes or diverges
     correlation: Tensor  # c*, the stable fixed point of the correlation
-    chi: Tensor  # χ₁ = σ_w² E[φ′²] at q*; infinite if φ jumps
+    chi: Tensor  # χ₁ = σ_w² E[φ′²] / (1 − dropout) at q*; infinite if φ jumps
     variance_depth: Tensor  # layers for q − q* to fall by a factor e
     correlation_depth: Tensor  # the same for c − c*
 
@@ -38,27 +42,45 @@ def _chi(variances: VarianceMap, weight: Tensor, moments: Expectations, variance
     return weight * (slope if limit is None else torch.where(variance.isinf(), limit, slope))
 
 
-def _chaotic_correlation(
-    moments: Expectations, weight: Tensor, bias: Tensor, slope_at_one: Tensor, cells: Tensor
-) -> tuple[Tensor, Tensor]:
-    """For these cells, the correlation map's fixed point below 1, and its slope there."""
+@dataclass(frozen=True)
+class _CorrelationMap:
+    """c → c′ at the fixed variance. Each array has an entry for each cell of the broadcast arguments.
 
-    def step(c: Tensor, at: Tensor) -> Tensor:
-        covariance = weight[at] * moments.values(c, at, at, _TOLERANCE) + bias[at]
-        return covariance / (weight[at] * moments.square[at] + bias[at])
+    `weight` is σ_w² / keep. Two inputs have masks of their own, so their covariance has plain σ_w².
+    """
 
-    def excess_slope(c: Tensor, some: Tensor) -> Tensor:
-        """Of the secant from c to 1. Unlike step(c) − c, it has no root at the unstable c = 1."""
-        at = cells[some]
-        secant = (1 - step(torch.where(c < 1, c, 0.0), at)) / (1 - c)
-        return torch.where(c < 1, secant, slope_at_one[at].clamp(max=10)) - 1
+    moments: Expectations
+    weight: Tensor
+    bias: Tensor
+    keep: Tensor  # 1 − dropout
 
-    c = roots(excess_slope, weight.new_zeros(len(cells)), weight.new_ones(len(cells)))
-    nudge = 1e-3 * (1 - c)
-    return c, (step(c + nudge, cells) - step(c - nudge, cells)) / (2 * nudge)
+    def __call__(self, c: Tensor, cells: Tensor) -> Tensor:
+        weight, bias = self.weight[cells], self.bias[cells]
+        product = self.keep[cells] * self.moments.values(c, cells, cells, _TOLERANCE)
+        return (weight * product + bias) / (weight * self.moments.square[cells] + bias)
+
+    def slope(self, c: Tensor, cells: Tensor) -> Tensor:
+        nudge = (1e-3 * (1 - c)).clamp(min=_LEAST_NUDGE)
+        above = (c + nudge).clamp(max=1)
+        return (self(above, cells) - self(above - 2 * nudge, cells)) / (2 * nudge)
+
+    def fixed_point_below_one(self, cells: Tensor, slope_at_one: Tensor) -> Tensor:
+        """For cells where c = 1 is unstable or, with dropout, no fixed point."""
+
+        def excess(c: Tensor, some: Tensor) -> Tensor:
+            at, below_one = cells[some], c < 1
+            moved = self(c, at)
+            # Unlike c′ − c, the slope of the secant from c to 1 has no root at the unstable c = 1.
+            secant = torch.where(below_one, (1 - moved) / (1 - c), slope_at_one[at].clamp(max=10))
+            return torch.where(self.keep[at] < 1, c - moved, secant - 1)
+
+        return roots(excess, self.weight.new_zeros(len(cells)), self.weight.new_ones(len(cells)))
 
 
-def _phases(variances: VarianceMap, weight: Tensor, bias: Tensor, start: float) -> Phases:
+def _phases(
+    variances: VarianceMap, weight_var: Tensor, bias: Tensor, keep: Tensor, start: float
+) -> Phases:
+    weight = weight_var / keep  # all that one input's variance and gradients know of dropout
     log_q, variance = variances.fixed_point(weight, bias, start)
     moments, q, diverges = variances.at(log_q), log_q.exp(), variance.isinf()
     chi = _chi(variances, weight, moments, variance)
@@ -68,32 +90,63 @@ def _phases(variances: VarianceMap, weight: Tensor, bias: Tensor, start: float) 
     )
     # Where the variance diverges, the grid's end leaves an activation just short of linear.
     slope[diverges & ((slope - 1).abs() < 1e-3)] = 1
-    correlation, chaotic = torch.ones_like(q), (slope > 1 + _MARGINAL).nonzero()[:, 0]
-    if len(chaotic):
-        correlation[chaotic], slope[chaotic] = _chaotic_correlation(
-            moments, weight, bias, slope, chaotic
-        )
+    correlation = torch.ones_like(q)
+    decorrelating = ((slope > 1 + _MARGINAL) | (keep < 1)).nonzero()[:, 0]
+    if len(decorrelating):
+        correlation_map = _CorrelationMap(moments, weight, bias, keep)
+        correlation[decorrelating] = correlation_map.fixed_point_below_one(decorrelating, slope)
+        slope[decorrelating] = correlation_map.slope(correlation[decorrelating], decorrelating)
     variance_slope = weight * moments.square / q * moments.elasticity
     return Phases(variance, correlation, chi, _depth(variance_slope), _depth(slope))
 
 
-def _checked_variances(name: str, values: Any, or_zero: bool) -> Tensor:
+def _checked_variances(name: str, values: Values, or_zero: bool) -> Tensor:
     tensor = as_float64(name, values).detach().cpu()
     positive_number(name, tensor.min() if tensor.numel() else None, or_zero=or_zero)
     return tensor
 
 
+def _kept_share(dropout: Values) -> Tensor:
+    rates = as_float64("dropout", dropout).detach().cpu()
+    for rate in rates.unique().tolist():
+        checked_rate("dropout", rate)
+    return 1 - rates
+
+
+def _broadcast(**arrays: Tensor) -> tuple[Tensor, ...]:
+    try:
+        return torch.broadcast_tensors(*arrays.values())
+    except RuntimeError as error:
+        shapes = ", ".join(str(list(each.shape)) for each in arrays.values())
+        raise ValueError(f"{', '.join(arrays)} must broadcast; got shapes {shapes}") from error
+
+
 @in_any_mode
-def phases(activation: Any, weight_var: Any, bias_var: Any = 0.0, start: float = 1.0) -> Phases:
-    """Where a deep network goes from the variance `start`. The two variances broadcast."""
-    weight, bias = torch.broadcast_tensors(
-        _checked_variances("weight_var", weight_var, or_zero=False),
-        _checked_variances("bias_var", bias_var, or_zero=True),
+def phases(
+    activation: ActivationLike,
+    weight_var: Values,
+    bias_var: Values = 0.0,
+    start: float = 1.0,
+    dropout: Values = 0.0,
+) -> Phases:
+    """Where a deep network of identical dense layers goes.
+
+    weight_var, bias_var: σ_w² and σ_b².
+    start: the variance of the first layer's h.
+    dropout: the rate of a `Dropout` after every activation.
+
+    The variances and `dropout` broadcast, and each result has their shape.
+    """
+    weight, bias, keep = _broadcast(
+        weight_var=_checked_variances("weight_var", weight_var, or_zero=False),
+        bias_var=_checked_variances("bias_var", bias_var, or_zero=True),
+        dropout=_kept_share(dropout),
     )
+    start = positive_number("start", start)
     with exact_arithmetic():
         variances = VarianceMap(as_activation(activation))
-        flat = _phases(variances, weight.flatten(), bias.flatten(), positive_number("start", start))
-    return Phases(*(each.view(weight.shape) for each in vars(flat).values()))
+        flat = _phases(variances, weight.flatten(), bias.flatten(), keep.flatten(), start)
+    return Phases(**{name: each.view(weight.shape) for name, each in vars(flat).items()})
 
 
 def _candidates(variances: VarianceMap, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -122,9 +175,17 @@ def _candidates(variances: VarianceMap, bias: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @in_any_mode
-def critical_weight_var(activation: Any, bias_var: Any = 0.0, start: float = 1.0) -> Tensor:
-    """For each σ_b², the least σ_w² with χ₁ = 1 at the q* reached from `start`; NaN if there is none."""
-    given = _checked_variances("bias_var", bias_var, or_zero=True)
+def critical_weight_var(
+    activation: ActivationLike, bias_var: Values = 0.0, start: float = 1.0, dropout: Values = 0.0
+) -> Tensor:
+    """The least σ_w² with χ₁ = 1 at the q* reached from `start`; NaN if there is none.
+
+    The arguments are those of `phases`, and the result has the shape of `bias_var` and `dropout`.
+    """
+    given, keep = _broadcast(
+        bias_var=_checked_variances("bias_var", bias_var, or_zero=True),
+        dropout=_kept_share(dropout),
+    )
     bias, start = given.flatten(), positive_number("start", start)
     with exact_arithmetic():
         variances = VarianceMap(as_activation(activation))
@@ -143,4 +204,4 @@ def critical_weight_var(activation: Any, bias_var: Any = 0.0, start: float = 1.0
             just_above = torch.full_like(bias, (1 + _CRITICAL) / slope)
             diverges = variances.fixed_point(just_above, bias, start)[1].isinf()
             least = torch.where(diverges & least.isinf(), 1 / slope, least)
-    return torch.where(least.isfinite(), least, math.nan).view(given.shape)
+    return keep * torch.where(least.isfinite(), least, math.nan).view(given.shape)

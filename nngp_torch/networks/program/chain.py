@@ -1,9 +1,11 @@
 """A program that is a chain of dense layers, where each kernel is a function of the last one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from ..activations import NAMED, Activation
@@ -62,8 +64,10 @@ class DenseChain:
             else:
                 return None
         numbers = {layer.places[1]: number for number, layer in enumerate(layers, start=1)}
-        observed = (0, *(numbers.get(each.kernel, 0) for each in program.observations[1:]))
-        return cls(program, tuple(layers), observed) if layers else None
+        reported = [each.kernel for each in program.observations[1:]]
+        if not layers or not numbers.keys() >= set(reported):
+            return None
+        return cls(program, tuple(layers), (0, *(numbers[place] for place in reported)))
 
     @property
     def depth(self) -> int:
@@ -95,4 +99,46 @@ class DenseChain:
         return self.affine(layer).covariance(below)
 
     def widths(self, width: int) -> list[int]:
+        """n_1 … n_M at N = `width`."""
         return self.program.widths(width)
+
+    def with_affines(self, change: Callable[[Affine], Affine]) -> Self:
+        """With other variances, widths or laws in every layer, the readout too."""
+        return self._of_changed(self.source.with_affines(change))
+
+    def with_numbers(self) -> Self:
+        """With every variance as a float, for work that takes no derivative."""
+        return self._of_changed(self.source.with_numbers())
+
+    def _of_changed(self, program: Program) -> Self:
+        chain = self.of(program)
+        assert chain is not None
+        return chain
+
+    def require_gaussian(self, feature: str, readout_too: bool = False) -> None:
+        """Refuse other laws of the weights. The kernels don't depend on the readout's law."""
+        if not self.source.gaussian_weights or (
+            readout_too and not self.source.readout.law.gaussian
+        ):
+            raise ValueError(
+                f"weights must be gaussian for {feature}: other laws have other 1/N terms"
+            )
+
+    def require_one_value(self, feature: str, *arguments: str) -> None:
+        """Refuse hidden layers that differ in activation, ratios, weight_var or bias_var, as named."""
+        # Two layers may wrap the same function separately, so activations are told by their values.
+        h = torch.linspace(-30, 30, 6001, dtype=torch.float64, device="cpu")
+        readers: dict[str, Callable[[ChainLayer], object]] = {
+            "activation": lambda layer: layer.activation(h).nan_to_num().tolist(),
+            "ratios": lambda layer: layer.ratio,
+            "weight_var": lambda layer: layer.weight_var,
+            "bias_var": lambda layer: layer.bias_var,
+        }
+        for argument in arguments:
+            first = readers[argument](self.layers[0])
+            for number, layer in enumerate(self.layers[1:], start=2):
+                if readers[argument](layer) != first:
+                    raise ValueError(
+                        f"network.{argument} must be one for all layers in {feature}, but layer "
+                        f"{number} differs from layer 1"
+                    )

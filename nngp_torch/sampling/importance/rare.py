@@ -3,23 +3,26 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError, choice, finite_number, positive_number, whole_number
-from ...networks.mlp import MLP
+from ...networks.network import Inputs, Network
 from ...options import MAX_DRAWS
 from ...theory.field.layer_rate import can_occur
-from ...theory.field.paths import Path, Problem
-from ...theory.field.saddle import end_problem, refuse_an_edge_with_an_atom, source_problem
+from ...theory.field.paths import KernelPath, PathCost
+from ...theory.field.saddle import ending_at, free_cost, refuse_an_edge_with_an_atom, with_source
+from ...theory.field.search import deviation_shares, minima, starts
 from ...torch_settings import in_any_mode
 from ...workers import exact_arithmetic
 from ..accumulators import Moments, Tally
 from .tilted import Proposal, TiltedEnsemble
 
 LEAST_EFFECTIVE = 20
+_PILOT_DRAWS = 4000
+_TRUSTED_EFFECTIVE = 200  # draws stop at a target only once its error is this well known
+_MOST_GROWTH = 30  # of the draws in one round
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Tail:
 
 
 def log_mean(shares: Moments, log_unit: float) -> Tail:
+    """The logarithm of the mean of `shares`, which are in units of exp(log_unit)."""
     if not shares.mean > 0:
         return Tail(-math.inf, math.inf, 0.0, shares.count)
     spread = float(shares.spread / shares.mean) ** 2 / shares.count
@@ -40,56 +44,56 @@ def log_mean(shares: Moments, log_unit: float) -> Tail:
     )
 
 
-def _paths(problem: Problem, ratio: Tensor) -> list[Path]:
+def _paths(cost: PathCost) -> list[KernelPath]:
     """Every saddle, and the paths between them: at finite N those carry probability too."""
-    even, *lone = problem.shares()
+    even, *lone = deviation_shares(cost)
     # Where saddles are about to merge, probability spreads far along the lines between them.
     fractions = (1, 0.75, 0.55, 0.4, 0.27, 0.14, -0.14, -0.27) if len(lone) <= 6 else (1, 0.5)
     between = [even.lerp(share, fraction) for share in lone for fraction in fractions]
-    return sorted(
-        [*problem.minima(ratio), *problem.starts(ratio, between)], key=lambda path: path.cost
-    )
+    return sorted([*minima(cost), *starts(cost, between)], key=lambda path: path.cost)
 
 
-def _one_input(problem: Problem) -> Problem:
-    if problem.typical.shape[-1] != 1:
-        raise ValueError(
-            f"x must be one input for importance sampling; got {problem.typical.shape[-1]}"
-        )
-    return problem
+def _cost_of_one_input(net: Network, x: Inputs, feature: str) -> PathCost:
+    cost = free_cost(net, x, feature)
+    points = cost.typical.shape[-1]
+    if points != 1:
+        raise ValueError(f"x must be one input for importance sampling; got {points}")
+    return cost
 
 
-def tail_proposal(net: MLP, x: Any, threshold: float, upper: bool) -> Proposal | None:
-    """None if the event can't occur."""
+def tail_proposal(net: Network, x: Inputs, threshold: float, upper: bool) -> Proposal | None:
+    """For Pr(Kᴸ ≥ threshold), or ≤ if not `upper`, of one input. None if the event can't occur."""
 
     def log_value(kernel: Tensor) -> Tensor:
         return (kernel >= threshold if upper else kernel <= threshold).double().log()
 
     with exact_arithmetic():
-        typical = _one_input(end_problem(net, x, torch.eye(len(x)))[0]).typical
-        problem, ratio = end_problem(net, x, threshold)
-        if (threshold <= typical[-1]) if upper else (threshold >= typical[-1]):  # not rare
-            plain = Problem(net, typical).evaluate(typical[1:])
-            assert plain is not None
-            return Proposal(net, [plain], log_value)
-        assert problem.end is not None
-        if not can_occur(net.layers[-1].activation, problem.end):
+        free = _cost_of_one_input(net, x, "the rate")
+        chain, typical = free.chain, float(free.typical[-1])
+        is_rare = threshold > typical if upper else threshold < typical
+        if not is_rare:
+            untilted = free.evaluate(free.typical[1:])
+            assert untilted is not None
+            return Proposal(chain, [untilted], log_value)
+        cost = ending_at(free, threshold)
+        assert cost.end is not None
+        if not can_occur(chain.layers[-1].activation, cost.end):
             if threshold:
-                refuse_an_edge_with_an_atom("threshold", net, problem.end)
+                refuse_an_edge_with_an_atom("threshold", chain, cost.end)
             return None
-        return Proposal(net, _paths(problem, ratio), log_value)
+        return Proposal(chain, _paths(cost), log_value)
 
 
-def source_proposal(net: MLP, x: Any, source: float) -> Callable[[int], Proposal]:
+def source_proposal(net: Network, x: Inputs, source: float) -> Callable[[int], Proposal]:
     """At any width, for Z with the source on every neuron of the last layer, which is integrated exactly."""
     with exact_arithmetic():
-        problem, ratio = source_problem(net, x, source)
-        paths = _paths(_one_input(problem), ratio)
+        cost = with_source(_cost_of_one_input(net, x, "the saddle"), source)
+        chain, paths = cost.chain, _paths(cost)
 
     def at_width(width: int) -> Proposal:
-        strength = net.widths(width)[-1] * source**2 / 2
+        strength = chain.widths(width)[-1] * source**2 / 2
         return Proposal(
-            net, paths, lambda kernel: -strength * (net.weight_var * kernel + net.bias_var)
+            chain, paths, lambda kernel: -strength * chain.covariance(chain.depth, kernel)
         )
 
     return at_width
@@ -97,20 +101,24 @@ def source_proposal(net: MLP, x: Any, source: float) -> Callable[[int], Proposal
 
 @in_any_mode
 def tail(
-    net: MLP,
-    x: Any,
+    net: Network,
+    x: Inputs,
     width: int = 256,
     threshold: float = 2.0,
     side: str = "upper",
     draws: int | None = None,
     seed: int = 0,
-    device: Any = "auto",
+    device: str | torch.device = "auto",
     target_error: float | None = None,
 ) -> Tail:
-    """Pr(Kᴸ ≥ threshold), or ≤ for the lower side, for one input, by importance sampling.
+    """Pr(Kᴸ ≥ threshold), or ≤ for the lower side, by importance sampling.
 
-    It draws 10,000 networks by default. With `target_error` it draws until the relative error is
-    below that, and `draws` is the most that it may use.
+    net: a chain of dense layers with Gaussian weights.
+    x: one input, [1, n₀].
+    width: N.
+    side: "upper" or "lower".
+    draws: 10,000 networks by default; with `target_error`, the most that it may use.
+    target_error: draw until the probability's relative error is below this.
     """
     upper = choice("side", side, ("upper", "lower")) == "upper"
     threshold = finite_number("threshold", threshold)
@@ -127,12 +135,14 @@ def tail(
         total = total.merged(part)
 
     def needed() -> int:
-        if target_error is None or not total:
-            return most if target_error is None else 4000
+        if target_error is None:
+            return most
+        if not total:
+            return _PILOT_DRAWS
         found = log_mean(total["shares"], 0)
-        excess = min(
-            30, max((found.stderr / target) ** 2, 200 / max(1, found.effective_sample_size))
-        )
+        for_the_target = (found.stderr / target) ** 2
+        for_its_error = _TRUSTED_EFFECTIVE / max(1, found.effective_sample_size)
+        excess = min(_MOST_GROWTH, max(for_the_target, for_its_error))
         return math.ceil(1.2 * excess * found.draws) if excess > 1 else 0
 
     ensemble.run_until(lambda chunk: Tally(shares=Moments.of(chunk.shares)), receive, most, needed)

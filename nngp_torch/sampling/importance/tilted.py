@@ -7,13 +7,13 @@ every draw's own Σ. The laws of z are histograms on one grid, which makes the w
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...networks.mlp import MLP
-from ...theory.field.paths import Path
+from ...networks.activations import Activation
+from ...networks.program.chain import DenseChain
+from ...theory.field.paths import KernelPath
 from ..blocks import Blocks
 from .alias import DiscreteLaws
 
@@ -25,13 +25,13 @@ _IRRELEVANT = 15.0  # nats by which a path may be less likely than the best, and
 class Proposal:
     """For the mean of exp(log_value(Kᵐ)). `paths` are where it comes from, the cheapest first."""
 
-    net: MLP
-    paths: list[Path]
+    chain: DenseChain
+    paths: list[KernelPath]
     log_value: Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Weighted:
+class WeightedDraws:
     """Each draw's share of the mean, in units of exp(−N · the least cost)."""
 
     shares: Tensor
@@ -40,7 +40,7 @@ class Weighted:
         return len(self.shares)
 
 
-def _edges(activation: Any, scale: Tensor, tilt: Tensor) -> Tensor:
+def _edges(activation: Activation, scale: Tensor, tilt: Tensor) -> Tensor:
     """Geometric on both sides of zero, as far as any component reaches."""
     radii = 2.0 ** torch.arange(0, 20, 0.25, dtype=torch.float64)
     z = torch.cat([-radii, radii, radii.new_zeros(1)])
@@ -53,10 +53,12 @@ def _edges(activation: Any, scale: Tensor, tilt: Tensor) -> Tensor:
     return torch.cat([-positive.flip(0), z.new_zeros(1), positive])
 
 
-class _Layer:
+class _Histograms:
     """The histograms [components, bins] of one layer."""
 
-    def __init__(self, activation: Any, scale: Tensor, tilt: Tensor, device: torch.device) -> None:
+    def __init__(
+        self, activation: Activation, scale: Tensor, tilt: Tensor, device: torch.device
+    ) -> None:
         edges = _edges(activation, scale, tilt)
         middles, sizes = (edges[1:] + edges[:-1]) / 2, edges.diff()
         log = (
@@ -70,9 +72,13 @@ class _Layer:
 
 
 class TiltedEnsemble(Blocks):
-    def __init__(self, proposal: Proposal, width: int, seed: int, device: Any) -> None:
-        net, self._proposal = proposal.net, proposal
-        self._widths = net.widths(width)[: len(proposal.paths[0].rates)]
+    """Networks of one width, drawn from a proposal. Its chunks are `WeightedDraws`."""
+
+    def __init__(
+        self, proposal: Proposal, width: int, seed: int, device: str | torch.device
+    ) -> None:
+        chain, self._proposal = proposal.chain, proposal
+        self._widths = chain.widths(width)[: len(proposal.paths[0].rates)]
         super().__init__(width, seed, device)
         self.log_unit = -width * proposal.paths[0].cost
         paths = [
@@ -82,14 +88,12 @@ class TiltedEnsemble(Blocks):
         costs = torch.tensor([path.cost for path in paths], dtype=torch.float64)
         likely = (-width * costs).softmax(0)
         self._mixture = (0.7 * likely + 0.3 / len(paths)).to(self.device)
-        scales = (
-            net.weight_var * torch.stack([path.kernels[:, 0, 0] for path in paths]) + net.bias_var
-        ).sqrt()
+        kernels = torch.stack([path.kernels[:, 0, 0] for path in paths])
         tilts = torch.stack([path.tilts[1:, 0, 0] for path in paths])
         self._first = float(paths[0].kernels[0])
-        self._layers = [
-            _Layer(layer.activation, scales[:, index], tilts[:, index], self.device)
-            for index, layer in enumerate(net.layers[: len(self._widths)])
+        self._histograms = [
+            _Histograms(layer.activation, layer.affine.covariance(below).sqrt(), tilt, self.device)
+            for layer, below, tilt in zip(chain.layers, kernels.T, tilts.T)
         ]
         fitting = self._limits.tile // 2 // max(self._widths, default=1)
         self.block_size = max(1, min(self._limits.draws, fitting))
@@ -97,20 +101,20 @@ class TiltedEnsemble(Blocks):
     def bytes_for_a_block(self, kept: int) -> int:
         return 64 * self.block_size * max(self._widths, default=1)
 
-    def _chunk(self, number: int, count: int) -> Weighted:
-        net = self._proposal.net
+    def _chunk(self, number: int, count: int) -> WeightedDraws:
+        layers = self._proposal.chain.layers
         stream = self._stream(torch.float64, 2, number)
         draws = self.block_size
         choice = torch.searchsorted(self._mixture.cumsum(0)[:-1], stream.uniform(draws))
         kernel = self._mixture.new_full((draws,), self._first)
         log_prior = torch.zeros_like(kernel)
         log_components = self._mixture.log()[:, None].repeat(1, draws)
-        for layer, tables, n in zip(net.layers, self._layers, self._widths):
+        for layer, tables, n in zip(layers, self._histograms, self._widths):
             bins = tables.laws.draw(choice, stream.uniform(draws, n))
             z = tables.low.take(bins).addcmul_(tables.sizes.take(bins), stream.uniform(draws, n))
             log_prior -= (z.square().sum(1) + n * math.log(2 * math.pi)) / 2
             log_components += torch.stack([each.take(bins).sum(1) for each in tables.log_density])
-            scale = (net.weight_var * kernel + net.bias_var).sqrt()
+            scale = layer.affine.covariance(kernel).sqrt()
             kernel = layer.activation(z.mul_(scale[:, None])).square().mean(1)
         log_share = log_prior - log_components.logsumexp(0) + self._proposal.log_value(kernel)
-        return Weighted((log_share - self.log_unit).exp()[:count])
+        return WeightedDraws((log_share - self.log_unit).exp()[:count])

@@ -1,24 +1,30 @@
 """The single-site generating function and the action (eqs. 23, 24), with the real tilt λ = −i K̂."""
 
-from typing import Any
+from dataclasses import replace
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ...inputs import as_float64, as_inputs, entry_sizes
-from ...networks.activations import as_activation
-from ...networks.mlp import MLP, require_mlp
+from ...inputs import as_float64, entry_sizes
+from ...networks.activations import ActivationLike, as_activation
+from ...networks.network import Inputs, Network, dense_chain
+from ...networks.program.chain import DenseChain
+from ...networks.program.operations import Affine
 from ...torch_settings import in_any_mode
 from ...transforms import only_to_order
 from .tilted_law import source_factor, tilted_law
+
+Values = Tensor | ArrayLike
 
 MOST_INPUTS = 3
 _SECOND_ORDER = "log_single_site and action have derivatives of the first and second order only"
 
 
-def symmetric(name: str, values: Any, shape: tuple[int, ...]) -> Tensor:
+def symmetric(name: str, values: Values, shape: tuple[int, ...]) -> Tensor:
+    """The symmetric part, on the CPU. A number will do for a matrix of one entry."""
     matrix = as_float64(name, values).cpu()
-    if matrix.numel() == 1 == shape[-1] and len(shape) == 2:
+    if matrix.numel() == 1 and shape == (1, 1):
         matrix = matrix.reshape(shape)
     if matrix.shape != shape:
         raise ValueError(f"{name} must have shape {list(shape)}; got {list(matrix.shape)}")
@@ -29,24 +35,42 @@ def is_regular(covariance: Tensor) -> bool:
     return bool(torch.linalg.eigvalsh((covariance / entry_sizes(covariance)).detach())[0] > 1e-9)
 
 
-def first_kernel(net: MLP, x: Any, feature: str) -> Tensor:
-    """K⁰, after checking that the field theory applies."""
-    require_mlp(net, feature).require_gaussian(feature)
-    net.require_limit()
-    x = as_inputs("x", x).cpu()
+def field_chain(net: Network, x: Inputs, feature: str) -> tuple[DenseChain, Tensor]:
+    """The chain and its inputs, on the CPU, after checking that the field theory applies."""
+    chain, x = dense_chain(net, x, feature)
+    chain.require_gaussian(feature)
+    chain.source.require_limit()
     if len(x) > MOST_INPUTS:
         raise ValueError(
             f"x has {len(x)} inputs, but {feature} is computed for at most {MOST_INPUTS}"
         )
-    kernel = x @ x.T / x.shape[1]
-    if not is_regular(net.weight_var * kernel + net.bias_var):
+    chain, x = chain.with_affines(_on_cpu), x.cpu()
+    if not is_regular(chain.covariance(1, _first_kernel(chain, x))):
         raise ValueError(f"x has a singular Gram matrix, and {feature} needs an invertible one")
-    return kernel
+    return chain, x
+
+
+def _on_cpu(affine: Affine) -> Affine:
+    weight_var, bias_var = (
+        as_float64("variances", each).cpu() if isinstance(each, Tensor) else each
+        for each in (affine.weight_var, affine.bias_var)
+    )
+    return replace(affine, weight_var=weight_var, bias_var=bias_var)
+
+
+def _first_kernel(chain: DenseChain, x: Tensor) -> Tensor:
+    features = chain.features(x)
+    return features @ features.T / features.shape[1]
 
 
 @in_any_mode
-def log_single_site(activation: Any, covariance: Any, tilt: Any, source: Any = None) -> Tensor:
-    """log E exp(½ φᵀλφ + i b·h) for h ~ N(0, covariance): eq. 24. Complex if there is a source.
+def log_single_site(
+    activation: ActivationLike, covariance: Values, tilt: Values, source: Values | None = None
+) -> Tensor:
+    """log E exp(½ φᵀλφ + i b·h) for h ~ N(0, Σ): eq. 24.
+
+    covariance, tilt: Σ and λ, [P, P] for up to three inputs.
+    source: b, [P]. It makes the result complex.
 
     Its first and second derivatives by autograd are exact; a third raises.
     """
@@ -77,7 +101,7 @@ def log_single_site(activation: Any, covariance: Any, tilt: Any, source: Any = N
     return result + source_factor(phi, covariance, tilt, source).log()
 
 
-def as_source(source: Any, points: int) -> Tensor:
+def as_source(source: Values, points: int) -> Tensor:
     source = as_float64("source", source).cpu().flatten()
     if len(source) != points:
         raise ValueError(
@@ -87,26 +111,28 @@ def as_source(source: Any, points: int) -> Tensor:
 
 
 @in_any_mode
-def action(net: MLP, x: Any, kernels: Any, tilts: Any, source: Any = None) -> Tensor:
-    """S = Σ α_ℓ (log z_ℓ − ½ tr λ^ℓ K^ℓ), for kernels and tilts [L, P, P] of layers 1 … L.
+def action(
+    net: Network, x: Inputs, kernels: Values, tilts: Values, source: Values | None = None
+) -> Tensor:
+    """S = Σ α_ℓ (log z_ℓ − ½ tr λ^ℓ K^ℓ).
 
-    `source` [P] acts on every neuron of the last layer, and makes the result complex.
+    net: a chain of dense layers with Gaussian weights.
+    x: up to three inputs, [P, n₀].
+    kernels, tilts: [M, P, P], for every hidden dense layer 1 … M, also one that no activation follows.
+    source: [P]. It acts on every neuron of the last layer, and makes the result complex.
     """
-    first = first_kernel(net, x, "the action")
-    shape = (net.depth, *first.shape)
+    chain, x = field_chain(net, x, "the action")
+    first = _first_kernel(chain, x)
+    shape = (chain.depth, *first.shape)
     kernels, tilts = symmetric("kernels", kernels, shape), symmetric("tilts", tilts, shape)
-    weight, bias = (as_float64("variances", each).cpu().reshape(()) for each in net.variances)
     total = first.new_zeros(())
     for number, (layer, below, kernel, tilt) in enumerate(
-        zip(net.layers, [first, *kernels], kernels, tilts), start=1
+        zip(chain.layers, [first, *kernels], kernels, tilts), start=1
     ):
+        covariance = chain.covariance(number, below)
+        own_source = source if number == chain.depth else None
         try:
-            log_z = log_single_site(
-                layer.activation,
-                weight * below + bias,
-                tilt,
-                source if number == net.depth else None,
-            )
+            log_z = log_single_site(layer.activation, covariance, tilt, own_source)
         except ValueError as error:
             raise type(error)(f"{error} (layer {number})") from error
         total = total + layer.ratio * (log_z - (tilt * kernel).sum() / 2)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import count
 
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from ...networks.activations import Activation
 from .tilted_law import OutsideDomain, TiltedLaw, tilted_law
 
 _MOST_INTEGRALS = 200  # for one tilt, so that a hopeless search ends
+_RESIDUAL = 1e-7  # the most that an answer may have
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,15 @@ def rests_at(activation: Activation, square: float) -> bool:
 def can_occur(activation: Activation, kernel: Tensor) -> bool:
     """Necessary conditions on an average of φφᵀ that hold off the edges of its range."""
     (low, high), squares = square_range(activation), kernel.diagonal()
-    inside = (
-        ((squares - 1).abs() < 1e-12) if low == high == 1 else ((squares > low) & (squares < high))
-    )
+    if low == high == 1:
+        inside = (squares - 1).abs() < 1e-12
+    else:
+        inside = (squares > low) & (squares < high)
     if not inside.all() or torch.linalg.eigvalsh(kernel / entry_sizes(kernel))[0] < 1e-12:
         return False
     values = activation.cached(_samples)
-    return (
-        bool(kernel.min() > values.min() * values.max())
-        if len(kernel) > 1 and values.min() * values.max() <= 0
-        else True
-    )
+    least_product = values.min() * values.max()  # of φ_μ φ_ν, where φ reaches zero
+    return len(kernel) == 1 or bool(least_product > 0 or kernel.min() > least_product)
 
 
 def _separates(activation: Activation, kernel: Tensor, tilt: Tensor) -> bool:
@@ -70,66 +68,96 @@ def _separates(activation: Activation, kernel: Tensor, tilt: Tensor) -> bool:
     return bool((tilt * kernel).sum() - ((phi @ tilt) * phi).sum(1).max() > 1e-3 * tilt.abs().max())
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """A tilt, with the value there of what is maximised."""
+
+    tilt: Tensor
+    law: TiltedLaw
+    value: float
+    slope: Tensor  # of the value, flat, in units of the kernel's entries
+
+    @property
+    def residual(self) -> float:
+        return 2 * float(self.slope.abs().max())
+
+
+class _TiltSearch:
+    """Newton's method for the tilt whose law has the mean `kernel`."""
+
+    def __init__(self, activation: Activation, covariance: Tensor, kernel: Tensor) -> None:
+        self._activation, self._covariance, self._kernel = activation, covariance, kernel
+        self._units, self._integrals = entry_sizes(kernel).flatten(), 0
+
+    def evaluate(self, tilt: Tensor) -> _Trial:
+        law = tilted_law(self._activation, self._covariance, tilt)
+        value = float((tilt * self._kernel).sum() / 2 - law.log_z) if tilt.any() else 0.0
+        slope = (self._kernel / 2 - law.half_kernel).flatten() / self._units
+        return _Trial(tilt, law, value, slope)
+
+    def attempt(self, tilt: Tensor) -> _Trial | None:
+        self._integrals += 1
+        if self._integrals > _MOST_INTEGRALS:
+            return None
+        try:
+            return self.evaluate(tilt)
+        except (OutsideDomain, AccuracyError):
+            return None
+
+    def improved(self, best: _Trial) -> _Trial | None:
+        """After one damped step; None if no step helps."""
+        step, noise = self._newton_step(best), 1e-9 * (1 + abs(best.value))
+        for halvings in range(40):
+            found = self.attempt(best.tilt + 0.5**halvings * step)
+            if found and found.value > best.value - noise:
+                break
+        else:
+            return None
+        stalled_at_rounding = best.residual < _RESIDUAL and found.residual > best.residual / 2
+        if stalled_at_rounding:
+            return None
+        # Far into a lower tail, λ must grow by orders of magnitude.
+        while halvings == 0 and best.residual > 1:
+            step = 4 * step
+            farther = self.attempt(best.tilt + step)
+            if farther is None or farther.value < found.value - noise:
+                break
+            overshoots = 2 * farther.law.half_kernel.diagonal() < self._kernel.diagonal()
+            if overshoots.any():
+                break
+            found = farther
+        return found
+
+    def _newton_step(self, trial: _Trial) -> Tensor:
+        size, units = self._kernel.numel(), self._units
+        curvature = trial.law.covariance[:size, :size] / units / units[:, None]
+        inverse = torch.linalg.pinv(curvature, hermitian=True, atol=1e-13, rtol=1e-12)
+        step = (inverse @ trial.slope / units).view_as(trial.tilt)
+        return (step + step.T) / 2
+
+
 def layer_rate(
     activation: Activation, covariance: Tensor, kernel: Tensor, guess: Tensor | None = None
 ) -> LayerRate | None:
     """By Newton's method from the tilt `guess`; None if the kernel can't occur."""
     if not can_occur(activation, kernel):
         return None
-    size, units = kernel.numel(), entry_sizes(kernel).flatten()
-
-    calls = count()
-
-    def evaluate(tilt: Tensor) -> tuple[float, Tensor, TiltedLaw] | None:
-        if next(calls) > _MOST_INTEGRALS:
+    search = _TiltSearch(activation, covariance, kernel)
+    best = None if guess is None else search.attempt(guess)
+    if best is None or best.value < 0:
+        best = search.evaluate(torch.zeros_like(kernel))
+    while best.residual >= _RESIDUAL / 1000:
+        if best.value > 20 and _separates(activation, kernel, best.tilt):
             return None
-        try:
-            law = tilted_law(activation, covariance, tilt)
-        except (OutsideDomain, AccuracyError):
-            return None
-        return float((tilt * kernel).sum() / 2 - law.log_z), tilt, law
-
-    best = None if guess is None else evaluate(guess)
-    if best is None or best[0] < 0:
-        best = (
-            0.0,
-            torch.zeros_like(kernel),
-            tilted_law(activation, covariance, torch.zeros_like(kernel)),
-        )
-    for _ in range(200):
-        value, tilt, law = best
-        slope = (kernel / 2 - law.mean[0]).flatten() / units
-        if (residual := 2 * float(slope.abs().max())) < 1e-10:
+        better = search.improved(best)
+        if better is None:
             break
-        if value > 20 and _separates(activation, kernel, tilt):
-            return None
-        curvature = law.covariance[:size, :size] / units / units[:, None]
-        step = (
-            torch.linalg.pinv(curvature, hermitian=True, atol=1e-13, rtol=1e-12) @ slope / units
-        ).view_as(tilt)
-        step, noise = (step + step.T) / 2, 1e-9 * (1 + abs(value))
-        trials = ((0.5**k, evaluate(tilt + 0.5**k * step)) for k in range(40))
-        length, found = next(
-            ((t, each) for t, each in trials if each and each[0] > value - noise), (0, None)
-        )
-        if found is None or (
-            residual < 1e-7
-            and (2 * (kernel / 2 - found[2].mean[0]).flatten() / units).abs().max() > residual / 2
-        ):
-            break
-        # Far into a lower tail, λ must grow by orders of magnitude.
-        while length >= 1 and residual > 1 and (farther := evaluate(tilt + 4 * length * step)):
-            if (
-                farther[0] < found[0] - noise
-                or (2 * farther[2].mean[0].diagonal() < kernel.diagonal()).any()
-            ):
-                break
-            length, found = 4 * length, farther
-        best = found
-    if not residual < 1e-7:
+        best = better
+    if not best.residual < _RESIDUAL:
         raise AccuracyError(
-            f"kernel: no tilt of {activation} was found for it (residual {residual:.1g}); it is too "
-            "near the edge of what can occur, or in a tail that is heavier than exponential"
+            f"kernel: no tilt of {activation} was found for it (residual {best.residual:.1g}); it is "
+            "too near the edge of what can occur, or in a tail that is heavier than exponential"
         )
     inverse = torch.linalg.inv(covariance)
-    return LayerRate(value, tilt, inverse @ (law.mean[1] - covariance / 2) @ inverse, residual)
+    by_covariance = inverse @ (best.law.half_covariance - covariance / 2) @ inverse
+    return LayerRate(best.value, best.tilt, by_covariance, best.residual)

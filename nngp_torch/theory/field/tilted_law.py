@@ -32,6 +32,16 @@ class TiltedLaw:
     mean: Tensor
     covariance: Tensor
 
+    @property
+    def half_kernel(self) -> Tensor:
+        """½ E φφᵀ."""
+        return self.mean[0]
+
+    @property
+    def half_covariance(self) -> Tensor:
+        """½ E hhᵀ."""
+        return self.mean[1]
+
 
 @cache
 def _top_coefficients() -> Tensor:

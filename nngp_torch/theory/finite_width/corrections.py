@@ -3,26 +3,24 @@
 C^ℓ = Cov(φφᵀ) / α_ℓ + J C^(ℓ-1) Jᵀ and D^ℓ = J D^(ℓ-1) + ½ H : C^(ℓ-1).
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...arguments import AccuracyError, flag, whole_number
-from ...inputs import as_inputs, distinct_rows
+from ...arguments import flag, whole_number
 from ...memory import require_memory
-from ...networks.mlp import MLP, require_mlp
-from ...networks.network import Network
+from ...networks.network import Inputs, Network, dense_chain
 from ...torch_settings import in_any_mode
 from ...workers import exact_arithmetic
-from ..limit.api import kernels
-from ..limit.diagonal import Step, diagonal_steps
-from .fluctuations import REPLICATES, full_noise, pair_noise
+from .chain_limit import ChainLimit
+from .fluctuations import REPLICATES, PairCovariances, full_noise
 from .linearisation import Jacobian, Linearisation
 
 MOST_COVARIANCE_INPUTS = 32
+_KERNELS_FOR_A_MAP = 60  # the memory of one layer's finite differences
+_KERNELS_FOR_A_LAYER = 5  # of the limit and the results, with their copies
+_COVARIANCE_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -35,77 +33,79 @@ class Corrections:
     covariance_error: Tensor | None = None  # its standard error, from the integration
 
 
-class Expanded:
-    """The limit over the distinct inputs, on the CPU, with each layer's derivatives."""
-
-    def __init__(self, net: MLP, x: Any, feature: str) -> None:
-        require_mlp(net, feature).require_gaussian(feature)
-        distinct, index = distinct_rows(as_inputs("x", x).detach().cpu())
-        self.net, self.index = net, torch.arange(len(distinct)) if index is None else index
-        self._x = distinct
-        with torch.no_grad():
-            self.kernels = kernels(net, distinct)
-        squares = self.kernels.diagonal(dim1=1, dim2=2)
-        if (squares[squares > 0].log10().abs() > 90).any():
-            raise AccuracyError(
-                f"the kernel is beyond 1e±90, where float64 can't hold {feature}; "
-                "move weight_var toward its critical value"
-            )
-
-    def layers(self) -> Iterator[tuple[Step, Linearisation]]:
-        for step, below in zip(diagonal_steps(self.net, self._x), self.kernels):
-            yield step, Linearisation(step, below)
-
-    def jacobians(self, device: torch.device | None = None) -> list[Jacobian]:
-        return [pairs.jacobian(device) for _, pairs in self.layers()]
-
-
 @in_any_mode
-def corrections(net: MLP, x: Any, covariance: bool = False) -> Corrections:
-    """E K^ℓ ≈ K^ℓ_∞ + mean / N, and Cov K^ℓ ≈ covariance / N."""
-    require_mlp(net, "corrections")
-    x, covariance = as_inputs("x", x), flag("covariance", covariance)
-    points, layers = len(x), net.depth + 1
-    if covariance:
+def corrections(net: Network, x: Inputs, covariance: bool = False) -> Corrections:
+    """E K^ℓ ≈ K^ℓ_∞ + mean / N, and Cov K^ℓ ≈ covariance / N, for the layers that `kernels` gives.
+
+    net: a chain of dense layers with Gaussian weights.
+    x: the inputs, [P, n₀].
+    covariance: whether to find that of every two entries, for up to 32 inputs.
+    """
+    chain, x = dense_chain(net, x, "corrections")
+    if flag("covariance", covariance):
         whole_number(
-            "x: with covariance=True, the number of inputs", points, high=MOST_COVARIANCE_INPUTS
+            "x: with covariance=True, the number of inputs", len(x), high=MOST_COVARIANCE_INPUTS
         )
-    size = points**2 * (60 + 5 * layers) + covariance * points**4 * 4 * (REPLICATES + layers)
-    require_memory(8 * size, torch.device("cpu"), "the number of inputs or the depth")
-    limit = Expanded(net, x, "corrections")
+    require_memory_for_corrections(len(x), chain.depth, covariance)
+    limit = ChainLimit(chain, x, "corrections")
+    terms = chain_corrections(limit, covariance)
+    reported = {
+        name: limit.for_all_inputs(values[list(chain.observed)]).to(x.device)
+        for name, values in vars(terms).items()
+        if values is not None
+    }
+    return Corrections(**reported)
+
+
+def require_memory_for_corrections(points: int, depth: int, covariance: bool = False) -> None:
+    numbers = points**2 * (_KERNELS_FOR_A_MAP + _KERNELS_FOR_A_LAYER * (depth + 1))
+    if covariance:
+        numbers += points**4 * _COVARIANCE_COPIES * (REPLICATES + depth + 1)
+    require_memory(8 * numbers, torch.device("cpu"), "the number of inputs or the depth")
+
+
+def chain_corrections(limit: ChainLimit, with_covariance: bool = False) -> Corrections:
+    """For every layer 0 … M of the chain, over the distinct inputs."""
+    zero, points = torch.zeros_like(limit.kernels[0]), limit.kernels.shape[1]
+    shifts, variances = [zero], [zero]
+    spread = PairCovariances(zero.diagonal(), zero.new_zeros(points * (points - 1) // 2, 3, 3))
+    replicates = zero.new_zeros(()).expand(1, points, points, points, points)
+    covariances, errors = [replicates[0]], [replicates[0]]
     with exact_arithmetic():
-        results = [
-            torch.stack([torch.zeros_like(each[0]), *each])
-            for each in zip(*_recursion(limit, covariance))
-        ]
-    for axis in range(1, 5):
-        results = [
-            each.index_select(axis, limit.index) if each.ndim > axis else each for each in results
-        ]
-    return Corrections(*(each.to(x.device) for each in results))
+        for layer, layer_map in limit.maps():
+            derivatives, noise = layer_map.derivatives, layer_map.noise
+            jacobian = derivatives.jacobian()
+            shifts.append(jacobian(shifts[-1]) + _curved(derivatives, spread) / 2)
+            spread = _next_spread(derivatives, spread, noise, layer.ratio)
+            off_diagonal = spread.triples[:, 1, 1].clamp(min=0)
+            variances.append(derivatives.matrix(spread.diagonal, off_diagonal))
+            if with_covariance:
+                added = full_noise(derivatives, layer_map.kernel, noise) / layer.ratio
+                replicates = _passed_on(replicates, jacobian) + added
+                covariances.append(replicates.mean(0))
+                errors.append(replicates.std(0) / REPLICATES**0.5)
+    if not with_covariance:
+        return Corrections(torch.stack(shifts), torch.stack(variances))
+    return Corrections(*map(torch.stack, (shifts, variances, covariances, errors)))
 
 
-def _recursion(limit: Expanded, with_covariance: bool) -> Iterator[tuple[Tensor, ...]]:
-    shift, points = torch.zeros_like(limit.kernels[0]), limit.kernels.shape[1]
-    variance, triple = shift.diagonal(), shift.new_zeros(points * (points - 1) // 2, 3, 3)
-    full = shift.new_zeros(1, 1, 1, 1, 1).expand(1, *[points] * 4)
-    for (step, pairs), layer, kernel in zip(limit.layers(), limit.net.layers, limit.kernels[1:]):
-        jacobian, noise = pairs.jacobian(), pair_noise(step, pairs, kernel)
-        curved = pairs.matrix(
-            pairs.diagonal_curvature * variance, (pairs.pair_curvature * triple).sum((1, 2))
-        )
-        shift = jacobian(shift) + curved / 2
-        slope = torch.zeros_like(triple)
-        slope[:, 0, 0] = pairs.diagonal_slope[pairs.rows]
-        slope[:, 2, 2] = pairs.diagonal_slope[pairs.columns]
-        slope[:, 1] = pairs.pair_slope
-        triple = noise[1] / layer.ratio + slope @ triple @ slope.mT
-        variance = noise[0] / layer.ratio + pairs.diagonal_slope.square() * variance
-        result: tuple[Tensor, ...] = (shift, pairs.matrix(variance, triple[:, 1, 1].clamp(min=0)))
-        if with_covariance:
-            full = _passed_on(full, jacobian) + full_noise(step, pairs, kernel, noise) / layer.ratio
-            result += (full.mean(0), full.std(0) / REPLICATES**0.5)
-        yield result
+def _curved(derivatives: Linearisation, spread: PairCovariances) -> Tensor:
+    """H : C, [P, P]."""
+    return derivatives.matrix(
+        derivatives.diagonal_curvature * spread.diagonal,
+        (derivatives.pair_curvature * spread.triples).sum((1, 2)),
+    )
+
+
+def _next_spread(
+    derivatives: Linearisation, spread: PairCovariances, noise: PairCovariances, ratio: float
+) -> PairCovariances:
+    """The recursion for C, which closes on the entries of each pair."""
+    jacobians = derivatives.triple_jacobians()
+    return PairCovariances(
+        noise.diagonal / ratio + derivatives.diagonal_slope.square() * spread.diagonal,
+        noise.triples / ratio + jacobians @ spread.triples @ jacobians.mT,
+    )
 
 
 def _passed_on(covariances: Tensor, jacobian: Jacobian) -> Tensor:
@@ -113,40 +113,16 @@ def _passed_on(covariances: Tensor, jacobian: Jacobian) -> Tensor:
     return jacobian(jacobian(covariances).permute(0, 3, 4, 1, 2))
 
 
-def covariance_replicates(limit: Expanded) -> Tensor:
-    """Independent estimates [replicates, L+1, P, P, P, P] of N Cov K, over the distinct inputs.
+def covariance_replicates(limit: ChainLimit) -> Tensor:
+    """Independent estimates [replicates, M+1, P, P, P, P] of N Cov K, over the distinct inputs.
 
     They are for uses that invert a singular kernel, and so amplify any error in its null directions.
     """
     covariances = [limit.kernels.new_zeros(REPLICATES, *[limit.kernels.shape[1]] * 4)]
     with exact_arithmetic():
-        for (step, pairs), layer, kernel in zip(
-            limit.layers(), limit.net.layers, limit.kernels[1:]
-        ):
-            noise = full_noise(step, pairs, kernel, None) / layer.ratio
-            covariances.append(_passed_on(covariances[-1], pairs.jacobian()) + noise)
+        for layer, layer_map in limit.maps():
+            noise = full_noise(layer_map.derivatives, layer_map.kernel, None) / layer.ratio
+            covariances.append(
+                _passed_on(covariances[-1], layer_map.derivatives.jacobian()) + noise
+            )
     return torch.stack(covariances, 1)
-
-
-def leading_terms(net: Network, x: Tensor, tested: Tensor) -> dict[str, Tensor]:
-    """Coefficients [L] of what `convergence` measures; those of neurons average over `tested`."""
-    net = require_mlp(net, "corrections")
-    terms, limit = corrections(net, x), kernels(net, x)
-    size = limit[1:].square().sum((1, 2))
-    square, noise = (each.diagonal(dim1=1, dim2=2)[:, tested] for each in (limit, terms.variance))
-    variance = net.weight_var * square[:-1] + net.bias_var
-    dependence = net.weight_var**2 * noise[:-1] / variance.square()
-    # A layer's Σ follows the mean square of h below it, which has the noise 2/n of a χ² as well.
-    with exact_arithmetic():
-        elasticity = torch.stack(
-            [step.moments.elasticity for step in diagonal_steps(net, x[tested])]
-        )
-    ratios = square.new_tensor([layer.ratio for layer in net.layers])[:, None]
-    passed_on = (net.weight_var * square[1:] * elasticity * (2 / ratios + dependence)).roll(1, 0)
-    return {
-        "kernel_rms_error": (terms.variance[1:].sum((1, 2)) / size).sqrt(),
-        "kernel_bias": (terms.mean[1:] * limit[1:]).sum((1, 2)) / size,
-        "excess_kurtosis": 3 * dependence.mean(1),
-        "neuron_dependence": dependence.mean(1),
-        "layer_dependence": (passed_on / variance).mean(1),
-    }

@@ -9,60 +9,91 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...networks.mlp import MLP
+from ...networks.program.chain import DenseChain
 from ...torch_settings import in_any_mode
 from ..prediction.conditioning import condition
 from ..prediction.rounding import kernel_rounding
-from .corrections import Expanded, corrections, covariance_replicates
+from .chain_limit import ChainLimit
+from .corrections import chain_corrections, covariance_replicates
 
 
 @dataclass(frozen=True)
-class Task:
+class Component:
+    """The Gaussian process's posterior for one Kᴸ, or for each of a batch."""
+
+    log_evidence: Tensor  # [...]
+    mean: Tensor  # of the readout, [..., test]
+    mean_square: Tensor  # [..., test]
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean_square - self.mean.square()
+
+
+@dataclass(frozen=True)
+class PosteriorShift:
+    """Coefficients of 1/N. The first axis has independent estimates, whose spread is their error."""
+
+    kernels: Tensor  # [replicates, L+1, P, P], of the reported layers
+    mean: Tensor  # [replicates, test]
+    variance: Tensor  # [replicates, test]
+
+
+@dataclass(frozen=True)
+class PosteriorMixture:
     """The first inputs have the targets `y` [train], and the others are test inputs."""
 
-    net: MLP
+    chain: DenseChain
     y: Tensor
     noise_var: float
 
-    def given(self, kernels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Log evidence, and the test inputs' mean and mean square, for each Kᴸ [..., P, P]."""
+    def given(self, kernels: Tensor) -> Component:
+        """The component of each Kᴸ [..., P, P]."""
         count, y = len(self.y), self.y.to(kernels)
-        covariance = self.net.weight_var * (kernels + kernels.mT) / 2 + self.net.bias_var
+        covariance = self.chain.source.readout.covariance((kernels + kernels.mT) / 2)
         fit = condition(
             covariance[..., :count, :count],
             covariance[..., :count, count:],
             covariance.diagonal(dim1=-2, dim2=-1)[..., count:],
             y[:, None],
             self.noise_var,
-            kernel_rounding(self.net),
+            kernel_rounding(self.chain.source),
         )
         mean = fit.mean[..., 0]
-        return fit.log_evidence, mean, fit.variance + mean.square()
+        return Component(fit.log_evidence, mean, fit.variance + mean.square())
 
     @in_any_mode
-    def first_order(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Coefficients of 1/N in the posterior's kernels [L+1, P, P], test means and test variances.
-
-        Each has a leading axis of independent estimates, whose spread is the integration's error.
-        """
-        limit = Expanded(self.net, x, "the posterior")
+    def first_order(self, x: Tensor) -> PosteriorShift:
+        """How far the posterior on the distinct inputs x [P, n₀] is from the Gaussian process's."""
+        limit = ChainLimit(self.chain, x, "the posterior")
         if len(limit.kernels[0]) < len(x):
             raise ValueError("data: experiment=posterior needs distinct inputs")
         last, covariance = limit.kernels[-1], covariance_replicates(limit)
+        # Layers up to ℓ pull on K^ℓ through its own covariance; later layers add independent noise.
+        pulled = torch.einsum("rlabcd,lcd->rlab", covariance, self._evidence_gradients(limit))
+        kernels = chain_corrections(limit).mean + pulled
+
+        def predictions(kernel: Tensor) -> Tensor:
+            component = self.given(kernel)
+            return torch.stack([component.mean, component.mean_square])
+
         with torch.enable_grad():
-            pulls = [torch.autograd.functional.jacobian(lambda k: self.given(k)[0], last)]
-            for jacobian in limit.jacobians()[::-1]:
-                pulls.append(torch.autograd.functional.vjp(jacobian, last, pulls[-1])[1])
-            # Layers up to ℓ pull on K^ℓ through its own covariance; later layers add independent noise.
-            kernels = corrections(self.net, x).mean + torch.einsum(
-                "rlabcd,lcd->rlab", covariance, torch.stack(pulls[::-1])
-            )
-
-            def predictions(k: Tensor) -> Tensor:
-                return torch.stack(self.given(k)[1:])
-
             slope = torch.func.jacrev(predictions)(last)
             curvature = torch.func.jacrev(torch.func.jacrev(predictions))(last)
         moved = torch.einsum("qtab,rab->qrt", slope, kernels[:, -1])
-        mean, square = moved + torch.einsum("qtabcd,rabcd->qrt", curvature, covariance[:, -1]) / 2
-        return kernels, mean, square - 2 * self.given(last)[1] * mean
+        curved = torch.einsum("qtabcd,rabcd->qrt", curvature, covariance[:, -1])
+        mean, mean_square = moved + curved / 2
+        variance = mean_square - 2 * self.given(last).mean * mean
+        return PosteriorShift(kernels[:, list(self.chain.observed)], mean, variance)
+
+    def _evidence_gradients(self, limit: ChainLimit) -> Tensor:
+        """∂ log evidence / ∂K^ℓ [M+1, P, P] at the limit, through the layers above ℓ."""
+        last, jacobians = limit.kernels[-1], limit.jacobians()
+        with torch.enable_grad():
+            gradients = [
+                torch.autograd.functional.jacobian(lambda k: self.given(k).log_evidence, last)
+            ]
+            for jacobian in reversed(jacobians):
+                _, earlier = torch.autograd.functional.vjp(jacobian, last, gradients[-1])
+                gradients.append(earlier)
+        return torch.stack(gradients[::-1])
