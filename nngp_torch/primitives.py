@@ -56,7 +56,7 @@ def is_large_product(*sides: int) -> bool:
     return min(sides) >= 48 and math.prod(sides) >= 2**21
 
 
-def times(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor) -> Tensor:
     """a b, for batches of equal length. Below 400 multiplications each, torch uses a scalar loop."""
     if a.device.type != "cpu" or not 64 < a.shape[1] * a.shape[2] * b.shape[2] < 400:
         return torch.bmm(a, b)
@@ -64,7 +64,7 @@ def times(a: Tensor, b: Tensor) -> Tensor:
         return torch.from_numpy(a.numpy() @ b.numpy())
 
 
-def times_transposed(a: Tensor, b: Tensor) -> Tensor:
+def matmul_transposed(a: Tensor, b: Tensor) -> Tensor:
     """a bᵀ, for batches of equal length."""
     suits_onednn = is_large_product(*a.shape[1:], b.shape[1]) and a.dtype == torch.float32
     if not (suits_onednn and a.device.type == "cpu" and _ONEDNN_LINEAR):

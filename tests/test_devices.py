@@ -5,9 +5,9 @@ from pretend_gpu import GPU, PretendGpu, pretend_gpu
 
 import nngp_torch as nngp
 from nngp_torch.sampling import blocks
+from nngp_torch.sampling.batch import Drawing
 from nngp_torch.sampling.ensemble import Ensemble
 from nngp_torch.sampling.precision import LEVELS
-from nngp_torch.sampling.step import Drawing
 
 pytestmark = pytest.mark.skipif(
     torch.cuda.is_available(), reason="the other tests use the real one"

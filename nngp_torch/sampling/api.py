@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,15 +10,21 @@ from torch import Tensor
 from ..arguments import flag, positive_number, whole_number
 from ..inputs import entry_sizes
 from ..memory import require_memory
-from ..networks.network import Network
-from ..options import MAX_DRAWS
+from ..networks.network import Inputs, Network, dense_chain, prepared
+from ..options import MAX_DRAWS, MAX_WIDTH
 from ..primitives import empty_result
+from ..theory.limit.api import has_formula, kernels
 from ..torch_settings import in_any_mode
-from .accumulators import Moments, Tally
+from .accumulators import Moments
 from .chunk import Chunk
 from .control_variate import THEORY_ERROR, ControlVariate
 from .ensemble import Ensemble
-from .observing import Observer, observed
+from .infinite_width import sampled_limit
+from .observing import Observer
+from .running import RunningMean, draws_for
+
+Device = str | torch.device
+DType = str | torch.dtype
 
 _PILOT_DRAWS = 200
 
@@ -37,23 +43,31 @@ class Estimate:
     observed: dict[str, Moments]  # each with .mean, .variance and .stderr
 
 
-def home_of(x: Any) -> torch.device:
+def home_of(x: Inputs) -> torch.device:
     return x.device if isinstance(x, Tensor) else torch.device("cpu")
 
 
 @in_any_mode
 def sample(
     net: Network,
-    x: Any,
+    x: Inputs,
     width: int = 256,
     draws: int = 1000,
     seed: int = 0,
     neurons: int = 2,
     method: str = "auto",
-    device: Any = "auto",
-    dtype: Any = "auto",
+    device: Device = "auto",
+    dtype: DType = "auto",
 ) -> Samples:
-    """The kernels of `draws` random networks, and the first `neurons` of each of their layers."""
+    """The kernels of `draws` random networks, and the first `neurons` of each of their layers.
+
+    x: P inputs, in the shape that `net` takes.
+    width: N; a layer has round(N · its ratio) neurons.
+    seed: the same seed, arguments and device give the same networks.
+    method: "weights" draws the weights, "conditional" only their products, "auto" the cheaper.
+    device: "cpu", "cuda" or "cuda:1"; "auto" takes CUDA if there is one. Results are on that of x.
+    dtype: "float64" draws the normals in float64 too; otherwise it is used where it is needed.
+    """
     ensemble, home = Ensemble(net, x, width, seed, method, device, dtype), home_of(x)
     draws, points = whole_number("draws", draws, high=MAX_DRAWS), ensemble.points
     neurons = whole_number("neurons", neurons, low=0, high=max(2, *ensemble.widths))
@@ -83,66 +97,68 @@ def sample(
 @in_any_mode
 def estimate(
     net: Network,
-    x: Any,
-    width: int = 256,
+    x: Inputs,
+    width: float = 256,
     draws: int | None = None,
     seed: int = 0,
     observe: Observer | None = None,
     control_variate: bool = False,
     method: str = "auto",
-    device: Any = "auto",
-    dtype: Any = "auto",
+    device: Device = "auto",
+    dtype: DType = "auto",
     target_error: float | None = None,
 ) -> Estimate:
-    """The mean kernel of every layer with its standard error, in memory that doesn't grow.
+    """The mean kernel [L+1, P, P] of every layer with its standard error, in memory that doesn't grow.
 
-    It draws 10,000 networks by default. With `target_error` it draws until every standard error is
-    below that share of √(K_μμ K_νν), and `draws` is the most that it may use.
-    `observe(chunk)` returns named tensors [len(chunk), ...]; it runs on several threads at once.
+    width: N, or `math.inf` for the limit of any network. That is exact where `kernels` is, and is
+        otherwise extrapolated from very wide samples, by default to a `target_error` of 0.003.
+    draws: 10,000 by default. With `target_error`, the most that it may use.
+    target_error: draw until every error is below this share of √(K_μμ K_νν).
+    observe: maps a `Chunk` to named tensors [len(chunk), ...], on several threads at once.
+    control_variate: for a chain of dense layers, an estimator whose noise is O(1/N).
+    The other arguments are those of `sample`.
     """
-    ensemble = Ensemble(net, x, width, seed, method, device, dtype)
-    default = 10_000 if target_error is None else 10**9
-    most = whole_number("draws", default if draws is None else draws, low=2, high=MAX_DRAWS)
+    draws = None if draws is None else whole_number("draws", draws, low=2, high=MAX_DRAWS)
+    target = None if target_error is None else positive_number("target_error", target_error)
     if observe is not None and not callable(observe):
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
-    steadier = None
-    if flag("control_variate", control_variate):
-        steadier = ControlVariate(net, x, width, ensemble.device)
-    kernels, observables = Tally(), Tally()
-
-    def measure(chunk: Chunk) -> tuple[Tally, Tally]:
-        own = Tally(kernels=Moments.of(steadier(chunk.kernels) if steadier else chunk.packed))
-        return own, observed(observe, chunk) if observe else Tally()
-
-    def receive(parts: tuple[Tally, Tally]) -> None:
-        nonlocal kernels, observables
-        kernels, observables = kernels.merged(parts[0]), observables.merged(parts[1])
-
-    target = None if target_error is None else positive_number("target_error", target_error)
-
-    def total() -> Moments:
-        return kernels["kernels"] if steadier else ensemble.packing.moments(kernels["kernels"])
-
-    def needed() -> int:
-        if target is None:
-            return most
-        return _draws_needed(total(), target, most) if kernels else _PILOT_DRAWS
-
-    ensemble.run_until(measure, receive, most, needed)
-    result, home = total(), home_of(x)
+    home, control_variate = home_of(x), flag("control_variate", control_variate)
+    ensemble_at = partial(Ensemble, net, x, seed=seed, method=method, device=device, dtype=dtype)
+    if isinstance(width, float) and width == math.inf:
+        if observe:
+            raise ValueError("observe needs a finite width")
+        net, x = prepared(net, x)
+        if has_formula(net, x):
+            exact = kernels(net, x).detach()
+            return Estimate(exact, torch.zeros_like(exact), 0, {})
+        limit, error, drawn = sampled_limit(net, x, ensemble_at, draws, target)
+        return Estimate(limit.to(home), error.to(home), drawn, {})
+    width = whole_number("width", width, high=MAX_WIDTH)
+    if control_variate:
+        chain, x = dense_chain(net, x, "control_variate")
+        if observe and chain.depth != chain.source.depth:
+            raise ValueError("observe with control_variate needs an activation after every Dense")
+        ensemble = ensemble_at(width, program=chain.program)
+        steadied, reported = ControlVariate(chain, x, width, ensemble.device), list(chain.observed)
+        running = RunningMean(ensemble, observe, lambda kernels: steadied(kernels)[:, reported])
+    else:
+        running = RunningMean(ensemble_at(width), observe)
+    result = _drawn(running, draws, target)
     stderr = result.stderr
-    if steadier:
+    if control_variate:
         stderr = torch.hypot(stderr, THEORY_ERROR * entry_sizes(result.mean))
-    return Estimate(result.mean.to(home), stderr.to(home), result.count, observables.to(home))
+    return Estimate(result.mean.to(home), stderr.to(home), result.count, running.observed.to(home))
 
 
-def _draws_needed(total: Moments, target_error: float, most: int) -> int:
-    excess = float((total.stderr / entry_sizes(total.mean)).max()) / target_error
-    needed = total.count * excess**2
-    if excess > 1 and (needed > 2 * most or total.count >= most):
-        raise ValueError(
-            f"target_error {target_error:g} needs about {needed:.1e} draws, above the limit of "
-            f"{most:,}; loosen it, raise draws, or use control_variate=True"
-        )
-    # Overshooting makes a stop at a luckily small error unlikely, and with it any bias.
-    return 0 if excess <= 1 else min(most, math.ceil(1.15 * needed))
+def _drawn(running: RunningMean, draws: int | None, target_error: float | None) -> Moments:
+    most = draws or (10_000 if target_error is None else 10**9)
+    wanted = most if target_error is None else min(most, _PILOT_DRAWS)
+    while True:
+        running.draw_at_least(wanted, most)
+        result = running.kernels
+        if target_error is None:
+            return result
+        error = float((result.stderr / entry_sizes(result.mean)).max())
+        if error <= target_error:
+            return result
+        wanted = draws_for(target_error, error, result.count, most)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..networks.network import Network
+from .batch import Scaled
 from .grams import Packing
-from .step import Scaled
 
 
 @dataclass(frozen=True)

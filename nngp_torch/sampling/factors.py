@@ -1,40 +1,42 @@
-"""Matrices A with A Aᵀ = Σ. Arrays are [draws, rows, columns], and a row is an input at a site."""
+"""Matrices A with A Aᵀ = Σ. They are [draws, rows, columns], and a row is an input at a site."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..networks.weights import WeightLaw
-from ..networks.wiring import Sites, Window
+from ..networks.program.operations import Affine
 
 
 @dataclass(frozen=True, eq=False)
-class Affine:
-    """gain · a W + bias · b, where a window first gathers each site's neighbours."""
+class AffinePlan:
+    """An `Affine` at one width, between scaled arrays: gain · a W + bias · b."""
 
+    operation: Affine
+    neurons: int
     gain: float
     bias: float
     conditional: bool  # factor Σ, and don't draw the weights
-    law: WeightLaw
-    window: Window | None = None
-    sites: Sites = ()
-    tie: str | None = None  # terms with one name share their W and b
+    may_be_silent: bool  # some rows of Σ may well be all zeros
 
-    def gathered(self, a: Tensor) -> Tensor:
-        return self.window.patches(a, self.sites) if self.window else a
+    def rows(self, a: Tensor) -> Tensor:
+        """What each output site sees of a [draws, P, *sites, n], as [draws, rows, fan-in]."""
+        window = self.operation.window
+        return (window.patches(a).flatten(-2) if window else a).flatten(1, -2)
 
     def covariance(self, a_gram: Tensor) -> Tensor:
-        if self.window:
-            count, shape = len(self.sites), (-1, *self.sites)
+        """Σ from the Gram matrix of the source's rows."""
+        if window := self.operation.window:
+            count, shape = len(window.sites), (-1, *window.sites)
             axes = [(2 + axis, 3 + count + axis) for axis in range(count)]
-            summed = self.window.total(a_gram.unflatten(2, shape).unflatten(1, shape), axes)
+            summed = window.total(a_gram.unflatten(2, shape).unflatten(1, shape), axes)
             a_gram = summed.flatten(2 + count).flatten(1, 1 + count)
         covariance = a_gram * self.gain**2
         return covariance.add_(self.bias**2) if self.bias else covariance
 
     def wide_factor(self, a: Tensor) -> Tensor:
-        factor = self.gathered(a) * self.gain
+        """The scaled activations, with a column for the bias."""
+        factor = self.rows(a) * self.gain
         return torch.nn.functional.pad(factor, (0, 1), value=self.bias) if self.bias else factor
 
     def exact_factor(self, a: Tensor) -> Tensor:

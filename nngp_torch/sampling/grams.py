@@ -1,6 +1,6 @@
 """Sampled kernels as they are drawn: unscaled Gram matrices, without most of the upper triangle.
 
-A matrix is a list of panels [draws, rows, columns], each of which ends on the diagonal.
+A matrix is a list of strips [draws, rows, columns], each of which ends on the diagonal.
 """
 
 from dataclasses import dataclass
@@ -9,17 +9,19 @@ import torch
 from torch import Tensor
 
 from ..inputs import mirrored
-from ..primitives import empty_result, times_transposed
+from ..primitives import empty_result, matmul_transposed
 from .accumulators import Moments
 
-_PANEL = 256  # rows
+Strips = list[Tensor]
+
+_STRIP = 256  # rows
 _TERMS = 2**13  # longer float32 sums drop their small terms, which biases a kernel
 
 
 def _products(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] <= _TERMS:
-        return times_transposed(a, b)
-    parts = map(times_transposed, a.split(_TERMS, -1), b.split(_TERMS, -1))
+        return matmul_transposed(a, b)
+    parts = map(matmul_transposed, a.split(_TERMS, -1), b.split(_TERMS, -1))
     total = next(parts).double()
     for part in parts:
         total += part
@@ -27,47 +29,47 @@ def _products(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _spans(size: int) -> list[tuple[int, int]]:
-    return [(start, min(start + _PANEL, size)) for start in range(0, size, _PANEL)]
+    return [(start, min(start + _STRIP, size)) for start in range(0, size, _STRIP)]
 
 
-def gram_panels(a: Tensor) -> list[Tensor]:
+def gram_strips(a: Tensor) -> Strips:
     """a aᵀ, for a [draws, rows, n]."""
-    if a.shape[1] <= _PANEL:
+    if a.shape[1] <= _STRIP:
         return [_products(a, a)]
     return [_products(a[:, start:stop], a[:, :stop]) for start, stop in _spans(a.shape[1])]
 
 
-def _write(panels: list[Tensor], target: Tensor) -> Tensor:
-    for panel, (start, stop) in zip(panels, _spans(target.shape[-1])):
-        target[..., start:stop, start:stop] = mirrored(panel[..., start:])
+def _write(strips: Strips, target: Tensor) -> Tensor:
+    for strip, (start, stop) in zip(strips, _spans(target.shape[-1])):
+        target[..., start:stop, start:stop] = mirrored(strip[..., start:])
         if start:
-            target[..., start:stop, :start] = panel[..., :start]
-            target[..., :start, start:stop] = panel[..., :start].mT
+            target[..., start:stop, :start] = strip[..., :start]
+            target[..., :start, start:stop] = strip[..., :start].mT
     return target
 
 
-def whole(panels: list[Tensor]) -> Tensor:
-    if len(panels) == 1:
-        return panels[0]
-    size = panels[-1].shape[-1]
-    return _write(panels, panels[0].new_empty(len(panels[0]), size, size))
+def whole(strips: Strips) -> Tensor:
+    if len(strips) == 1:
+        return strips[0]
+    size = strips[-1].shape[-1]
+    return _write(strips, strips[0].new_empty(len(strips[0]), size, size))
 
 
 def gram(a: Tensor) -> Tensor:
-    return whole(gram_panels(a))
+    return whole(gram_strips(a))
 
 
-def diagonal(panels: list[Tensor]) -> Tensor:
+def diagonal(strips: Strips) -> Tensor:
     return torch.cat(
-        [each.diagonal(each.shape[-1] - each.shape[-2], -2, -1) for each in panels], -1
+        [each.diagonal(each.shape[-1] - each.shape[-2], -2, -1) for each in strips], -1
     )
 
 
-def least_gap(panels: list[Tensor]) -> Tensor:
+def least_gap(strips: Strips) -> Tensor:
     """Each draw's least 1 − |ρ| between two rows."""
-    inverse, largest = diagonal(panels).rsqrt().nan_to_num_(posinf=0.0), []
-    for panel, (start, stop) in zip(panels, _spans(inverse.shape[-1])):
-        scaled = (panel * inverse[:, None, :stop]).abs_()
+    inverse, largest = diagonal(strips).rsqrt().nan_to_num_(posinf=0.0), []
+    for strip, (start, stop) in zip(strips, _spans(inverse.shape[-1])):
+        scaled = (strip * inverse[:, None, :stop]).abs_()
         scaled.diagonal(start, -2, -1).zero_()
         largest.append(scaled.amax(2))
     return 1 - (torch.cat(largest, 1) * inverse).amax(1)
@@ -75,7 +77,7 @@ def least_gap(panels: list[Tensor]) -> Tensor:
 
 @dataclass(frozen=True)
 class Packing:
-    """How one row of numbers, the panels of layers 1 … L end to end, holds a network's kernels."""
+    """How one row of numbers, the strips of layers 1 … L end to end, holds a network's kernels."""
 
     first: Tensor  # K⁰ of the distinct inputs
     multipliers: Tensor  # [L], from Gram matrices to kernels
@@ -85,7 +87,7 @@ class Packing:
     def length(self) -> int:
         return len(self.multipliers) * sum((b - a) * b for a, b in _spans(len(self.first)))
 
-    def _panels(self, packed: Tensor) -> list[Tensor]:
+    def _strips(self, packed: Tensor) -> Strips:
         shapes = [(stop - start, stop) for start, stop in _spans(len(self.first))]
         flat = packed.unflatten(-1, (len(self.multipliers), -1)).split(
             [a * b for a, b in shapes], -1
@@ -96,7 +98,7 @@ class Packing:
         """The diagonals [L+1, P, draws] of the distinct inputs' K⁰ … Kᴸ."""
         result = self.first.new_empty(len(self.multipliers) + 1, len(self.first), len(packed))
         result[0] = self.first.diagonal()[:, None]
-        result[1:].copy_(diagonal(self._panels(packed)).permute(1, 2, 0))
+        result[1:].copy_(diagonal(self._strips(packed)).permute(1, 2, 0))
         result[1:].mul_(self.multipliers[:, None, None])
         return result
 
@@ -105,7 +107,7 @@ class Packing:
         shape = (len(packed), len(self.multipliers) + 1, *self.first.shape)
         result = empty_result(shape, packed.device)
         result[:, 0] = self.first
-        _write(self._panels(packed), result[:, 1:]).mul_(self.multipliers[:, None, None])
+        _write(self._strips(packed), result[:, 1:]).mul_(self.multipliers[:, None, None])
         return result if self.index is None else result[:, :, self.index[:, None], self.index]
 
     def moments(self, of_packed: Moments) -> Moments:

@@ -1,6 +1,6 @@
 """Deciding whether networks were drawn precisely enough.
 
-One that wasn't is drawn again from the same normals at the next level. All levels compute the
+One that wasn't is drawn again from the same normals at the next precision. All of them compute the
 same function of those normals, so the retry selects nothing and the law is untouched.
 """
 
@@ -11,9 +11,17 @@ from torch import Tensor
 
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ..networks.activations import Activation
-from .step import Level
+from ..networks.program import operations as ops
+from .batch import Precision
+from .plan import Plan
+from .scales import mean_square, needs_true_values
 
-LEVELS = (Level(torch.float32, False), Level(torch.float64, False), Level(torch.float64, True))
+PRECISIONS = (
+    Precision(torch.float32, by_qr=False),
+    Precision(torch.float64, by_qr=False),
+    Precision(torch.float64, by_qr=True),
+)
+_RANGE = 1e24  # of mean squares about their unit, well inside float32's 1e38
 
 
 def float32_scales(activation: Activation) -> tuple[float, float]:
@@ -34,8 +42,39 @@ def _float32_scales(activation: Activation) -> tuple[float, float]:
     return longest[0], longest[-1]
 
 
+def fits_float32(plan: Plan, lowest: list[float], highest: list[float]) -> bool:
+    """From the extremes of the nonzero diagonals of K⁰ … Kᴸ, which bound the values between them."""
+    low: list[float] = []
+    high: list[float] = []
+    for place, node in enumerate(plan.program.nodes[:-1]):
+        operation, sources = node.operation, node.operation.sources
+        if node.random:
+            low.append(mean_square(operation, [low[each] for each in sources]))
+            high.append(mean_square(operation, [high[each] for each in sources]))
+        else:
+            low.append(plan.least_fixed_squares[place])
+            high.append(plan.squares[place])
+        for layer in plan.kernel_layers.get(place, ()):
+            low[place], high[place] = min(lowest[layer], highest[layer]), highest[layer]
+        is_made_in_float32 = node.random or place in plan.kernel_layers
+        unit = plan.scales[place] ** 2 if is_made_in_float32 else high[place]
+        if not _within(low[place], high[place], unit / _RANGE, unit * _RANGE):
+            return False
+        if node.random and needs_true_values(operation):
+            least, most = 1 / _RANGE, _RANGE
+            if isinstance(operation, ops.Pointwise):
+                least, most = (scale**2 for scale in float32_scales(operation.activation))
+            if not all(_within(low[each], high[each], least, most) for each in sources):
+                return False
+    return True
+
+
+def _within(low: float, high: float, least: float, most: float) -> bool:
+    return (low == 0 or low >= least) and high <= most
+
+
 def summary(
-    squares: Tensor, pivots: Tensor | None, level: Level, widest: int
+    squares: Tensor, pivots: Tensor | None, precision: Precision, widest: int
 ) -> tuple[Tensor | None, list[float], list[float]]:
     """Which networks lost precision, if any; and the extremes of the others' nonzero diagonals.
 
@@ -45,7 +84,7 @@ def summary(
     sound = squares.sum((0, 1)).isfinite()
     if pivots is not None:
         # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
-        sound &= pivots > 100 * torch.finfo(level.dtype).eps * math.sqrt(widest)
+        sound &= pivots > 100 * torch.finfo(precision.dtype).eps * math.sqrt(widest)
     squares = torch.where(sound, squares, 0.0).flatten(1)
     lowest, highest = torch.where(squares > 0, squares, math.inf).amin(1), squares.amax(1)
     all_sound, low, high = torch.stack([sound.all().expand_as(lowest), lowest, highest]).tolist()

@@ -183,7 +183,10 @@ def _short_of_a_bound(
 ) -> Verdict:
     """More draws would do if some fit's bound is mostly noise; otherwise larger widths."""
     # An offset that one fit shows beyond doubt will not go away in a noisier one.
-    offset = max(checked.surviving(_SURVIVES).max() for checked in candidates)
+    offsets = (
+        np.abs(c.fit.value) - _SURVIVES * c.fit.stderr - c.truncation(1.0) for c in candidates
+    )
+    offset = max(each.max() for each in offsets)
     factors = []
     for checked in candidates:
         lasting, noise = checked.forecast()

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ..networks.module import FromModule
-from ..networks.wiring import central_site
-from .grams import gram, gram_panels
+from ..networks.program.window import central_site
+from .batch import Batch, Precision
+from .grams import Strips, gram, gram_strips
 from .module_layers import Outputs, checked_axis, growing_axes, layer_outputs
-from .step import Drawing, Level
 
 _GLOBAL_GENERATOR = threading.Lock()  # a module's own initialisation draws from it
 _MODULES_OWN = vars(nn.Module()).keys() - {"training"}
@@ -46,8 +46,8 @@ def _outline(module: nn.Module) -> list[Any]:
     ]
 
 
-class ModuleChain:
-    levels = (Level(torch.float64, True),)
+class ModuleSampler:
+    precisions = (Precision(torch.float64, by_qr=True),)
 
     def __init__(self, net: FromModule, x: Tensor, width: int, method: str) -> None:
         if method == "conditional":
@@ -77,9 +77,9 @@ class ModuleChain:
         self._batched = self._agrees_under_vmap(outputs)
         self.widths = [shape[axis] for shape, axis in zip(shapes, self._axes)]
         self.multipliers = [1 / a[0, 0].numel() for _, a in outputs]
-        self.held = sum(p.numel() for p in modules[0].parameters())
-        self.held += sum(a[0].numel() for _, a in outputs)
-        self.largest_array = max(self.held // 8, 2**11)
+        self.lasting = sum(p.numel() for p in modules[0].parameters())
+        self.lasting += sum(a[0].numel() for _, a in outputs)
+        self.largest_array = max(self.lasting // 8, 2**11)
 
     def _trial(self) -> tuple[list[nn.Module], Outputs]:
         def two() -> tuple[list[nn.Module], Outputs]:
@@ -161,20 +161,20 @@ class ModuleChain:
             return False
         return all(torch.allclose(a, b, atol=0) for (_, a), (_, b) in zip(together, outputs))
 
-    def grams(self, drawing: Drawing) -> list[list[Tensor]]:
+    def grams(self, batch: Batch) -> list[Strips]:
         def build() -> tuple[list[nn.Module], Outputs | None]:
-            modules = self._build(drawing.draws)
+            modules = self._build(batch.draws)
             # vmap runs the first module's code for all, so they may differ only in their tensors.
             outline = _outline(modules[0])
             alike = self._batched and all(_outline(module) == outline for module in modules[1:])
             return modules, None if alike else self._one_by_one(modules)
 
-        modules, outputs = self._seeded(drawing.stream.small_seed, build)
+        modules, outputs = self._seeded(batch.stream.small_seed, build)
         outputs = outputs or self._together(modules)
-        for (h, _), axis in zip(outputs, self._axes):
+        for layer, ((h, _), axis) in enumerate(zip(outputs, self._axes), start=1):
             # [draws, P, neurons], at the central site
-            drawing.keep(central_site(h.movedim(1 + axis, -1), 2, h.ndim - 3), 1.0)
-        return [gram_panels(a.flatten(2).double()) for _, a in outputs]
+            batch.keep(layer, central_site(h.movedim(1 + axis, -1), 2, h.ndim - 3), 1.0)
+        return [gram_strips(a.flatten(2).double()) for _, a in outputs]
 
     def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:
         return False
