@@ -9,21 +9,16 @@ import pandas as pd
 import torch
 
 import nngp_torch as nngp
+from nngp_torch import stats, theory
 from nngp_torch.arguments import positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings, observable_rows
-from nngp_torch.memory import require_memory
-from nngp_torch.options import MAX_WIDTH
-from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats import exponent_rows
-from nngp_torch.stats.convergence import tables as limit_tables
-from nngp_torch.stats.convergence.limit_claims import LimitClaims
-from nngp_torch.stats.convergence.measurement import LimitMeasurement
-from nngp_torch.stats.convergence.width_result import WidthResult
-from nngp_torch.theory.finite_width.corrections import leading_terms
+from nngp_torch.sampling import ALL_NEURONS, Accumulator, Tally, require_memory
+from nngp_torch.stats import convergence
 
 from .figures.convergence import plot
 
 SCALING_COLUMNS = ["quantity", "layer", "exponent", "stderr", "expected", "low", "high"]
+LIMIT_ERROR = 1.5e-3
 
 
 @dataclass
@@ -31,94 +26,106 @@ class Convergence(Experiment):
     tested_inputs: int = 8
     theory_weight_var: float | None = None
     theory_bias_var: float | None = None
+    limit_error: float | None = None
 
-    neurons = MAX_WIDTH
+    neurons = ALL_NEURONS
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
         self.tested_inputs = whole_number("tested_inputs", self.tested_inputs, high=64)
+        self.theory_variances: dict[str, float] = {}
         if self.theory_weight_var is not None:
-            positive_number("theory_weight_var", self.theory_weight_var)
+            value = positive_number("theory_weight_var", self.theory_weight_var)
+            self.theory_variances["weight_var"] = value
         if self.theory_bias_var is not None:
-            positive_number("theory_bias_var", self.theory_bias_var, or_zero=True)
+            value = positive_number("theory_bias_var", self.theory_bias_var, or_zero=True)
+            self.theory_variances["bias_var"] = value
+        if self.theory_variances and isinstance(self.job.net, nngp.FromModule):
+            raise ValueError("theory_weight_var and theory_bias_var don't apply to a module")
+        if self.limit_error is not None:
+            positive_number("limit_error", self.limit_error)
 
     def check_memory(self) -> None:
         entries = (self.job.net.depth + 1) * len(self.job.data.x) ** 2
-        needed = 8 * entries * (6 * len(self.job.studies) + 8)
-        require_memory(needed, torch.device("cpu"), "data.points, network.depth or the widths")
+        arrays = 6 * len(self.job.widths) + 8  # tallies, results and their temporaries
+        reduce = "data.points, network.depth or the widths"
+        require_memory(8 * entries * arrays, torch.device("cpu"), reduce)
 
     @cached_property
     def theory(self) -> nngp.Network:
-        variances = {"weight_var": self.theory_weight_var, "bias_var": self.theory_bias_var}
-        return self.job.net.idealised().replace(
-            **{k: v for k, v in variances.items() if v is not None}
-        )
-
-    def _predictions(self) -> tuple[dict[str, torch.Tensor], list[str]]:
-        """The leading finite-width terms, or a note on why there are none."""
-        if not isinstance(self.job.net, nngp.MLP):
-            return {}, []
-        try:
-            self.job.net.require_limit()
-            self.job.net.require_gaussian("them")
-            return leading_terms(self.theory, self.job.inputs(), self.measurement.tested), []
-        except ValueError as error:
-            return {}, [
-                f"Dashed lines show only the expected slope, without 1/N predictions ({error})."
-            ]
+        return self.job.net.idealised().replace(**self.theory_variances)
 
     @cached_property
-    def measurement(self) -> LimitMeasurement:
-        job = self.job
-        if not job.net.wired:
-            return LimitMeasurement.of_pilot(
-                job.net, job.inputs(), self.tested_inputs, job.widths[-1]
-            )
-        return LimitMeasurement.of_limit(self.theory, job.inputs(), self.tested_inputs)
+    def measurement(self) -> convergence.LimitMeasurement:
+        x, error = self.job.inputs(), self.limit_error or LIMIT_ERROR
+        return convergence.LimitMeasurement(
+            convergence.Reference.of(self.theory, x, self.tested_inputs, self.job.widths[-1], error)
+        )
 
     def prepare(self) -> None:
         _ = self.measurement
 
-    def measure(self, chunk: nngp.Chunk) -> dict[str, Any]:
+    def measure(self, chunk: nngp.Chunk) -> dict[str, Accumulator]:
         return self.measurement(chunk)
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        net, studies = self.job.net, self.job.studies
-        results = [WidthResult(self.measurement, n, tally) for n, tally in tallies.items()]
-        limit_claims = LimitClaims(net, self.job.inputs(), results)
-        claims = list(limit_claims)
-        predictions, notes = self._predictions()
-        own = limit_tables.estimates(results, limit_claims, predictions)
+        net, x, reference = self.job.net, self.job.inputs(), self.measurement.reference
+        facts = convergence.layer_facts(net, x)
+        results = [convergence.WidthResult(reference, facts, n, t) for n, t in tallies.items()]
+        limit_claims = convergence.LimitClaims(net, x, results)
+        claims, (predictions, remarks) = list(limit_claims), self._predictions()
+        own = convergence.tables.estimates(results, limit_claims, predictions)
         taken = {row["quantity"] for row in own}
         users = [
             row | {"quantity": f"observed_{row['quantity']}"} if row["quantity"] in taken else row
-            for row in observable_rows(studies, tallies)
+            for row in observable_rows(self.job.studies, tallies)
         ]
         tables = {
-            "kernel": limit_tables.kernel_entries(results),
+            "kernel": convergence.tables.kernel_entries(results),
             "convergence": pd.DataFrame(own + users).drop(columns="std", errors="ignore"),
-            "scaling": pd.DataFrame(exponent_rows(claims), columns=SCALING_COLUMNS),
-            **limit_tables.tests(results),
-            **limit_tables.marginals(results),
+            "scaling": pd.DataFrame(stats.exponent_rows(claims), columns=SCALING_COLUMNS),
+            **convergence.tables.tests(results),
+            **convergence.tables.marginals(results),
         }
         arrays = {
             "widths": list(tallies),
-            "kernel_theory": self.measurement.kernels,
             "kernel_estimate": torch.stack([tally["kernel"].mean for tally in tallies.values()]),
             "kernel_stderr": torch.stack([tally["kernel"].stderr for tally in tallies.values()]),
         }
-        if not self.measurement.predicts:
-            del arrays["kernel_theory"]
-        notes = [*self._notes(limit_claims.fixed_layers), *notes]
+        if reference.is_limit:
+            arrays["kernel_theory"] = reference.kernels
+        notes = [*self._notes(limit_claims.fixed_layers), *remarks]
         return Findings(tables, notes=notes, arrays=arrays, claims=claims)
 
+    def _predictions(self) -> tuple[dict[str, torch.Tensor], list[str]]:
+        """The leading finite-width terms of a dense chain, or a note on why there are none."""
+        x, feature = self.job.inputs(), "them"
+        try:
+            own = theory.dense_chain(self.job.net, x, feature)[0]
+        except ValueError:
+            return {}, []
+        try:
+            own.program.require_limit()
+            if not own.program.gaussian_weights:
+                raise ValueError("those of other laws than the Gaussian differ")
+            chain = theory.dense_chain(self.theory, x, feature)[0]
+            return theory.leading_terms(chain, x, self.measurement.reference.tested), []
+        except ValueError as error:
+            return {}, [f"Dashed lines show only the expected slope, without 1/N predictions ({error})."]
+
     def _notes(self, fixed: list[int]) -> Iterator[str]:
+        net, reference = self.job.net, self.measurement.reference
         if fixed:
             yield (
                 f"Layer {', '.join(map(str, fixed))} has a fixed width, so the limit is no Gaussian "
                 "process. The claims are those of a network in which every layer is wide."
             )
-        if not self.job.net.gaussian:
+        if reference.is_limit and not net.program(self.job.inputs()).gaussian_weights:
             yield "The comparison is with the limit of the same network with Gaussian weights."
-        if (self.theory_weight_var, self.theory_bias_var) != (None, None):
+        if reference.is_limit and not reference.knows_covariances:
+            yield (
+                "The limit has no formula, so it was sampled, to a relative error of "
+                f"{self.limit_error or LIMIT_ERROR:g} (experiment.limit_error). The verdicts count that."
+            )
+        if self.theory_variances:
             yield "The theory uses experiment.theory_* variances in place of the network's."

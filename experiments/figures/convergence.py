@@ -39,6 +39,11 @@ def plot(tables: Tables) -> Iterator[Plot]:
     yield _marginals(tables["histogram"], tables["quantiles"])
 
 
+def _name(rows: pd.DataFrame) -> str:
+    """Of the one layer that the rows are about."""
+    return plain(rows["name"].iloc[0]) if "name" in rows else f"layer {rows['layer'].iloc[0]:g}"
+
+
 def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float) -> None:
     """Sizes on logarithmic axes, for the layers that stand clear of their noise."""
     width_axis(axis, rows["width"] if len(rows) else [1])
@@ -51,9 +56,9 @@ def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float
         return
     for layer, colour in colours.items():
         for is_negative, part in rows[rows["layer"] == layer].groupby("negative"):
-            name, marker = (
-                (f"layer {layer:g}, negative", "v") if is_negative else (f"layer {layer:g}", "o")
-            )
+            name, marker = _name(part), "o"
+            if is_negative:
+                name, marker = f"{name}, negative", "v"
             points(axis, part["width"], part, color=colour, linestyle="", marker=marker, label=name)
     label = r"slope $-1/2$" if power == -0.5 else "slope $-1$"
     for _, part in rows[rows["reliable"].eq(True)].groupby("layer"):
@@ -78,10 +83,12 @@ def _around_zero(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any]) -> Non
     axis.axhline(0, color="0.6", linewidth=0.8)
     for place, (layer, colour) in enumerate(colours.items()):
         part = rows[rows["layer"] == layer]
+        if part.empty:
+            continue
         axis.plot(part["width"], part["predicted"], **THEORY | {"color": colour})
         aside = 1.05 ** (place - (len(colours) - 1) / 2)
         points(
-            axis, part["width"] * aside, part, color=colour, linestyle="", label=f"layer {layer:g}"
+            axis, part["width"] * aside, part, color=colour, linestyle="", label=_name(part)
         )
     width_axis(axis, rows["width"])
 
@@ -89,7 +96,7 @@ def _around_zero(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any]) -> Non
 def _legend(axes: list[Axes]) -> None:
     entries = {n: h for axis in axes for h, n in zip(*axis.get_legend_handles_labels())}
     if entries:
-        names = sorted(entries, key=lambda name: not name.startswith("layer"))
+        names = sorted(entries, key=lambda name: name.startswith(("predicted", "slope")))
         handles = [entries[name] for name in names]
         axes[0].figure.legend(handles, names, loc="outside upper center", ncols=min(6, len(names)))
 

@@ -13,13 +13,13 @@ from ..memory import require_memory
 from ..networks.network import Inputs, Network, dense_chain, prepared
 from ..options import MAX_DRAWS, MAX_WIDTH
 from ..primitives import empty_result
-from ..theory.limit.api import has_formula, kernels
+from ..theory.limit.api import kernels
 from ..torch_settings import in_any_mode
 from .accumulators import Moments
 from .chunk import Chunk
 from .control_variate import THEORY_ERROR, ControlVariate
 from .ensemble import Ensemble
-from .infinite_width import sampled_limit
+from .infinite_width import has_formula, sampled_limit
 from .observing import Observer
 from .running import RunningMean, draws_for
 

@@ -15,6 +15,7 @@ from ..arguments import AccuracyError
 from ..inputs import entry_sizes
 from ..networks.module import FromModule
 from ..networks.network import Network
+from ..theory.limit.api import require_formula
 from .ensemble import Ensemble
 from .running import RunningMean, draws_for
 
@@ -24,6 +25,17 @@ _MULTIPLES = (1, 8, 64)
 _LINEAR, _QUADRATIC = (0, -1 / 7, 8 / 7), (1 / 441, -72 / 441, 512 / 441)
 _LEAST_DRAWS = 50  # for an honest standard error
 _WIDENINGS = 4
+
+
+def has_formula(net: Network, x: Tensor) -> bool:
+    """Whether `kernels` gives the limit."""
+    try:
+        program = net.program(x)
+        program.require_limit()
+        require_formula(program)
+    except ValueError:
+        return False
+    return True
 
 
 def _narrowest(net: Network, x: Tensor) -> int:

@@ -1,3 +1,4 @@
+from . import convergence as convergence
 from . import scores as scores
 from .claims import Claim as Claim
 from .claims import Decided as Decided

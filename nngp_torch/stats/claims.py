@@ -49,7 +49,9 @@ class Measured(Claim, ABC):
     errors: ArrayLike
     _: KW_ONLY
     margin: float  # the claim holds once the discrepancy is bounded by this
-    theory_error: float = 0.0  # the same at every width, so it doesn't average out
+    # The prediction's own errors are the same at every width, so they don't average out.
+    theory_error: float = 0.0  # a bound
+    theory_stderr: ArrayLike = 0.0  # for each entry, where the prediction was sampled
 
     @property
     def table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -64,6 +66,11 @@ class Measured(Claim, ABC):
         values, errors = self.table
         defined = np.isfinite(values + errors).all(1)
         return self.widths.needing(defined, "a layer has too few neurons; use larger widths")
+
+    def _limit(self, kept: np.ndarray, order: int) -> Fit:
+        fit = fit_limit(self.widths, *self.table, kept, order)
+        of_theory = np.broadcast_to(np.ravel(self.theory_stderr), fit.value.shape)
+        return replace(fit, noise=np.vstack([fit.noise, of_theory]))
 
     @abstractmethod
     def discrepancy(self, kept: np.ndarray, order: int) -> Fit | None:
@@ -84,7 +91,7 @@ class TendsToZero(Measured):
     orders: ClassVar = (1, 2)  # the size of a term in 1/N can't be told without fitting it
 
     def discrepancy(self, kept: np.ndarray, order: int) -> Fit:
-        return fit_limit(self.widths, *self.table, kept, order)
+        return self._limit(kept, order)
 
     def describe(self, discrepancy: float, error: float) -> str:
         return f"at N → ∞, {self.what} is {with_error(discrepancy, error)}"
@@ -98,8 +105,7 @@ class IsZero(Measured):
     what: str = "it"
 
     def discrepancy(self, kept: np.ndarray, order: int = 0) -> Fit:
-        fit = fit_limit(self.widths, *self.table, kept, order)
-        return replace(fit, next_order=0.0, next_order_noise=0.0)
+        return replace(self._limit(kept, order), next_order=0.0, next_order_noise=0.0)
 
     def describe(self, discrepancy: float, error: float) -> str:
         return f"pooled over widths, {self.what} is {with_error(discrepancy, error)}"

@@ -5,7 +5,7 @@ a pair's gap 1 − |ρ| vanishes, so what must be small is the relative variance
 5 Σ 1/n in a ReLU network; under sign it is 1 / the number of neurons that tell two inputs apart.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +13,14 @@ import torch
 from torch import Tensor
 
 from ..inputs import entry_sizes
+from ..networks.module import FromModule
 from ..networks.network import Network
+from ..networks.program.operations import Pointwise
+from ..networks.program.program import Program
 from ..options import MAX_SEED
 from ..sampling.api import sample
 from ..theory.gaussian.expectations import jumps
+from ..sampling.infinite_width import has_formula
 from ..theory.limit.api import kernels
 from .widths import Widths
 
@@ -60,14 +64,31 @@ def _trial(net: Network, x: Tensor, width: int, limit: Tensor | None) -> np.ndar
     return by_layer.cummax(0).values.numpy()
 
 
-def _leading_power(net: Network) -> float:
+def _leading_power(program: Program) -> float:
     """The first correction is N^(-power): 1/N, unless the weights slow the central limit theorem."""
-    laws = {layer.law for layer in net.layers}
+    laws = {affine.law for _, affine in program.affines()}
     powers = [1.0] + [law.moments / 2 - 1 for law in laws if law.moments > 2]
     on_a_lattice = any(law.name == "rademacher" for law in laws)
-    if on_a_lattice and any(map(jumps, {layer.activation for layer in net.layers})):
+    activations = {n.operation.activation for n in program.nodes if isinstance(n.operation, Pointwise)}
+    if on_a_lattice and any(map(jumps, activations)):
         powers.append(0.5)  # h then has an atom on the jump
     return min(powers)
+
+
+def _for_the_program(series: list[Widths], program: Program) -> Iterator[Widths]:
+    """With what the weights' law and attention's heads add to the expansion."""
+    power = _leading_power(program)
+    with_heads = (affine.width for _, affine in program.affines() if affine.width.multiple > 1)
+    heads_per_width = {each.ratio / each.multiple for each in with_heads}
+    for widths in series:
+        widths = replace(widths, power=power).with_expansion_at_least(
+            widths.values**-power, f"corrections fall as N^(-{power:.2g})"
+        )
+        for heads in (share * widths.values for share in heads_per_width):
+            widths = widths.with_expansion_at_least(1 / heads, "attention has too few heads")
+            nearly_whole = np.abs(heads - heads.round()) < 0.01 * heads
+            widths = widths.needing(nearly_whole, "use widths that hold whole heads")
+        yield widths
 
 
 def widths_by_layer(
@@ -79,8 +100,10 @@ def widths_by_layer(
     bottleneck, shows as a failure and not as a reason to wait for larger widths.
     """
     ideal = net.idealised()
-    if net.wired:
-        limit = kernels(ideal, x) if limit is None else limit
+    program = None if isinstance(net, FromModule) else net.program(x)
+    if limit is None and has_formula(ideal, x):
+        limit = kernels(ideal, x)
+    if limit is not None and program and program.inputs_are_separate:
         chosen = _telling_inputs(limit)
         x, limit = x[chosen], limit[:, chosen[:, None], chosen]
     widest_trial = max(widths[0], _TRIAL_NEURONS // net.depth)
@@ -89,10 +112,5 @@ def widths_by_layer(
     expansion = np.stack([trials[n] for n in trial_widths], 1) * trial_widths / widths
     # The trials are noisy, and a narrower network is never the closer to its limit.
     expansion = np.maximum.accumulate(expansion[:, ::-1], 1)[:, ::-1]
-    power = _leading_power(net)
     series = [Widths.of(widths, draws, each) for each in expansion]
-    cause = f"corrections fall as N^(-{power:.2g})"
-    return [
-        replace(each, power=power).with_expansion_at_least(each.values**-power, cause)
-        for each in series
-    ]
+    return list(_for_the_program(series, program)) if program else series

@@ -182,6 +182,8 @@ def _short_of_a_bound(
     claim: Measured, widths: Widths, candidates: list[_Checked], found: str
 ) -> Verdict:
     """More draws would do if some fit's bound is mostly noise; otherwise larger widths."""
+    if 6 * np.max(claim.theory_stderr) > claim.margin:
+        return _said(claim, NOT_RESOLVED, f"{found}; the sampled limit needs a smaller error")
     # An offset that one fit shows beyond doubt will not go away in a noisier one.
     offsets = (
         np.abs(c.fit.value) - _SURVIVES * c.fit.stderr - c.truncation(1.0) for c in candidates

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 NEURONS = 32  # they form 16 pairs, each an estimate of Z
-_LAYERS = 3
+LAYERS = 3
 
 
 def sources(correlations: Tensor) -> Tensor:
@@ -17,7 +17,7 @@ def sources(correlations: Tensor) -> Tensor:
 
 def predicted(depth: int) -> Tensor:
     """Z in the limit [L], for sources on each layer and the two below it."""
-    return torch.exp(-torch.arange(1, depth + 1, dtype=torch.float64).clamp(max=_LAYERS) / 2)
+    return torch.exp(-torch.arange(1, depth + 1, dtype=torch.float64).clamp(max=LAYERS) / 2)
 
 
 def phases(h: Tensor, source: Tensor, turn: int | None) -> Tensor:
@@ -26,7 +26,7 @@ def phases(h: Tensor, source: Tensor, turn: int | None) -> Tensor:
     Where a neuron is correlated with its namesakes, the layers take `turn`s on thirds of the neurons.
     """
     if turn is not None:
-        h = h[..., turn % _LAYERS :: _LAYERS]
+        h = h[..., turn % LAYERS :: LAYERS]
         if not h.shape[-1]:
             return h.new_full((len(h), 1), torch.nan)
     pairs = min(h.shape[-1], NEURONS) // 2
@@ -40,7 +40,7 @@ def measured(by_layer: list[Tensor]) -> Tensor:
     """Each network's estimate [draws, L, 2] of Z's real and imaginary parts."""
     results = []
     for last in range(1, len(by_layer) + 1):
-        window = by_layer[max(0, last - _LAYERS) : last]
+        window = by_layer[max(0, last - LAYERS) : last]
         pairs = min(each.shape[1] for each in window)
         total = torch.stack([each[:, :pairs] for each in window]).sum(0)
         results.append(torch.stack([total.cos(), total.sin()], 1).mean(2))

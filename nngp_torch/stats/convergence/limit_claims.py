@@ -6,16 +6,20 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from ...inputs import entry_sizes
 from ...networks.network import Network
 from ..claims import Claim, Decided, FallsAs, IsZero, PassesTests, TendsToZero
 from ..expansion import widths_by_layer
 from ..verdicts import HOLDS, NOT_APPLICABLE
+from .characteristic import LAYERS
+from .layer_facts import Unbiased
 from .width_result import GAUSSIANITY, INDEPENDENCE, Estimate, WidthResult
 
 KERNEL_MARGIN, MOMENT_MARGIN = 0.01, 0.05
 _NOISY = 0.1  # relative error of the kernel's spread, above which a few networks dominate it
 _ROUNDING = 1e-6
 
+_OF_ONE_LAYER = ("marginal_ks", "mahalanobis_ks", "neuron_hsic")
 _MEAN_KERNEL = "Mean kernel tends to the recursion"
 _CHARACTERISTIC = "Z (eq. 7) tends to its Gaussian value"
 
@@ -49,110 +53,112 @@ class LimitClaims:
     """Iterate over it for the claims. `widths` says, by layer, where averages can be trusted."""
 
     def __init__(self, net: Network, x: Tensor, results: list[WidthResult]) -> None:
-        self._net, self._results = net, results
+        self._results, self._reference, self._facts = results, results[0].reference, results[0].facts
         self._draws = min(result.draws for result in results)
-        measurement = results[0].measurement
-        self._spread = "kernel_rms_error" if measurement.predicts else "kernel_spread"
-        limit = measurement.kernels if measurement.predicts else None
+        self._spread = "kernel_rms_error" if self._reference.is_limit else "kernel_spread"
+        limit = self._reference.kernels if self._reference.is_limit else None
         self.widths = widths_by_layer(net, x, [r.width for r in results], self._draws, limit)
-        for index, widths in enumerate(self.widths):
-            spread, error = self._series(self._spread, index + 1)
-            steady = (error <= _NOISY * spread) | (spread < _ROUNDING) | bool(self.fixed_layers)
-            if self._moments(index + 1) > 8:
+        for layer, facts in enumerate(self._facts, start=1):
+            # A bottleneck or heavy-tailed weights make the averages noisy at any width.
+            if facts.moments > 8 and not self.fixed_layers:
+                spread, error = self._series(self._spread, layer)
+                steady = (error <= _NOISY * spread) | (spread < _ROUNDING)
                 why = "a few networks dominate the averages; use more draws"
-                self.widths[index] = widths.needing(steady, why)
+                self.widths[layer - 1] = self.widths[layer - 1].needing(steady, why)
 
     @property
     def fixed_layers(self) -> list[int]:
-        if self._net.wired or len(self._results) == 1:
-            return list(self._net.fixed_widths)
-        # A module doesn't declare its fixed widths, but they show.
-        ends = zip(self._results[0].widths, self._results[-1].widths)
-        return [layer for layer, (first, last) in enumerate(ends, start=1) if first == last]
-
-    def _moments(self, layer: int) -> float:
-        """The weights up to this layer have finite moments below this order."""
-        return min(each.law.moments for each in self._net.layers[:layer])
+        """Those whose neurons don't grow in number from the narrowest width to the widest."""
+        narrowest, widest = self._results[0], self._results[-1]
+        if widest.width < 2 * narrowest.width:
+            return []
+        ends = zip(narrowest.widths, widest.widths, self._facts)
+        return [n for n, (a, b, facts) in enumerate(ends, start=1) if a == b and facts.gaussian]
 
     def _series(self, quantity: str, layer: int) -> tuple[np.ndarray, np.ndarray]:
         return _by_width((result.quantities[quantity] for result in self._results), layer)
 
     def __iter__(self) -> Iterator[Claim]:
-        for layer in range(1, self._net.depth + 1):
-            if self._results[0].measurement.is_silent(layer):
+        for layer, facts in enumerate(self._facts, start=1):
+            if self._reference.is_silent(layer):
                 yield Decided("Kernel is zero", HOLDS, "the layer gives only zeros", layer=layer)
-                continue
-            # The error of a fourth moment needs the eighth.
-            if self._moments(layer) <= 8:
-                yield from self._with_heavy_tails(layer)
-                continue
-            yield from self._on_the_mean_kernel(layer)
-            yield self._on_decay(self._spread, layer)
-            yield self._on_decay("excess_kurtosis", layer)
-            yield self._on_decay("neuron_dependence", layer)
-            if layer > 1:
-                yield self._on_decay("layer_dependence", layer)
-            yield self._on_skewness(layer)
-            yield self._on_the_characteristic_function(layer)
-            if layer == 1 and self._net.wired:
-                yield from self._on_the_first_layer()
+            elif facts.moments <= 8:  # the error of a fourth moment needs the eighth
+                yield self._on_the_bounded_error(layer)
+                yield from self._on_the_characteristic_function(layer)
+            else:
+                yield from self._on_the_mean_kernel(layer)
+                yield self._on_decay(self._spread, layer)
+                if facts.gaussian:
+                    yield from self._on_the_neurons(layer)
 
-    def _with_heavy_tails(self, layer: int) -> Iterator[Claim]:
-        """Only averages of bounded values have honest errors."""
+    def _on_the_neurons(self, layer: int) -> Iterator[Claim]:
+        yield self._on_decay("excess_kurtosis", layer)
+        yield self._on_decay("neuron_dependence", layer)
+        if layer > 1 and self._facts[layer - 2].gaussian:
+            yield self._on_decay("layer_dependence", layer)
+        yield self._on_skewness(layer)
+        yield from self._on_the_characteristic_function(layer)
+        if self._facts[layer - 1].reads_the_inputs:
+            yield from self._on_the_exact_law(layer)
+
+    def _on_the_bounded_error(self, layer: int) -> Claim:
         error, stderr = _by_width((result.bounded_error for result in self._results), layer)
-        yield TendsToZero(
+        return TendsToZero(
             "Kernel tends to the recursion",
             self.widths[layer - 1],
             error**2,
             2 * error * stderr + _ROUNDING**2,
             layer=layer,
             margin=KERNEL_MARGIN**2,
+            theory_error=4 * float(self._limit_stderr(layer).max()) ** 2,
             what="the squared relative error",
         )
-        yield self._on_the_characteristic_function(layer)
+
+    def _limit_stderr(self, layer: int) -> np.ndarray:
+        """[P, P], in units of √(K_μμ K_νν)."""
+        assert self._reference.kernel_stderr is not None
+        size = entry_sizes(self._reference.kernels[layer])
+        return (self._reference.kernel_stderr[layer] / size).numpy()
 
     def _on_the_mean_kernel(self, layer: int) -> Iterator[Claim]:
-        if not self._net.wired:
-            yield Decided(_MEAN_KERNEL, NOT_APPLICABLE, "a module has no theory", layer=layer)
+        if not self._reference.is_limit:
+            yield Decided(_MEAN_KERNEL, NOT_APPLICABLE, "no limit is known", layer=layer)
             return
         gaps, errors = _by_width((result.kernel_gaps for result in self._results), layer)
-        rows, columns = np.triu_indices(gaps.shape[-1])
-        gaps, errors, widths = (
-            gaps[:, rows, columns],
-            errors[:, rows, columns],
-            self.widths[layer - 1],
-        )
-        yield TendsToZero(_MEAN_KERNEL, widths, gaps, errors, layer=layer, margin=KERNEL_MARGIN)
-        # Above layer 1, a mean is exact only while the map from the layer below is linear.
-        if not self._net.layers[0].law.gaussian or (layer > 1 and not self._net.plain):
-            return
-        above_first = self._net.layers[1:layer]
-        if all(
-            each.activation.name == "identity" and each.activation.degree for each in above_first
-        ):
-            exact, statement = np.ones(len(rows), bool), "Mean kernel has no bias"
-        elif all(each.activation.degree == 1 and each.law.entries for each in above_first):
-            exact, statement = rows == columns, "Mean kernel has no bias on the diagonal"
-        else:
-            return
-        yield IsZero(
-            statement,
-            widths,
-            gaps[:, exact],
-            errors[:, exact],
-            layer=layer,
-            margin=KERNEL_MARGIN,
-            what="the relative difference",
-        )
+
+        def on_entries(kind: type[IsZero | TendsToZero], statement: str, entries: np.ndarray) -> Claim:
+            return kind(
+                statement,
+                self.widths[layer - 1],
+                gaps[:, entries],
+                errors[:, entries],
+                layer=layer,
+                margin=KERNEL_MARGIN,
+                theory_stderr=self._limit_stderr(layer)[entries],
+                what="the relative difference",
+            )
+
+        triangle, diagonal = np.tri(gaps.shape[-1], dtype=bool), np.eye(gaps.shape[-1], dtype=bool)
+        yield on_entries(TendsToZero, _MEAN_KERNEL, triangle)
+        unbiased = self._facts[layer - 1].unbiased
+        if unbiased is Unbiased.EVERYWHERE:
+            yield on_entries(IsZero, "Mean kernel has no bias", triangle)
+        elif unbiased is Unbiased.ON_THE_DIAGONAL:
+            yield on_entries(IsZero, "Mean kernel has no bias on the diagonal", diagonal)
 
     def _is_exactly_zero(self, quantity: str, layer: int) -> bool:
-        """As it is above a layer whose variances are the same in every network."""
-        if not self._net.wired or (layer > 1 and not self._net.plain):
+        """As it is where the variances of h are the same in every network."""
+        facts = self._facts[layer - 1]
+        if facts.law is None:
             return False
-        law = self._net.layers[layer - 1].law
-        needs = {"excess_kurtosis": law.gaussian, "neuron_dependence": law.entries is not None}
-        fixed_variances = all(result.fixed_variances[layer - 1] for result in self._results)
-        return needs.get(quantity, True) and fixed_variances
+        above_fixed = all(result.fixed_variances[layer - 1] for result in self._results)
+        fixed_variances = facts.reads_the_inputs or (facts.in_a_chain and above_fixed)
+        needs = {
+            "excess_kurtosis": facts.law.gaussian,
+            "neuron_dependence": facts.law.entries is not None,
+            "layer_dependence": facts.in_a_chain,
+        }
+        return fixed_variances and needs[quantity]
 
     def _on_decay(self, quantity: str, layer: int) -> Claim:
         decay, widths = DECAYS[quantity], self.widths[layer - 1]
@@ -164,8 +170,8 @@ class LimitClaims:
                 return IsZero(
                     decay.if_it_is_zero, widths, values, errors, layer=layer, margin=MOMENT_MARGIN
                 )
-            # Beyond an MLP we can't tell beforehand what is exactly zero.
-            if not self._net.plain and not (np.abs(values) > 4 * errors).any():
+            # Beyond a dense chain we can't tell beforehand what is exactly zero.
+            if not self._facts[layer - 1].in_a_chain and not (np.abs(values) > 4 * errors).any():
                 statement = decay.if_it_decays.replace("falls as 1/N", "tends to zero")
                 return TendsToZero(
                     statement, widths, values, errors, layer=layer, margin=MOMENT_MARGIN, what="it"
@@ -182,21 +188,25 @@ class LimitClaims:
 
     def _on_skewness(self, layer: int) -> Claim:
         measured = self.widths[layer - 1], *self._series("skewness", layer)
-        if self._net.wired and (layer == 1 or not self._net.shares_neurons):
+        if self._facts[layer - 1].law:  # a fresh matrix is as likely as its negative
             return IsZero("Skewness is zero", *measured, layer=layer, margin=MOMENT_MARGIN)
         # A neuron that carries its own past is correlated with its variance.
         return TendsToZero(
             "Skewness tends to zero", *measured, layer=layer, margin=MOMENT_MARGIN, what="it"
         )
 
-    def _on_the_characteristic_function(self, layer: int) -> Claim:
-        if not self._net.wired:
-            return Decided(_CHARACTERISTIC, NOT_APPLICABLE, "a module has no theory", layer=layer)
+    def _on_the_characteristic_function(self, layer: int) -> Iterator[Claim]:
+        if not self._reference.knows_covariances:
+            why = "the neurons' covariance has no formula"
+            yield Decided(_CHARACTERISTIC, NOT_APPLICABLE, why, layer=layer)
+            return
+        if not all(facts.gaussian for facts in self._facts[max(0, layer - LAYERS) : layer]):
+            return
         parts = [
             self._series(f"characteristic_{part}", layer) for part in ("real_gap", "imaginary")
         ]
         gaps, errors = np.stack(parts, -1)
-        return TendsToZero(
+        yield TendsToZero(
             _CHARACTERISTIC,
             self.widths[layer - 1],
             gaps,
@@ -206,8 +216,9 @@ class LimitClaims:
             what="the difference",
         )
 
-    def _on_the_first_layer(self) -> Iterator[Claim]:
-        law = self._net.layers[0].law
+    def _on_the_exact_law(self, layer: int) -> Iterator[Claim]:
+        law = self._facts[layer - 1].law
+        assert law is not None
         families = {GAUSSIANITY: law.gaussian, INDEPENDENCE: law.entries is not None}
         statements = {GAUSSIANITY: "exactly Gaussian", INDEPENDENCE: "exactly independent"}
         for family in (family for family, is_exact in families.items() if is_exact):
@@ -215,6 +226,6 @@ class LimitClaims:
                 test.outcome.p_value
                 for result in self._results
                 for test in result.tests
-                if (test.family, test.layer) == (family, 1) and test.name not in result.quantities
+                if (test.family, test.layer) == (family, layer) and test.name in _OF_ONE_LAYER
             ]
-            yield PassesTests(f"Neurons are {statements[family]}", p_values, self._draws, layer=1)
+            yield PassesTests(f"Neurons are {statements[family]}", p_values, self._draws, layer=layer)

@@ -2,22 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...inputs import entry_sizes
-from ...networks.network import Network
-from ...options import MAX_SEED
-from ...sampling.accumulators import Moments, Prefix
-from ...sampling.api import sample
+from ...sampling.accumulators import Accumulator, Moments, Prefix
 from ...sampling.chunk import Chunk
-from ...theory.limit.api import limit_of
 from . import characteristic
 from .neuron_moments import joint_moments, namesake_products, power_means
+from .reference import Reference
 
-_PILOT_DRAWS = 32
 _RAW_DRAWS, _RAW_NUMBERS = 4096, 2**21  # caps on the neurons kept for tests, at each width
 
 
@@ -42,62 +38,25 @@ class KernelErrors(NamedTuple):
 
 @dataclass(frozen=True)
 class LimitMeasurement:
-    """The prediction, and the measurements that are held against it."""
+    """Call it on a chunk. Everything is measured in the units of the `reference`."""
 
-    kernels: Tensor  # [L+1, P, P]
-    tested: Tensor  # the inputs whose neurons are tested
-    covariances: Tensor  # Σ [L, tested, tested]
-    shares_neurons: bool
-    predicts: bool = True  # false if all of the above is only a pilot's measure of scale
-
-    @classmethod
-    def of_limit(cls, net: Network, x: Tensor, tested_inputs: int) -> "LimitMeasurement":
-        limit = limit_of(net, x)[0]
-        return cls(
-            limit.kernels(every_layer=True),
-            *limit.neuron_covariances(tested_inputs),
-            net.shares_neurons,
-        )
-
-    @classmethod
-    def of_pilot(
-        cls, net: Network, x: Tensor, tested_inputs: int, width: int
-    ) -> "LimitMeasurement":
-        """For a network without theory."""
-        pilot = sample(net, x, width, _PILOT_DRAWS, seed=MAX_SEED, device="cpu")
-        squares = torch.stack([h.square().mean((0, 1)) for h in pilot.neurons.values()])
-        silent_layers = (squares == 0).all(1)
-        squares[silent_layers] = 1.0  # any unit will do
-        tested = (squares > 0).all(0).nonzero()[:tested_inputs, 0]
-        if silent_layers.all() or not len(tested):
-            raise ValueError("data: every input gives zeros, so there is nothing to measure")
-        return cls(
-            pilot.kernels.mean(0),
-            tested,
-            torch.diag_embed(squares[:, tested]),
-            True,
-            predicts=False,
-        )
-
-    def is_silent(self, layer: int) -> bool:
-        """Whether it gives only zeros, as a readout that starts at zero does."""
-        return not self.kernels[layer].any()
+    reference: Reference
 
     @cached_property
     def _sources(self) -> Tensor:
-        return characteristic.sources(correlations(self.covariances))
+        return characteristic.sources(correlations(self.reference.covariances))
 
     @cached_property
     def _unit_kernels(self) -> tuple[Tensor, Tensor]:
         """1 / ‖K‖ [L, 1, 1] and K / ‖K‖, without squaring a kernel that may be tiny."""
-        peak = self.kernels[1:].amax((1, 2), keepdim=True)
-        inverse = 1 / (peak * torch.linalg.matrix_norm(self.kernels[1:] / peak, keepdim=True))
-        return inverse, self.kernels[1:] * inverse
+        peak = self.reference.kernels[1:].amax((1, 2), keepdim=True)
+        inverse = 1 / (peak * torch.linalg.matrix_norm(self.reference.kernels[1:] / peak, keepdim=True))
+        return inverse, self.reference.kernels[1:] * inverse
 
-    def __call__(self, chunk: Chunk) -> dict[str, Any]:
+    def __call__(self, chunk: Chunk) -> dict[str, Accumulator]:
         return self._of_kernels(chunk.kernels) | self._of_neurons(chunk)
 
-    def _of_kernels(self, kernels: Tensor) -> dict[str, Any]:
+    def _of_kernels(self, kernels: Tensor) -> dict[str, Accumulator]:
         inverse, unit = (each.to(kernels.device) for each in self._unit_kernels)
         traces = torch.einsum("dlii->dl", kernels[:, 1:]) * inverse.flatten()
         trace_ratio = traces / torch.einsum("lii->l", unit)
@@ -113,29 +72,29 @@ class LimitMeasurement:
         )
         return {"kernel": Moments.of(kernels), "errors": Moments.of(torch.stack(summary, 1))}
 
-    def _of_neurons(self, chunk: Chunk) -> dict[str, Any]:
-        depth, count = self.covariances.shape[:2]
+    def _of_neurons(self, chunk: Chunk) -> dict[str, Accumulator]:
+        depth, count = self.reference.covariances.shape[:2]
         limit = max(256, min(_RAW_DRAWS, _RAW_NUMBERS // (2 * depth * count)))
         device = chunk.kernels.device
-        inverse = self.covariances.diagonal(dim1=1, dim2=2).rsqrt().to(device)[..., None]
-        rows = slice(count) if self.tested[-1] == count - 1 else self.tested.to(device)
+        inverse = self.reference.covariances.diagonal(dim1=1, dim2=2).rsqrt().to(device)[..., None]
+        rows = slice(count) if self.reference.tested[-1] == count - 1 else self.reference.tested.to(device)
         means, namesakes, phases, raw, second = [], [], [], [], []
         below = None
         for index, source in enumerate(self._sources.to(device)):
             field = chunk.field(index + 1)
             h = field.values[:, rows] * (inverse[index] * field.scale).to(field.values.dtype)
             means.append(power_means(h))
-            phases.append(characteristic.phases(h, source, index if self.shares_neurons else None))
+            phases.append(characteristic.phases(h, source, index if self.reference.shares_neurons else None))
             if chunk.start < limit:
                 raw.append(torch.stack([h[..., 0], h[..., -1]], -1))
-            if self.shares_neurons:
+            if self.reference.shares_neurons:
                 namesakes.append(namesake_products(h, h if below is None else below))
                 below = h
-            if not self.predicts:
+            if not self.reference.knows_covariances:
                 padded = torch.nn.functional.pad(h, (0, 0, 0, 1), value=1.0)
                 second.append(padded @ padded.mT / h.shape[-1])
         kept = torch.stack(raw, 1).float() if raw else h.new_zeros(0, depth, count, 2).float()
-        measured = {
+        measured: dict[str, Accumulator] = {
             "neurons": joint_moments(
                 torch.stack(means, 1),
                 chunk.widths,

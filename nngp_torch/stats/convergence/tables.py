@@ -53,16 +53,20 @@ def kernel_entries(results: list[WidthResult]) -> dict[str, np.ndarray]:
     kernels = [result.tally["kernel"] for result in results]
     estimate = np.stack([kernel.mean[shown] for kernel in kernels])
     which, layer, mu, nu = np.indices(estimate.shape).reshape(4, -1)
-    return {
+    reference = results[0].reference
+    theory = reference.kernels[shown].numpy()[layer, mu, nu]
+    columns = {
         "width": np.array([result.width for result in results])[which],
         "layer": layer,
         "mu": mu,
         "nu": nu,
         "estimate": estimate.ravel(),
         "stderr": np.stack([kernel.stderr[shown] for kernel in kernels]).ravel(),
-        "theory": np.stack([result.measurement.kernels[shown] for result in results]).ravel()
-        * (1 if results[0].measurement.predicts else np.nan),
+        "theory": theory if reference.is_limit else np.full(len(theory), np.nan),
     }
+    if reference.kernel_stderr is not None and reference.kernel_stderr.any():
+        columns["theory_stderr"] = reference.kernel_stderr[shown].numpy()[layer, mu, nu]
+    return columns
 
 
 def tests(results: list[WidthResult]) -> dict[str, Rows]:
@@ -75,10 +79,11 @@ def tests(results: list[WidthResult]) -> dict[str, Rows]:
 
 
 def marginals(results: list[WidthResult]) -> dict[str, Rows]:
-    """Histograms and quantiles of the last layer's h, in units of its predicted deviation."""
+    """Histograms and quantiles of the last Gaussian layer's h, in units of its predicted deviation."""
     histogram, quantiles = [], []
     for result in results:
-        layer = len(result.widths)
+        gaussian = [n for n, facts in enumerate(result.facts, start=1) if facts.gaussian]
+        layer = max(gaussian, default=len(result.widths))
         values = marginal_values(result.neuron(layer)).numpy()
         place = {"width": result.width, "layer": layer}
         scale, counts = len(values) * (_BINS[1] - _BINS[0]), np.histogram(values, _BINS)[0]

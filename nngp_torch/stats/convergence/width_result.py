@@ -14,7 +14,9 @@ from ...sampling.accumulators import Tally
 from ..dependence import hsic_test, kernel_features
 from ..gaussianity import Outcome, mahalanobis_test, marginal_test, whitener
 from . import characteristic
-from .measurement import KernelErrors, LimitMeasurement, correlations
+from .measurement import KernelErrors, correlations
+from .layer_facts import LayerFacts
+from .reference import Reference
 from .neuron_moments import moment_statistics
 
 GAUSSIANITY, INDEPENDENCE = "gaussianity", "independence"
@@ -40,7 +42,8 @@ class Test(NamedTuple):
 
 @dataclass(frozen=True)
 class WidthResult:
-    measurement: LimitMeasurement
+    reference: Reference
+    facts: list[LayerFacts]
     width: int
     tally: Tally
 
@@ -60,18 +63,41 @@ class WidthResult:
     @cached_property
     def quantities(self) -> dict[str, Estimate]:
         """Estimates [L] by name. NaN marks one that doesn't exist at a layer."""
-        (mean, stderr), z = self._kernel_errors, self.tally["characteristic"]
-        statistics = moment_statistics(self.tally["neurons"], self.widths)
-        of_neurons = {name: Estimate(*pair) for name, pair in statistics.items()}
-        if not self.measurement.predicts:
-            return {"kernel_spread": self._spread, **of_neurons}
-        rms, gaussian = mean.square.sqrt(), characteristic.predicted(len(self.widths))
+        of_kernels = self._distances if self.reference.is_limit else {"kernel_spread": self._spread}
+        return of_kernels | self._of_neurons
+
+    def _gaussian_back_to(self, layers: int) -> Tensor:
+        """[L]: whether a layer's neurons tend to a Gaussian law, and those of so many below it."""
+        gaussian = [each.gaussian for each in self.facts]
+        return torch.tensor([all(gaussian[max(0, n - layers) : n + 1]) for n in range(len(gaussian))])
+
+    @property
+    def _of_neurons(self) -> dict[str, Estimate]:
+        def where(defined: Tensor, value: Tensor, stderr: Tensor) -> Estimate:
+            return Estimate(value.where(defined, torch.nan), stderr)
+
+        found = {
+            name: where(self._gaussian_back_to(1 if name == "layer_dependence" else 0), *estimate)
+            for name, estimate in moment_statistics(self.tally["neurons"], self.widths).items()
+        }
+        if self.reference.knows_covariances:
+            z, defined = self.tally["characteristic"], self._gaussian_back_to(characteristic.LAYERS - 1)
+            gap = z.mean[:, 0] - characteristic.predicted(len(self.widths))
+            found["characteristic_real_gap"] = where(defined, gap, z.stderr[:, 0])
+            found["characteristic_imaginary"] = where(defined, z.mean[:, 1], z.stderr[:, 1])
+        return found
+
+    @property
+    def _distances(self) -> dict[str, Estimate]:
+        """From the limit, whose own error counts if it was sampled."""
+        (mean, stderr), limit, size = self._kernel_errors, self.reference, torch.linalg.matrix_norm
+        assert limit.kernel_stderr is not None
+        peak = limit.kernels[1:].amax((1, 2), keepdim=True)
+        own_error = size(limit.kernel_stderr[1:] / peak) / size(limit.kernels[1:] / peak)
+        rms, square_error = mean.square.sqrt(), torch.hypot(stderr.square, 2 * own_error.square())
         return {
-            "kernel_rms_error": Estimate(rms, (stderr.square / (2 * rms)).nan_to_num()),
-            "kernel_bias": Estimate(mean.along_the_limit, stderr.along_the_limit),
-            **of_neurons,
-            "characteristic_real_gap": Estimate(z.mean[:, 0] - gaussian, z.stderr[:, 0]),
-            "characteristic_imaginary": Estimate(z.mean[:, 1], z.stderr[:, 1]),
+            "kernel_rms_error": Estimate(rms, (square_error / (2 * rms)).nan_to_num()),
+            "kernel_bias": Estimate(mean.along_the_limit, torch.hypot(stderr.along_the_limit, own_error)),
         }
 
     @property
@@ -80,7 +106,7 @@ class WidthResult:
         kernel, size = self.tally["kernel"], torch.linalg.matrix_norm
         spread = size(kernel.std[1:]) / size(kernel.mean[1:])
         # The noise of the squared distance from the pilot's kernel bounds that of the spread's square.
-        in_pilot_units = size(kernel.std[1:]) / size(self.measurement.kernels[1:])
+        in_pilot_units = size(kernel.std[1:]) / size(self.reference.kernels[1:])
         relative_error = self._kernel_errors[1].square / (2 * in_pilot_units.square())
         return Estimate(spread, (relative_error * spread).nan_to_num())
 
@@ -92,7 +118,7 @@ class WidthResult:
     @cached_property
     def kernel_gaps(self) -> Estimate:
         """Mean kernel minus limit [L, P, P], in units of √(K_μμ K_νν)."""
-        kernel, theory = self.tally["kernel"], self.measurement.kernels[1:]
+        kernel, theory = self.tally["kernel"], self.reference.kernels[1:]
         size = entry_sizes(theory)
         # Rounding, and events too rare to have been drawn, don't show in the spread.
         floor = 1e-7 + 3 / (self.draws * torch.tensor(self.widths, dtype=torch.float64))
@@ -107,15 +133,15 @@ class WidthResult:
 
     def neuron(self, layer: int, which: int = 0) -> Tensor:
         """The first or last neuron's h [draws, tested], in units of its predicted deviation."""
-        mean, covariance = (each[layer - 1] for each in self._reference)
+        mean, covariance = (each[layer - 1] for each in self._normal_law)
         h = self.tally["raw"].values[:, layer - 1, :, which].double()
         return (h - mean) / covariance.diagonal().sqrt().clamp(min=1e-150)
 
     @cached_property
-    def _reference(self) -> tuple[Tensor, Tensor]:
+    def _normal_law(self) -> tuple[Tensor, Tensor]:
         """The normal law to test against. A measured one rests on all neurons, so it is nearly exact."""
-        if self.measurement.predicts:
-            covariance = correlations(self.measurement.covariances)
+        if self.reference.knows_covariances:
+            covariance = correlations(self.reference.covariances)
             return torch.zeros_like(covariance[:, 0]), covariance
         second = self.tally["second"].mean
         mean = second[:, -1, :-1]
@@ -127,9 +153,10 @@ class WidthResult:
 
     def _tests_of_samples(self) -> Iterator[Test]:
         below = None
-        for layer, covariance in enumerate(correlations(self._reference[1]), start=1):
+        for layer, covariance in enumerate(correlations(self._normal_law[1]), start=1):
             whiten = whitener(covariance)
-            if not whiten.shape[1]:  # the neurons don't vary
+            varies = whiten.shape[1] > 0
+            if not (varies and self.facts[layer - 1].gaussian):
                 below = None
                 continue
             white = self.neuron(layer) @ whiten
