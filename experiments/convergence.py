@@ -111,7 +111,9 @@ class Convergence(Experiment):
             chain = theory.dense_chain(self.theory, x, feature)[0]
             return theory.leading_terms(chain, x, self.measurement.reference.tested), []
         except ValueError as error:
-            return {}, [f"Dashed lines show only the expected slope, without 1/N predictions ({error})."]
+            return {}, [
+                f"Dashed lines show only the expected slope, without 1/N predictions ({error})."
+            ]
 
     def _notes(self, fixed: list[int]) -> Iterator[str]:
         net, reference = self.job.net, self.measurement.reference

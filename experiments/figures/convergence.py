@@ -15,6 +15,7 @@ from nngp_torch.lab.style import (
     log_scale,
     nothing_to_show,
     panels,
+    plain,
     points,
     shades,
     some_layers,
@@ -87,9 +88,7 @@ def _around_zero(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any]) -> Non
             continue
         axis.plot(part["width"], part["predicted"], **THEORY | {"color": colour})
         aside = 1.05 ** (place - (len(colours) - 1) / 2)
-        points(
-            axis, part["width"] * aside, part, color=colour, linestyle="", label=_name(part)
-        )
+        points(axis, part["width"] * aside, part, color=colour, linestyle="", label=_name(part))
     width_axis(axis, rows["width"])
 
 

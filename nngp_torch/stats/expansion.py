@@ -69,7 +69,9 @@ def _leading_power(program: Program) -> float:
     laws = {affine.law for _, affine in program.affines()}
     powers = [1.0] + [law.moments / 2 - 1 for law in laws if law.moments > 2]
     on_a_lattice = any(law.name == "rademacher" for law in laws)
-    activations = {n.operation.activation for n in program.nodes if isinstance(n.operation, Pointwise)}
+    activations = {
+        n.operation.activation for n in program.nodes if isinstance(n.operation, Pointwise)
+    }
     if on_a_lattice and any(map(jumps, activations)):
         powers.append(0.5)  # h then has an atom on the jump
     return min(powers)

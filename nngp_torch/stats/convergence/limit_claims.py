@@ -53,7 +53,11 @@ class LimitClaims:
     """Iterate over it for the claims. `widths` says, by layer, where averages can be trusted."""
 
     def __init__(self, net: Network, x: Tensor, results: list[WidthResult]) -> None:
-        self._results, self._reference, self._facts = results, results[0].reference, results[0].facts
+        self._results, self._reference, self._facts = (
+            results,
+            results[0].reference,
+            results[0].facts,
+        )
         self._draws = min(result.draws for result in results)
         self._spread = "kernel_rms_error" if self._reference.is_limit else "kernel_spread"
         limit = self._reference.kernels if self._reference.is_limit else None
@@ -126,7 +130,9 @@ class LimitClaims:
             return
         gaps, errors = _by_width((result.kernel_gaps for result in self._results), layer)
 
-        def on_entries(kind: type[IsZero | TendsToZero], statement: str, entries: np.ndarray) -> Claim:
+        def on_entries(
+            kind: type[IsZero | TendsToZero], statement: str, entries: np.ndarray
+        ) -> Claim:
             return kind(
                 statement,
                 self.widths[layer - 1],
@@ -228,4 +234,6 @@ class LimitClaims:
                 for test in result.tests
                 if (test.family, test.layer) == (family, layer) and test.name in _OF_ONE_LAYER
             ]
-            yield PassesTests(f"Neurons are {statements[family]}", p_values, self._draws, layer=layer)
+            yield PassesTests(
+                f"Neurons are {statements[family]}", p_values, self._draws, layer=layer
+            )

@@ -50,7 +50,9 @@ class LimitMeasurement:
     def _unit_kernels(self) -> tuple[Tensor, Tensor]:
         """1 / ‖K‖ [L, 1, 1] and K / ‖K‖, without squaring a kernel that may be tiny."""
         peak = self.reference.kernels[1:].amax((1, 2), keepdim=True)
-        inverse = 1 / (peak * torch.linalg.matrix_norm(self.reference.kernels[1:] / peak, keepdim=True))
+        inverse = 1 / (
+            peak * torch.linalg.matrix_norm(self.reference.kernels[1:] / peak, keepdim=True)
+        )
         return inverse, self.reference.kernels[1:] * inverse
 
     def __call__(self, chunk: Chunk) -> dict[str, Accumulator]:
@@ -77,14 +79,20 @@ class LimitMeasurement:
         limit = max(256, min(_RAW_DRAWS, _RAW_NUMBERS // (2 * depth * count)))
         device = chunk.kernels.device
         inverse = self.reference.covariances.diagonal(dim1=1, dim2=2).rsqrt().to(device)[..., None]
-        rows = slice(count) if self.reference.tested[-1] == count - 1 else self.reference.tested.to(device)
+        rows = (
+            slice(count)
+            if self.reference.tested[-1] == count - 1
+            else self.reference.tested.to(device)
+        )
         means, namesakes, phases, raw, second = [], [], [], [], []
         below = None
         for index, source in enumerate(self._sources.to(device)):
             field = chunk.field(index + 1)
             h = field.values[:, rows] * (inverse[index] * field.scale).to(field.values.dtype)
             means.append(power_means(h))
-            phases.append(characteristic.phases(h, source, index if self.reference.shares_neurons else None))
+            phases.append(
+                characteristic.phases(h, source, index if self.reference.shares_neurons else None)
+            )
             if chunk.start < limit:
                 raw.append(torch.stack([h[..., 0], h[..., -1]], -1))
             if self.reference.shares_neurons:

@@ -69,7 +69,9 @@ class WidthResult:
     def _gaussian_back_to(self, layers: int) -> Tensor:
         """[L]: whether a layer's neurons tend to a Gaussian law, and those of so many below it."""
         gaussian = [each.gaussian for each in self.facts]
-        return torch.tensor([all(gaussian[max(0, n - layers) : n + 1]) for n in range(len(gaussian))])
+        return torch.tensor(
+            [all(gaussian[max(0, n - layers) : n + 1]) for n in range(len(gaussian))]
+        )
 
     @property
     def _of_neurons(self) -> dict[str, Estimate]:
@@ -81,7 +83,10 @@ class WidthResult:
             for name, estimate in moment_statistics(self.tally["neurons"], self.widths).items()
         }
         if self.reference.knows_covariances:
-            z, defined = self.tally["characteristic"], self._gaussian_back_to(characteristic.LAYERS - 1)
+            z, defined = (
+                self.tally["characteristic"],
+                self._gaussian_back_to(characteristic.LAYERS - 1),
+            )
             gap = z.mean[:, 0] - characteristic.predicted(len(self.widths))
             found["characteristic_real_gap"] = where(defined, gap, z.stderr[:, 0])
             found["characteristic_imaginary"] = where(defined, z.mean[:, 1], z.stderr[:, 1])
@@ -97,7 +102,9 @@ class WidthResult:
         rms, square_error = mean.square.sqrt(), torch.hypot(stderr.square, 2 * own_error.square())
         return {
             "kernel_rms_error": Estimate(rms, (square_error / (2 * rms)).nan_to_num()),
-            "kernel_bias": Estimate(mean.along_the_limit, torch.hypot(stderr.along_the_limit, own_error)),
+            "kernel_bias": Estimate(
+                mean.along_the_limit, torch.hypot(stderr.along_the_limit, own_error)
+            ),
         }
 
     @property
