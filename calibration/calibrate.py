@@ -6,37 +6,14 @@ import os
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import torch
-from hydra._internal.utils import get_args_parser
 from setups import setup
 
-from nngp_torch import AccuracyError, stats
-from nngp_torch.lab.config.composing import Composer
-from nngp_torch.lab.job import Job
-from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.sampling.observing import observed
+from nngp_torch import AccuracyError, lab, stats
 from nngp_torch.stats.claims import Measured
-
-
-def composed(overrides):
-    return Composer(get_args_parser().parse_args([])).job(list(overrides), Path("unused")).config
-
-
-def findings_of(config):
-    """An experiment's analysis, without a folder or figures."""
-    job, tallies = Job(config), {}
-    for key, study in job.studies.items():
-        parts = []
-        ensemble = job.ensemble(study)
-        ensemble.keep(job.experiment.neurons)
-        ensemble.run(partial(observed, job.experiment.measure), parts.append, job.draws)
-        tallies[key] = reduce(Tally.merged, parts).to("cpu")
-    return job.experiment.analyse(tallies)
 
 
 def made_wrong(claim, margins, rng):
@@ -76,7 +53,7 @@ def trial(number):
     with tempfile.TemporaryDirectory() as folder:
         overrides = setup(number, folder)
         try:
-            claims = findings_of(composed(overrides)).claims
+            claims = lab.analyse(lab.compose(*overrides)).claims
         except ValueError as error:
             # Some setups leave float64's range, or ask for a tail that can't occur.
             if not isinstance(error, AccuracyError) and "multiples" not in str(error):

@@ -78,7 +78,7 @@ class Convergence(Experiment):
         taken = {row["quantity"] for row in own}
         users = [
             row | {"quantity": f"observed_{row['quantity']}"} if row["quantity"] in taken else row
-            for row in observable_rows(self.job.studies, tallies)
+            for row in observable_rows(self.studies_by_key, tallies)
         ]
         tables = {
             "kernel": convergence.tables.kernel_entries(results),

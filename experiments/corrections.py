@@ -129,7 +129,7 @@ class Corrections(Experiment):
                             "estimate": float(values[index]),
                             "stderr": float(errors[index]),
                         }
-                        tables["orders"].append(self.job.studies[n].columns(index + 1) | row)
+                        tables["orders"].append(self.studies_by_key[n].columns(index + 1) | row)
             series = {
                 name: np.array(
                     [[t[index].numpy() for t in found[n][name]] for n in found]

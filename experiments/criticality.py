@@ -75,7 +75,7 @@ class Criticality(Experiment):
         sampled = list(dict.fromkeys(weight_var for weight_var, _ in tallies))
         for weight_var in sampled:
             widths = np.array([width for each, width in tallies if each == weight_var])
-            study = self.job.studies[weight_var, widths[0]]
+            study = self.studies_by_key[weight_var, widths[0]]
             theory = _correlation(study.net, nngp.kernels(study.net, study.x)).numpy()
             moments = [tallies[weight_var, width]["correlation"] for width in widths]
             means = np.stack([m.mean for m in moments])

@@ -78,7 +78,7 @@ class Depth(Experiment):
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
         rows, histogram = [], []
         for n, tally in tallies.items():
-            study, logs = self.job.studies[n], tally["raw"].values.numpy()
+            study, logs = self.studies_by_key[n], tally["raw"].values.numpy()
             if np.isfinite(logs).sum() < 2:
                 raise ValueError(f"widths: at {n}, nearly every network is dead; use larger widths")
             place = study.columns(study.net.depth)

@@ -63,7 +63,7 @@ class Universality(Experiment):
 
     @cached_property
     def limits(self) -> dict[nngp.Network, Tensor]:
-        nets = {study.net: study.x for study in self.job.studies.values()}
+        nets = {study.net: study.x for study in self.studies_by_key.values()}
         return {net: nngp.kernels(net.idealised(), x)[-1] for net, x in nets.items()}
 
     def prepare(self) -> None:
@@ -97,7 +97,10 @@ class Universality(Experiment):
 
     def _claims(self, name: str, tallies: dict[Any, Tally]) -> Iterator[stats.Claim]:
         """A small lasting offset hides under single networks' noise, but not from their mean."""
-        net, widths = self.job.studies[next(iter(tallies))].net, self.widths_by_layer(tallies)[-1]
+        net, widths = (
+            self.studies_by_key[next(iter(tallies))].net,
+            self.widths_by_layer(tallies)[-1],
+        )
         reaches = stats.TendsToZero(
             f"Reaches the Gaussian limit: {name}",
             widths,

@@ -1,14 +1,37 @@
-"""Checks of scalar arguments. Every message starts with the argument's name."""
+"""Checks of scalar arguments. Each raises `ArgumentError`."""
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
 
 class AccuracyError(ValueError):
     """The result can't be computed to the promised accuracy; the message names the fix."""
+
+
+class ArgumentError(ValueError):
+    """One argument has a bad value. The message is its name, and then the `problem`."""
+
+    def __init__(self, argument: str, problem: str) -> None:
+        super().__init__(argument, problem)
+        self.argument, self.problem = argument, problem
+
+    def __str__(self) -> str:
+        return f"{self.argument} {self.problem}"
+
+
+@contextmanager
+def keys_under(parent: str, arguments: Container[str]) -> Iterator[None]:
+    """An error about one of these `arguments` names it as `parent.argument`."""
+    try:
+        yield
+    except ArgumentError as error:
+        if error.argument not in arguments:
+            raise
+        raise type(error)(f"{parent}.{error.argument}", error.problem) from error
 
 
 def _plain(value: Any) -> Any:
@@ -21,14 +44,14 @@ def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) ->
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not whole or not low <= value <= high:
         limits = f"at least {low}" if high == math.inf else f"from {low} to {int(high):,}"
-        raise ValueError(f"{name} must be a whole number, {limits}; got {value!r}")
+        raise ArgumentError(name, f"must be a whole number, {limits}; got {value!r}")
     return int(value)
 
 
 def finite_number(name: str, value: Any) -> float:
     value = _plain(value)
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise ValueError(f"{name} must be a finite number; got {value!r}")
+        raise ArgumentError(name, f"must be a finite number; got {value!r}")
     return float(value)
 
 
@@ -36,13 +59,13 @@ def positive_number(name: str, value: Any, *, or_zero: bool = False) -> float:
     number = finite_number(name, value)
     if number < 0 or (number == 0 and not or_zero):
         allowed = "zero or positive" if or_zero else "positive"
-        raise ValueError(f"{name} must be {allowed}; got {value!r}")
+        raise ArgumentError(name, f"must be {allowed}; got {value!r}")
     return number
 
 
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
-        raise ValueError(f"{name} must be true or false; got {value!r}")
+        raise ArgumentError(name, f"must be true or false; got {value!r}")
     return value
 
 
@@ -57,7 +80,7 @@ def choice(name: str, value: Any, options: Iterable[str]) -> str:
     if word not in options:
         guess = nearest(word, options)
         hint = f" (did you mean {guess}?)" if guess else ""
-        raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}{hint}")
+        raise ArgumentError(name, f"must be one of {', '.join(options)}; got {value!r}{hint}")
     return word
 
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from calibrate import composed, findings_of
 from hypothesis import settings
 
+from nngp_torch import lab
 from nngp_torch.lab.cli import main
 from nngp_torch.lab.running import combining, finishing
 
@@ -78,11 +78,11 @@ def findings(*overrides):
 
 @cache
 def job_config(*overrides):
-    return composed(overrides)
+    return lab.compose(*overrides)
 
 
 def analyse(config, **changes):
-    return findings_of(config | changes)
+    return lab.analyse(config | changes)
 
 
 def nothing_fails(result, claim=""):

@@ -1,6 +1,7 @@
 # @package _global_
 # Order, chaos and depth scales over the plane of the two variances.
 defaults:
+  - /network_defaults: criticality
   - override /data: pair
 
 experiment:
@@ -10,9 +11,5 @@ experiment:
   grid: 50
   sampled_weight_vars: null # by default half, once and twice the critical value
 
-network:
-  depth: 30
-  activation: tanh
-  bias_var: 0.05
 widths: [256, 512, 1024]
 draws: 2000

@@ -1,14 +1,14 @@
 # @package _global_
 # The exact finite-width posterior, by reweighting prior draws.
+defaults:
+  - /network_defaults: posterior
+
 experiment:
   _target_: nngp_experiments.posterior.Posterior
   targets: [1.5, -1.5, 1.5] # of the first inputs; null takes the labels of the first `train`
   train: 3
   noise_var: 0.1
 
-network:
-  depth: 2
-  weight_var: 2.0
 presets:
   points: 5
 widths: [16, 32, 64, 128, 256]

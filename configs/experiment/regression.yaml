@@ -1,5 +1,8 @@
 # @package _global_
 # Predict with the limit kernel: accuracy, calibration and evidence.
+defaults:
+  - /network_defaults: regression
+
 experiment:
   _target_: nngp_experiments.regression.Regression
   task: auto # classification or regression
@@ -10,10 +13,6 @@ experiment:
   evidence_train: 500 # training inputs for that grid
   sampled_train: 32 # and for the finite-width networks
 
-network:
-  depth: 3
-  weight_var: 2.0
-  bias_var: 0.1
 presets:
   points: null
 widths: [256, 512, 1024, 2048, 4096]

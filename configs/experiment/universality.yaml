@@ -1,14 +1,13 @@
 # @package _global_
 # Which laws of the weights reach the same limit, and how fast.
+defaults:
+  - /network_defaults: universality
+
 experiment:
   _target_: nngp_experiments.universality.Universality
   laws: [gaussian, uniform, rademacher, orthogonal, student_t5, student_t1.5]
   gaussian_first_layer: true
 
-network:
-  depth: 3
-  activation: tanh
-  weight_var: 1.5
 presets:
   points: 4
 widths: [16, 32, 64, 128, 256]

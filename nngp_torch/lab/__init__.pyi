@@ -1,11 +1,16 @@
 from . import style as style
+from .config.composing import compose as compose
 from .data.targets import encode_targets as encode_targets
 from .experiment import Experiment as Experiment
 from .experiment import Findings as Findings
+from .experiment import Row as Row
 from .experiment import Study as Study
+from .experiment import StudyKey as StudyKey
+from .experiment import Table as Table
 from .experiment import Tables as Tables
 from .experiment import Verdict as Verdict
 from .observables import observable_rows as observable_rows
+from .running.in_memory import analyse as analyse
 from .store.results import load as load
 from .style import Plot as Plot
 from .style import panels as panels

@@ -1,26 +1,29 @@
 """What an experiment is: `measure`, `analyse` and `plot`. The lab runs the loop around them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
 
 import pandas as pd
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..networks.network import Network
-from ..sampling.accumulators import Tally
+from ..sampling.accumulators import Accumulator, Tally
 from ..sampling.importance.tilted import Proposal
 from ..stats.claims import Claim
 from ..stats.expansion import widths_by_layer
 from ..stats.rule import judge
 from ..stats.verdicts import Verdict
 from ..stats.widths import Widths
+from .job import Job
 from .style import Plot
 
-if TYPE_CHECKING:
-    from .job import Job
-
-Tables = Mapping[str, pd.DataFrame]
+Row: TypeAlias = dict[str, Any]  # by column
+Table: TypeAlias = pd.DataFrame | Sequence[Row] | Mapping[str, ArrayLike]
+Tables: TypeAlias = Mapping[str, pd.DataFrame]  # as they are read back, by name
+StudyKey: TypeAlias = Any  # each experiment chooses its own: a width, or a tuple of settings
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,10 @@ class Study:
     net: Network
     x: Tensor
     width: int
-    label: dict[str, Any] = field(default_factory=dict)  # table columns that tell it from others
+    label: Row = field(default_factory=dict)  # table columns that tell it from others
     proposal: Callable[[], Proposal] | None = None  # for importance sampling in place of the prior
 
-    def columns(self, layer: int | None = None) -> dict[str, Any]:
+    def columns(self, layer: int | None = None) -> Row:
         """The leading columns of a table row about `layer`."""
         widths = self.net.widths(self.width)[:layer]
         return self.label | {
@@ -46,12 +49,12 @@ class Study:
 
 @dataclass
 class Findings:
-    """Each table is a data frame, or a list of rows. Each of the `claims` adds a verdict."""
+    """Each table is a data frame, a list of rows, or columns by name. Each of the `claims` adds a verdict."""
 
-    tables: dict[str, Any]
+    tables: dict[str, Table]
     verdicts: list[Verdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    arrays: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, ArrayLike] = field(default_factory=dict)
     claims: list[Claim] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -62,19 +65,23 @@ class Findings:
 class Experiment:
     """Subclass it as a dataclass, whose fields are the keys under `experiment` in the config."""
 
-    job: "Job"
-    large_matrices: ClassVar[bool] = (
-        False  # let `analyse` use all cores, at the cost of its last bits
-    )
+    job: Job
+    # Whether `analyse` may use all cores, at the cost of its last bits.
+    large_matrices: ClassVar[bool] = False
     neurons: ClassVar[int] = 0  # how many of each layer `measure` reads
 
-    def studies(self) -> dict[Any, Study]:
+    def studies(self) -> dict[StudyKey, Study]:
         """The networks to draw: by default the job's network at each width, keyed by width."""
         return {n: Study(self.job.net, self.job.inputs(n), n) for n in self.job.widths}
 
-    def widths_by_layer(self, tallies: Mapping[Any, Tally]) -> list[Widths]:
+    @cached_property
+    def studies_by_key(self) -> dict[StudyKey, Study]:
+        """What `studies` returned. It is called only once."""
+        return self.studies()
+
+    def widths_by_layer(self, tallies: Mapping[StudyKey, Tally]) -> list[Widths]:
         """For claims about each layer, from the tallies of studies that differ only in width."""
-        studies = [self.job.studies[key] for key in tallies]
+        studies = [self.studies_by_key[key] for key in tallies]
         draws = min(tally.draws for tally in tallies.values())
         return widths_by_layer(studies[0].net, studies[0].x, [s.width for s in studies], draws)
 
@@ -84,11 +91,14 @@ class Experiment:
     def prepare(self) -> None:
         """Work that should succeed, or fail, before any network is drawn."""
 
-    def measure(self, chunk: Any) -> Mapping[str, Any]:
-        """Named tensors [len(chunk), ...], as for `observe`, or ready accumulators."""
+    def measure(self, chunk: Any) -> Mapping[str, Tensor | Accumulator]:
+        """Named tensors [len(chunk), ...], as for `observe`, or ready accumulators.
+
+        `chunk` is a `Chunk`, or for a study with a `proposal`, the weighted draws of that.
+        """
         return {}
 
-    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
+    def analyse(self, tallies: dict[StudyKey, Tally]) -> Findings:
         """Tables and verdicts. In an unfinished run, some studies have no tally yet."""
         raise NotImplementedError(f"{type(self).__name__} must define analyse")
 

@@ -1,20 +1,21 @@
 """Users' observables, as a table and plots, in any experiment."""
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from ..sampling.accumulators import Moments, Tally
 from ..sampling.chunk import Chunk
 from ..sampling.observing import Observer, observed
-from .experiment import Study
+from .experiment import Row, Study, StudyKey
 from .style import Plot, by_layer, panels, plain, width_axis
 
 PREFIX = "observed/"
 _MOST_ENTRIES = 64  # of one observable and layer in a table; arrays.npz has them all
-_PANELS = 9
+_AXES_IN_A_FIGURE, _MOST_FIGURES = 9, 4
 
 
 def measure_observables(observers: list[Observer], chunk: Chunk) -> Tally:
@@ -31,31 +32,35 @@ def _observed(tally: Tally) -> Iterator[tuple[str, Moments]]:
     return ((k.removeprefix(PREFIX), v) for k, v in tally.items() if k.startswith(PREFIX))
 
 
-def observable_rows(studies: dict[Any, Study], tallies: dict[Any, Tally]) -> list[dict[str, Any]]:
+def observable_rows(studies: dict[StudyKey, Study], tallies: dict[StudyKey, Tally]) -> list[Row]:
     """A first axis of length L or L+1 is read as the layers, unless that is P too.
 
     Other axes go into the name.
     """
     rows = []
     for key, tally in tallies.items():
-        depth = studies[key].net.depth
+        study = studies[key]
         for name, moments in _observed(tally):
             numbers = np.stack([moments.mean, moments.stderr, moments.std], -1)
-            layered = numbers.ndim > 1 and len(numbers) in {depth, depth + 1} - {
-                len(studies[key].x)
-            }
-            parts: Any = (
-                enumerate(numbers, depth + 1 - len(numbers)) if layered else [(None, numbers)]
-            )
-            for layer, part in parts:
-                columns = studies[key].columns(layer)
-                for index, _ in zip(np.ndindex(part.shape[:-1]), range(_MOST_ENTRIES)):
+            for layer, part in _split_by_layer(numbers, study).items():
+                columns = study.columns(layer)
+                for index in islice(np.ndindex(part.shape[:-1]), _MOST_ENTRIES):
+                    quantity = f"{name}{list(index)}" if index else name
                     values = dict(zip(("estimate", "stderr", "std"), part[index]))
-                    rows.append(columns | {"quantity": f"{name}{list(index) or ''}"} | values)
+                    rows.append(columns | {"quantity": quantity} | values)
     return rows
 
 
-def observable_arrays(tallies: dict[Any, Tally]) -> dict[str, Any]:
+def _split_by_layer(numbers: np.ndarray, study: Study) -> dict[int | None, np.ndarray]:
+    """`numbers` is [*an observable's shape, statistics]. Without layers, its one key is None."""
+    depth, length = study.net.depth, len(numbers)
+    has_layers = numbers.ndim > 1 and length in (depth, depth + 1) and length != len(study.x)
+    if not has_layers:
+        return {None: numbers}
+    return dict(enumerate(numbers, start=depth + 1 - length))
+
+
+def observable_arrays(tallies: dict[StudyKey, Tally]) -> dict[str, Tensor]:
     return {
         f"{PREFIX}{key}/{name}/{part}": getattr(moments, part)
         for key, tally in tallies.items()
@@ -65,11 +70,11 @@ def observable_arrays(tallies: dict[Any, Tally]) -> dict[str, Any]:
 
 
 def plot_observables(table: pd.DataFrame) -> Iterator[Plot]:
-    groups = list(
-        table.groupby([*table.columns[: table.columns.get_loc("width")], "quantity"], sort=False)
-    )
-    for page, start in enumerate(range(0, min(len(groups), 4 * _PANELS), _PANELS), start=1):
-        shown = groups[start : start + _PANELS]
+    study_labels = table.columns[: table.columns.get_loc("width")]
+    groups = list(table.groupby([*study_labels, "quantity"], sort=False))
+    starts = range(0, len(groups), _AXES_IN_A_FIGURE)[:_MOST_FIGURES]
+    for page, start in enumerate(starts, start=1):
+        shown = groups[start : start + _AXES_IN_A_FIGURE]
         figure, axes = panels(len(shown))
         for axis, (names, rows) in zip(axes, shown):
             by_layer(axis, rows)

@@ -2,9 +2,9 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib
 import numpy as np
@@ -13,10 +13,35 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
+__all__ = [
+    "COLOURS",
+    "THEORY",
+    "Plot",
+    "against_theory",
+    "by_layer",
+    "layer_label",
+    "log_scale",
+    "log_x",
+    "nothing_to_show",
+    "panels",
+    "plain",
+    "points",
+    "shades",
+    "some_layers",
+    "spread_out",
+    "width_axis",
+]
+
+Item = TypeVar("Item", bound=Hashable)
+Style = Any  # the value of one of matplotlib's keyword arguments or settings
+
+_DIGITS_ACROSS = 32  # that fit side by side along an axis
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255"]
-THEORY: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
-SETTINGS: dict[Any, Any] = {
+THEORY: dict[str, Style] = {"color": "black", "linestyle": "--", "linewidth": 1}
+SETTINGS: dict[Any, Style] = {
     "font.size": 9,
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
@@ -50,19 +75,19 @@ def panels(
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def plain(text: Any, width: int = 40) -> str:
+def plain(text: object, width: int = 40) -> str:
     """Users' text as a label: wrapped, and never read as mathematics."""
     return textwrap.fill(str(text), width, max_lines=3, placeholder="…").replace("$", r"\$")
 
 
-def spread_out(values: Any, most: int) -> list[Any]:
+def spread_out(values: Iterable[Item], most: int) -> list[Item]:
     """At most `most` of the distinct values, in order, with the first and the last."""
     distinct = list(dict.fromkeys(values))
     places = np.linspace(0, len(distinct) - 1, min(most, len(distinct))).round().astype(int)
     return [distinct[place] for place in places]
 
 
-def some_layers(layers: Any, most: int = 5) -> list[Any]:
+def some_layers(layers: Iterable[Item], most: int = 5) -> list[Item]:
     """The first, the last and a few between, closer together early on, where the limit still holds."""
     distinct = list(dict.fromkeys(layers))
     if len(distinct) <= 4 * most:
@@ -70,13 +95,13 @@ def some_layers(layers: Any, most: int = 5) -> list[Any]:
     return [distinct[round(place) - 1] for place in np.geomspace(1, len(distinct), most)]
 
 
-def shades(values: Sequence[Any]) -> dict[Any, Any]:
+def shades(values: Sequence[Item]) -> dict[Item, ColorType]:
     """A colour for each of some ordered values."""
     scale = matplotlib.colormaps["viridis"]
     return dict(zip(values, scale(np.linspace(0.05, 0.82, len(values)))))
 
 
-def points(axis: Axes, x: Any, rows: pd.DataFrame, **style: Any) -> None:
+def points(axis: Axes, x: ArrayLike, rows: pd.DataFrame, **style: Style) -> None:
     """Estimates with one standard error; open points where a table says they aren't reliable."""
     style.setdefault("marker", "o")
     line = axis.errorbar(x, rows["estimate"], rows.get("stderr"), elinewidth=0.9, **style).lines[0]
@@ -85,8 +110,17 @@ def points(axis: Axes, x: Any, rows: pd.DataFrame, **style: Any) -> None:
         axis.plot(*place, style["marker"], color=line.get_color(), mfc="white", zorder=3)
 
 
+def layer_label(rows: pd.DataFrame, layer: int) -> str:
+    """For a legend or a title: the layer's name if the table has one, and else its number."""
+    names = rows.loc[rows["layer"] == layer, "name"].dropna().unique() if "name" in rows else []
+    if len(names) != 1:
+        return f"layer {layer:g}"
+    label = plain(names[0])
+    return f" {label}" if label.startswith("_") else label  # a legend would leave that one out
+
+
 def by_layer(
-    axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any] | None = None, **style: Any
+    axis: Axes, rows: pd.DataFrame, colours: Mapping[int, ColorType] | None = None, **style: Style
 ) -> None:
     """One series over width for each of a few layers."""
     if rows["layer"].isna().all():
@@ -94,22 +128,26 @@ def by_layer(
         return
     for layer, colour in (colours or shades(some_layers(rows["layer"]))).items():
         if len(series := rows[rows["layer"] == layer]):
-            points(axis, series["width"], series, color=colour, label=f"layer {layer:g}", **style)
+            points(
+                axis, series["width"], series, color=colour, label=layer_label(rows, layer), **style
+            )
 
 
-def width_axis(axis: Axes, widths: Any, label: str = "width $N$") -> None:
+def width_axis(axis: Axes, widths: Iterable[float], label: str = "width $N$") -> None:
     values = sorted(set(widths))
-    room = math.log(values[-1] / values[0]) * (len(f"{values[-1]:g}") + 1) / 32
+    label_share = (len(f"{values[-1]:g}") + 1) / _DIGITS_ACROSS
+    room = math.log(values[-1] / values[0]) * label_share
     ticks = values[:1]
     for value in values[1:]:
-        ticks += [value] * (math.log(value / ticks[-1]) > room)
+        if math.log(value / ticks[-1]) > room:
+            ticks.append(value)
     axis.set_xscale("log")
     axis.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axis.xaxis.set_minor_locator(NullLocator())
     axis.set_xlabel(label)
 
 
-def log_scale(axis: Axes, values: Any) -> None:
+def log_scale(axis: Axes, values: ArrayLike) -> None:
     """A logarithmic y axis if there is anything to show on it."""
     values = np.asarray(values, float)
     if (values > 0).any():
@@ -118,14 +156,14 @@ def log_scale(axis: Axes, values: Any) -> None:
         _log_ticks(axis.yaxis, values[values > 0])
 
 
-def log_x(axis: Axes, values: Any) -> None:
+def log_x(axis: Axes, values: ArrayLike) -> None:
     axis.set_xscale("log")
-    _log_ticks(axis.xaxis, values)
+    _log_ticks(axis.xaxis, np.asarray(values, float))
 
 
-def _log_ticks(axis: Axis, values: Any) -> None:
+def _log_ticks(axis: Axis, values: np.ndarray) -> None:
     axis.set_minor_formatter(NullFormatter())
-    if max(values) < 30 * min(values):  # too few decades to label only those
+    if values.max() < 30 * values.min():  # too few decades to label only those
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
 
@@ -135,7 +173,7 @@ def nothing_to_show(axis: Axes, why: str) -> None:
     axis.set_yticks([])
 
 
-def against_theory(axis: Axes, rows: pd.DataFrame, **style: Any) -> None:
+def against_theory(axis: Axes, rows: pd.DataFrame, **style: Style) -> None:
     """Estimates over width, with the table's `theory` column dashed."""
     points(axis, rows["width"], rows, linestyle="", **style)
     axis.plot(rows["width"], rows["theory"], **THEORY | {"color": style.get("color", "black")})

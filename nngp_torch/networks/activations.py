@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..arguments import as_list, choice, finite_number
+from ..arguments import ArgumentError, as_list, choice, finite_number
 from ..options import ACTIVATIONS
 from ..torch_settings import ordinary_modes
 from . import closed_forms, smooth_forms
@@ -226,5 +226,5 @@ def as_activation(value: object) -> Activation:
         value.refresh()
         return value
     if isinstance(value, type) and issubclass(value, torch.nn.Module):
-        raise ValueError(f"activation {value.__name__} is a class; pass an instance of it")
+        raise ArgumentError("activation", f"{value.__name__} is a class; pass an instance of it")
     return Activation(value) if callable(value) else NAMED[choice("activation", value, ACTIVATIONS)]

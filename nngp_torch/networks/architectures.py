@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from ..arguments import as_list, choice, flag, positive_number, whole_number
+from ..arguments import ArgumentError, as_list, choice, flag, positive_number, whole_number
 from .layered import Layered
 from .program.builder import Value
 from .program.chain import DenseChain
@@ -67,7 +67,7 @@ class ConvNet(Layered):
         super().__init__(depth, **shared)
         self.filter_size = whole_number("filter_size", filter_size, high=1001)
         if self.filter_size % 2 == 0:
-            raise ValueError(f"filter_size must be odd; got {filter_size}")
+            raise ArgumentError("filter_size", f"must be odd; got {filter_size}")
         self.padding = choice("padding", padding, ("zeros", "circular"))
         self.readout = choice("readout", readout, ("flatten", "average"))
         self._strides = for_each_layer(
@@ -134,7 +134,7 @@ class RNN(Layered):
         super().__init__(min(lists, default=1) if depth is None else depth, **shared)
         self._require_one_width()
         if not all(layer.law.gaussian for layer in self.layers):
-            raise ValueError("weights must be gaussian for an RNN")
+            raise ArgumentError("weights", "must be gaussian for an RNN")
         self.input_var, self.tied = positive_number("input_var", input_var), flag("tied", tied)
         first, *later = self._variances()[:-1]
         if self.tied and any(variances != first for variances in later):
@@ -145,8 +145,8 @@ class RNN(Layered):
 
     def for_inputs(self, x: Tensor) -> Self:
         if self._steps not in (None, x.shape[1]):
-            raise ValueError(
-                f"depth is {self._steps}, but an RNN's is its inputs' {x.shape[1]} steps"
+            raise ArgumentError(
+                "depth", f"is {self._steps}, but an RNN's is its inputs' {x.shape[1]} steps"
             )
         return self if self._steps else self.replace(depth=x.shape[1])
 

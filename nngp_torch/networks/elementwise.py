@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..arguments import ArgumentError
 from ..torch_settings import in_any_mode
 from ..transforms import check_values
 
@@ -79,19 +80,23 @@ def require_elementwise(fn: Function, name: str) -> None:
             shuffled = fn(h.flatten()[order])
             alone = torch.cat([fn(value.view(1, 1)).flatten() for value in h[0, 0]])
     except Exception as error:
-        raise ValueError(
-            f"activation {name} is not an elementwise function of one tensor: {error}"
+        raise ArgumentError(
+            "activation", f"{name} is not an elementwise function of one tensor: {error}"
         ) from error
     if first.isnan().any():
-        raise ValueError(f"activation {name} gives NaN; it must be defined for every real number")
+        raise ArgumentError(
+            "activation", f"{name} gives NaN; it must be defined for every real number"
+        )
     if used_generator or not torch.equal(first, second):
-        raise ValueError(f"activation {name} is not deterministic")
+        raise ArgumentError("activation", f"{name} is not deterministic")
     if not (
         first.shape == h.shape
         and _close(shuffled, first.flatten()[order])
         and _close(alone, first[0, 0])
     ):
-        raise ValueError(f"activation {name} is not elementwise: each output must need one input")
+        raise ArgumentError(
+            "activation", f"{name} is not elementwise: each output must need one input"
+        )
 
 
 def _close(a: Tensor, b: Tensor) -> bool:

@@ -8,7 +8,7 @@ from typing import Self
 
 from torch import Tensor
 
-from ..arguments import whole_number
+from ..arguments import ArgumentError, whole_number
 from ..options import MAX_WIDTH
 from . import sizes
 from .activations import Activation, ActivationLike, as_activation
@@ -131,8 +131,8 @@ class Layered(Network):
     def _require_one_width(self) -> None:
         for name in ("ratio", "fixed_width"):
             if len({getattr(layer, name) for layer in self.layers}) > 1:
-                raise ValueError(
-                    f"{name}s must be the same for every layer of {type(self).__name__}"
+                raise ArgumentError(
+                    f"{name}s", f"must be the same for every layer of {type(self).__name__}"
                 )
 
     def _arguments(self) -> dict[str, object]:

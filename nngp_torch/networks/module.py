@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
-from ..arguments import as_list, flag, whole_number
+from ..arguments import ArgumentError, as_list, flag, whole_number
 from ..options import MAX_WIDTH
 from .network import Network
 from .program.program import Program
@@ -30,11 +30,12 @@ class FromModule(Network):
     ) -> None:
         names = as_list(layers)
         if not callable(build) or isinstance(build, nn.Module):
-            raise ValueError(
-                f"build must be a function from a width to an nn.Module; got {type(build).__name__}"
+            raise ArgumentError(
+                "build",
+                f"must be a function from a width to an nn.Module; got {type(build).__name__}",
             )
         if not names or not all(isinstance(name, str | int) for name in names):
-            raise ValueError(f"layers must list the names of submodules; got {layers!r}")
+            raise ArgumentError("layers", f"must list the names of submodules; got {layers!r}")
         self.build, self.layers = build, [str(name) for name in names]
         if neuron_axis is not None:
             neuron_axis = whole_number("neuron_axis", neuron_axis, low=-4, high=4)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from ..arguments import as_list, choice, positive_number, whole_number
+from ..arguments import ArgumentError, as_list, choice, positive_number, whole_number
 from ..options import MAX_DEPTH, MAX_WIDTH
 
 Checked = TypeVar("Checked")
@@ -32,8 +32,9 @@ def for_each_layer(
     if len(values) == 1 and values[0] is value:
         return [check(value)] * depth
     if len(values) != depth:
-        raise ValueError(
-            f"{name} has {len(values)} entries but depth is {depth}; give one value, or one for each layer"
+        raise ArgumentError(
+            name,
+            f"has {len(values)} entries but depth is {depth}; give one value, or one for each layer",
         )
     return [check(each) for each in values]
 
@@ -47,7 +48,9 @@ def layer_ratios(ratios: Any, depth: int) -> list[float]:
 
 def checked_fixed_widths(fixed: Any, depth: int) -> dict[int, int]:
     if not isinstance(fixed, Mapping | None):
-        raise ValueError(f"fixed_widths must map layers to widths, as in {{2: 4}}; got {fixed!r}")
+        raise ArgumentError(
+            "fixed_widths", f"must map layers to widths, as in {{2: 4}}; got {fixed!r}"
+        )
     widths = {}
     for key, width in (fixed or {}).items():
         number = int(key) if str(key).isdecimal() else key  # JSON turns integer keys into text
@@ -64,8 +67,9 @@ def variances_by_layer(
     if is_one_array_entry or isinstance(value, str) or not hasattr(value, "__len__"):
         return [check(name, value)] * (depth + 1)
     if len(value) not in (depth, depth + 1):
-        raise ValueError(
-            f"{name} has {len(value)} entries but depth is {depth}; give one value, or one for each "
-            "layer and, if you like, one more for the readout"
+        raise ArgumentError(
+            name,
+            f"has {len(value)} entries but depth is {depth}; give one value, or one for each "
+            "layer and, if you like, one more for the readout",
         )
     return [check(name, value[min(index, len(value) - 1)]) for index in range(depth + 1)]

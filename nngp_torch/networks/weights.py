@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arguments import choice
+from ..arguments import ArgumentError, choice
 
 Normals = Callable[[], Tensor]  # each call gives a fresh array
 
@@ -60,8 +60,8 @@ def as_law(value: Any) -> WeightLaw:
     name = str(value).lower().replace("-", "_")
     if match := re.fullmatch(r"student_t[(_:]?(\d+\.?\d*)\)?", name):
         if float(match[1]) < 0.5:
-            raise ValueError(
-                f"weights: student_t needs at least 0.5 degrees of freedom; got {value!r}"
+            raise ArgumentError(
+                "weights", f"must have at least 0.5 degrees of freedom for student_t; got {value!r}"
             )
         return _student_t(float(match[1]))
     return LAWS[choice("weights", name, LAWS)]

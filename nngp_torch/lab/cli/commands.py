@@ -9,9 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from hydra._internal.utils import get_args_parser
-
-from ..config.composing import Composer
+from ..config.composing import Composer, argument_parser
 from ..report.outcome import one_line
 from ..store.folder import Folder
 
@@ -43,8 +41,7 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     # Read once, when torch loads: huge pages make its large arrays far quicker to fill.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    parser = get_args_parser()
-    parser.prog = "nngp"
+    parser = argument_parser()
     return _guarded("nngp", partial(_dispatch, parser, parser.parse_intermixed_args(argv)))
 
 
@@ -58,10 +55,10 @@ def _dispatch(parser: argparse.ArgumentParser, arguments: argparse.Namespace) ->
     elif arguments.hydra_help:
         hydra.hydra_help(name, parser, arguments)
     elif arguments.cfg:
-        composer.compose(overrides)
+        overrides = composer.for_hydra(overrides)
         hydra.show_cfg(name, overrides, arguments.cfg, arguments.package, arguments.resolve)
     elif arguments.info:
-        hydra.show_info(arguments.info, name, overrides)
+        hydra.show_info(arguments.info, name, composer.for_hydra(overrides))
     elif arguments.shell_completion:
         hydra.shell_completion(name, overrides)
     elif arguments.experimental_rerun:

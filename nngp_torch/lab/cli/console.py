@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
@@ -13,6 +12,7 @@ from rich.text import Text
 
 from ...stats.verdicts import FAILS, HOLDS, NOT_RESOLVED
 from ..report.outcome import condensed
+from ..store.files import Record
 from ..store.folder import FINISHED, Folder
 
 _STYLES = {HOLDS: "green", FAILS: "bold red", NOT_RESOLVED: "yellow"}
@@ -55,7 +55,7 @@ def _table(*headings: str) -> Table:
 
 
 def show_run(folder: Folder) -> None:
-    summary, table = folder.summary, _table("Claim", "Layers", "Verdict", "Why")
+    summary, table = folder.require_summary(), _table("Claim", "Layers", "Verdict", "Why")
     table.columns[2].no_wrap = True
     for row in condensed(summary["verdicts"]):
         status = Text(row["verdict"], _STYLES.get(row["verdict"], ""))
@@ -67,7 +67,7 @@ def show_run(folder: Folder) -> None:
     say(f"Report: {folder.path / 'report.html'}")
 
 
-def show_sweep(folder: Folder, summary: dict[str, Any]) -> int:
+def show_sweep(folder: Folder, summary: Record) -> int:
     """Print a line for each run and every failure; return the exit status."""
     counts = Counter((verdict["run"], verdict["verdict"]) for verdict in summary["verdicts"])
     table, jobs = _table("Run", "Overrides", "Status", *_STYLES), summary["jobs"]

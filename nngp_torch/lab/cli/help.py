@@ -1,8 +1,8 @@
 """`nngp --help`. Each choice is described by the first comment of its config file."""
 
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
 
 from ..config.composing import Composer
 
@@ -27,6 +27,12 @@ Common overrides
   out=outputs/mine                the same command again continues there
   strict=true                     exit with status 3 if any verdict is "fails"
 
+Lists of layers
+  network=my_net.yaml             your own, as in layers: [Dense, relu, {layer: Dense, bias_var: 0.1}]
+  network.layers.0.weight_var=3   one layer's argument; positions count from 0
+  +network.layers.0.ratio=2       one that the file leaves at its default
+  -m network.layers.1=relu,tanh   a sweep over one layer
+
 Flags
   -m key=a,b other=c,d            sweep every combination, with one combined report
   --cfg job                       print the config, with all its keys
@@ -36,7 +42,7 @@ Flags
 nngp-report FOLDER rebuilds the figures, report and damaged files of a run or a sweep."""
 
 
-def _description(folders: list[Any], group: str, name: str) -> str:
+def _description(folders: list[Traversable], group: str, name: str) -> str:
     for file in (folder / group / f"{name}.yaml" for folder in folders):
         if file.is_file():
             comments = [

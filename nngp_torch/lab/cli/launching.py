@@ -11,7 +11,7 @@ from ...stats.verdicts import FAILS
 from ..config.composing import Composer, resolved
 from ..report.outcome import one_line
 from ..running import cluster
-from ..running.planning import Planned, plan
+from ..running.planning import ReadyJob, RefusedJob, plan
 from ..running.slots import Slots, usable_cores
 from ..running.tasks import Task, attempt, run_launched, run_task
 from ..store.damage import result_damage
@@ -33,8 +33,10 @@ def launch(composer: Composer, multirun: bool) -> int:
         plans = [plan(composer, *job, out / str(number), here) for number, job in jobs]
     else:
         plans = [plan(composer, composer.overrides, {}, out, here)]
-    if all(each.error for each in plans):
-        raise ValueError("; ".join(dict.fromkeys(str(each.error) for each in plans)))
+    ready = [each for each in plans if isinstance(each, ReadyJob)]
+    if not ready:
+        reasons = (each.error for each in plans if isinstance(each, RefusedJob))
+        raise ValueError("; ".join(dict.fromkeys(reasons)))
     folder, entries = Folder(out), [each.entry for each in plans]
 
     def require_folders() -> None:
@@ -44,21 +46,20 @@ def launch(composer: Composer, multirun: bool) -> int:
             each.require_folder()
 
     require_folders()  # before the lock, so that a refused folder doesn't even gain its file
-    ready = [each for each in plans if not each.error]
     from ..running.disk import require_room
     from ..running.repairing import announce_damage
 
-    require_room(out, [(each.job, each.folder) for each in ready], is_sweep)
+    require_room(out, [(each.setup, each.folder) for each in ready], is_sweep)
     with folder.owned():
         require_folders()
         if is_sweep:
             announce_damage(folder)
-            whole = resolved(master, out, strict=False)
-            shared = ready[0].job.config | {"out": str(out)}
-            files = {"multirun.yaml": "".join(list(whole.hydra_files.values())[1::-1])}
+            whole = resolved(master, out, strict=False).hydra_files
+            shared = ready[0].setup.job.config | {"out": str(out)}
+            files = {"multirun.yaml": whole[".hydra/hydra.yaml"] + whole[".hydra/config.yaml"]}
             with folder.beginning({"jobs": entries, "config": shared}, files):
                 pass
-        console.announce([each.job.data.description for each in ready], out)
+        console.announce([each.setup.job.data.description for each in ready], out)
         errors = _run_all(composer, master, ready, out)
         if is_sweep:
             from ..running.combining import combine
@@ -72,12 +73,12 @@ def launch(composer: Composer, multirun: bool) -> int:
         return status or _strict_status(ready, is_sweep)
 
 
-def _strict_status(finished: list[Planned], is_sweep: bool) -> int:
+def _strict_status(finished: list[ReadyJob], is_sweep: bool) -> int:
     failing = [
         f"{verdict['claim']} (run {each.folder.path.name})" if is_sweep else verdict["claim"]
         for each in finished
         if each.strict
-        for verdict in each.folder.summary["verdicts"]
+        for verdict in each.folder.require_summary()["verdicts"]
         if verdict["verdict"] == FAILS
     ]
     if not failing:
@@ -92,7 +93,7 @@ def _strict_status(finished: list[Planned], is_sweep: bool) -> int:
 
 
 def _run_all(
-    composer: Composer, master: DictConfig, ready: list[Planned], out: Path
+    composer: Composer, master: DictConfig, ready: list[ReadyJob], out: Path
 ) -> dict[str, str]:
     """Run the jobs that aren't finished; return the errors by run."""
     from ..running.finishing import finish, redraw
@@ -102,29 +103,30 @@ def _run_all(
     for each in ready:
         folder, damage = each.folder, announce_damage(each.folder)
         set_aside_state(folder, damage)
-        finished = folder.finished_draws == each.job.draws == folder.draws
+        finished = folder.finished_draws == each.setup.job.draws == folder.draws
         if not finished or damage.results or damage.draws:
             each.begin()
             todo.append(each)
         elif damage.others:
             each.begin()
-            errors[folder.path.name] = attempt(folder, partial(redraw, folder, each.job.experiment))
+            errors[folder.path.name] = attempt(
+                folder, partial(redraw, folder, each.setup.experiment.plot)
+            )
     work = [
-        (each, Task(each.folder.path.resolve(), each.job.config, each.job.identity, shard))
+        (each, Task(each.folder.path.resolve(), each.setup.job.config, each.setup.identity, shard))
         for each in todo
-        for shard in range(each.job.config["shards"])
+        for shard in range(each.setup.job.config["shards"])
     ]
     if "BasicLauncher" in master.hydra.launcher._target_ or not work:
         with console.progress(len(work)) as advance:
-            outcomes = [run_task(task, advance, job=each.job) for each, task in work]
+            outcomes = [run_task(task, advance, setup=each.setup) for each, task in work]
     else:
         outcomes = _through_launcher(composer, master, [task for _, task in work], out)
     errors |= {each.folder.path.name: error for (each, _), error in zip(work, outcomes) if error}
     for each in todo:
         name = each.folder.path.name
-        if each.job.config["shards"] > 1 and name not in errors:
-            errors[name] = attempt(each.folder, partial(finish, each.job, each.folder))
-        each.job = None  # its theory can be large
+        if each.setup.job.config["shards"] > 1 and name not in errors:
+            errors[name] = attempt(each.folder, partial(finish, each.setup, each.folder))
     return {name: error for name, error in errors.items() if error}
 
 
@@ -163,6 +165,11 @@ def _slots(folder: Path, launcher: DictConfig, tasks: list[Task]) -> Slots:
     import torch
 
     cores, asked = usable_cores(), launcher.get("n_jobs", -1)
-    on_gpus = torch.cuda.device_count() * (tasks[0].config["device"] != "cpu")
-    count = asked if asked > 0 else on_gpus or max(1, cores + 1 + asked)
+    gpus = 0 if tasks[0].config["device"] == "cpu" else torch.cuda.device_count()
+    if asked > 0:
+        count = asked
+    elif gpus:
+        count = gpus
+    else:
+        count = max(1, cores + 1 + asked)  # as in joblib, -1 is all cores and -2 all but one
     return Slots(folder, min(count, len(tasks)), cores)

@@ -6,29 +6,56 @@ a sweep but the first. So Hydra composes and launches, and the lab owns the orde
 
 import argparse
 import copy
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
 from hydra import version
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
+from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigIndexError,
+    ConfigKeyError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 
-from ...arguments import nearest
-from .schema import Config, flatten, unknown_key
+from . import hydra_errors, network_files
+from .schema import Config, is_layer_list
 
 MAX_JOBS = 10_000
+SweptValues = dict[str, str | int | float]  # by key
+Result = TypeVar("Result")
+
+_NO_SUCH_KEY = (ConfigAttributeError, ConfigIndexError, ConfigKeyError)
+_NETWORK_DEFAULTS = "network_defaults"  # the group in which an experiment adjusts the network
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    """For Hydra's flags, and the overrides."""
+    parser: argparse.ArgumentParser = get_args_parser()
+    parser.prog = "nngp"
+    return parser
+
+
+def compose(*overrides: str) -> Config:
+    """The resolved config that the command `nngp` would run with these overrides."""
+    composer = Composer(argument_parser().parse_args([]))
+    return _plain(composer.checked(list(overrides)))
 
 
 @dataclass(frozen=True)
@@ -53,63 +80,108 @@ class Composer:
         self._parser = OverridesParser.create(config_loader=self.hydra.config_loader)
 
     def compose(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
-        try:
-            return self.hydra.compose_config(self.name, overrides, mode)
-        except (HydraException, OmegaConfBaseException) as error:
-            raise self._explained(error, overrides) from error
+        """Hydra's config, with its interpolations unresolved."""
+        return self._composed(overrides, mode)[0]
 
-    def _explained(self, error: Exception, overrides: list[str]) -> ValueError:
-        text = str(error)
+    def for_hydra(self, overrides: list[str]) -> list[str]:
+        """Overrides from which Hydra alone composes the same config, for its own flags."""
+        return self._composed(overrides, RunMode.RUN)[1]
+
+    def _composed(self, overrides: list[str], mode: RunMode) -> tuple[DictConfig, list[str]]:
+        try:
+            overrides = [self._with_file_registered(line) for line in overrides]
+            config = self.hydra.compose_config(self.name, overrides, mode)
+            if _has_layer_list(config) and config.hydra.runtime.choices.get(_NETWORK_DEFAULTS):
+                # A list of layers has its own depth and variances, which no experiment may change.
+                overrides = [*overrides, f"{_NETWORK_DEFAULTS}=null"]
+                config = self.hydra.compose_config(self.name, overrides, mode)
+        except (HydraException, OmegaConfBaseException) as error:
+            raise self._explained(error, overrides, mode) from error
+        return config, overrides
+
+    def _with_file_registered(self, line: str) -> str:
+        """network=my_net.yaml becomes the choice of a config that holds that file."""
+        if not line.startswith("network="):
+            return line
+        override = self._parser.parse_override(line)
+        file = "" if override.is_sweep_override() else str(override.value())
+        if not file.endswith(network_files.SUFFIXES):
+            return line
+        choices = self.hydra.config_loader.get_group_options("network")
+        if file.removesuffix(".yaml") in choices and not Path(file).is_file():
+            return line  # Hydra takes network=mlp.yaml for network=mlp
+        return f"network={network_files.register(file)}"
+
+    def _group_choices(self, overrides: list[str]) -> list[str]:
+        """Those that choose one config file, such as network=mlp."""
+        groups = self.hydra.list_all_config_groups()
+        return [
+            line
+            for line, each in zip(overrides, self._parser.parse_overrides(overrides))
+            if each.key_or_group in groups and not each.is_sweep_override()
+        ]
+
+    def _explained(self, error: Exception, overrides: list[str], mode: RunMode) -> ValueError:
+        if isinstance(error, OverrideParseException):
+            return ValueError(
+                f"can't parse {error.override}; write key=value, and text with special characters "
+                "as \"key='a b'\""
+            )
         if isinstance(error, MissingConfigException) and error.options:
-            group, _, name = str(error.missing_cfg_file).rpartition("/")
-            guess = nearest(name.lower(), error.options)
-            hint = f" (did you mean {guess}?)" if guess else ""
+            return hydra_errors.no_such_choice(error)
+        parsed, cause = self._parser.parse_overrides(overrides), error.__cause__
+        swept = [each for each in parsed if each.is_sweep_override()]
+        if swept and mode == RunMode.RUN:
             return ValueError(
-                f"{group} must be one of {', '.join(error.options)}; got {name!r}{hint}"
+                f"{swept[0].input_line}: add -m to sweep over these values, or [ ] for a list"
             )
-        if match := re.match(r"Could not override '([^']+)'\.\s+To append", text):
-            groups = self.hydra.list_all_config_groups()
-            choices = [
-                each for each in overrides if each.split("=")[0] in groups and "," not in each
-            ]
-            known = dict(
-                flatten(_plain(self.hydra.compose_config(self.name, choices, RunMode.RUN), False))
-            )
-            if any(key.startswith(f"{match[1]}.") for key in known) or match[1] in known:
-                return ValueError(
-                    f"{match[1]} already has entries; add to them with ++{match[1]}=…"
-                )
-            return unknown_key(match[1], [*known, *(g for g in groups if "hydra" not in g)])
-        if match := re.match(r"Ambiguous value for argument '(.+)'", text):
-            return ValueError(f"{match[1]}: add -m to sweep over these values, or [ ] for a list")
-        if override := getattr(error, "override", None):
-            return ValueError(
-                f"can't parse {override}; write key=value, and text with special characters as \"key='a b'\""
-            )
-        return ValueError(
-            text.split("\n")[0] + (f" ({error.__cause__})" if error.__cause__ else "")
-        )
+        if isinstance(cause, _NO_SUCH_KEY):
+            choices = self._group_choices(overrides)
+            values = [each for each in parsed if each.input_line not in choices]
+            if culprit := hydra_errors.override_of(hydra_errors.dotted_key(cause), values):
+                known = _plain(self.compose(choices), resolve=False)
+                groups = list(self.hydra.list_all_config_groups())
+                return hydra_errors.no_such_key(culprit, known, groups)
+        detail = f" ({hydra_errors.first_line(cause)})" if cause else ""
+        return ValueError(hydra_errors.first_line(error) + detail)
+
+    def checked(self, overrides: list[str]) -> DictConfig:
+        """As `compose`, but it refuses a key beside a list of layers that would have no effect."""
+        config = self.compose(overrides)
+        if not _has_layer_list(config):
+            return config
+        _plain(config)  # a broken interpolation is the more likely mistake, so it is named first
+        unused = network_files.unused_keys(config)
+        if not unused:
+            return config
+        # An override may have replaced the only layer that used one of the file's own values.
+        original = self.compose(self._group_choices(overrides))
+        if _has_layer_list(original):
+            once_used = original.network.keys() - network_files.unused_keys(original)
+            unchanged = [k for k in once_used if original.network[k] == config.network.get(k)]
+            unused = [key for key in unused if key not in unchanged]
+        if unused:
+            raise network_files.not_used(unused[0], config)
+        return config
 
     def master(self, multirun: bool) -> tuple[DictConfig, bool]:
         """The config without the swept keys, and whether this is a sweep."""
         master = self.compose(self.overrides, RunMode.MULTIRUN)
         sweep = multirun or master.hydra.mode == RunMode.MULTIRUN
-        if not sweep and any(
-            o.is_sweep_override() for o in self._parser.parse_overrides(self.overrides)
-        ):
+        parsed = self._parser.parse_overrides(self.overrides)
+        if not sweep and any(each.is_sweep_override() for each in parsed):
             self.compose(self.overrides)  # for its message
         return master, sweep
 
-    def jobs(self, master: DictConfig) -> list[tuple[list[str], dict[str, Any]]]:
+    def jobs(self, master: DictConfig) -> list[tuple[list[str], SweptValues]]:
         """Each job's overrides, and the values of the swept keys."""
         preset = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
         overrides = self._parser.parse_overrides([*preset, *self.overrides])
         last = {each.get_key_element(): each for each in overrides}
-        swept, count = [key for key, each in last.items() if each.is_sweep_override()], 1
+        swept = [key for key, each in last.items() if each.is_sweep_override()]
         if "out" in swept:
             raise ValueError("out can't be swept: a sweep has one folder")
-        for key in swept:
-            count *= sum(1 for _ in zip(last[key].sweep_string_iterator(), range(MAX_JOBS + 1)))
+        count = math.prod(_choice_count(last[key]) for key in swept)
         if not 0 < count <= MAX_JOBS:
             raise ValueError(
                 f"a sweep must have from 1 to {MAX_JOBS:,} jobs; check {', '.join(swept)}"
@@ -117,23 +189,21 @@ class Composer:
         (batch,) = BasicSweeper.split_arguments(overrides, None)
         return [(each, self._values(each, swept)) for each in batch]
 
-    def _values(self, overrides: list[str], swept: list[str]) -> dict[str, Any]:
-        values = {}
-        for line in (each for each in overrides if each.split("=")[0] in swept):
-            override = self._parser.parse_override(line)
-            value = override.value()
-            usable = isinstance(value, str | int) or (
-                isinstance(value, float) and value - value == 0
-            )
-            values[override.key_or_group] = value if usable else line.partition("=")[2]
+    def _values(self, overrides: list[str], swept: list[str]) -> SweptValues:
+        values: SweptValues = {}
+        for line in overrides:
+            key, _, text = line.partition("=")
+            if key in swept:
+                override = self._parser.parse_override(line)
+                values[override.key_or_group] = _as_cell(override.value(), text)
         return values
 
     def job(self, overrides: list[str], out: Path) -> Composed:
-        return resolved(self.compose(overrides), out)
+        return resolved(self.checked(overrides), out)
 
     def launch(
-        self, master: DictConfig, run: Callable[[int], Any], count: int, logs: Path
-    ) -> list[Any]:
+        self, master: DictConfig, run: Callable[[int], Result], count: int, logs: Path
+    ) -> list[Result]:
         """Call run(0) … run(count − 1) through the configured launcher."""
         quiet = [
             f"hydra.sweep.dir='{_escaped(logs)}'",
@@ -156,6 +226,22 @@ class Composer:
         return [each.return_value for each in returns]
 
 
+def _has_layer_list(config: DictConfig) -> bool:
+    return is_layer_list({"_target_": OmegaConf.select(config, "network._target_")})
+
+
+def _choice_count(override: Override) -> int:
+    """It stops beyond `MAX_JOBS`, since a range can be vast."""
+    return len(list(islice(override.sweep_string_iterator(), MAX_JOBS + 1)))
+
+
+def _as_cell(value: object, text: str) -> str | int | float:
+    """A swept value as a table and JSON can hold it: itself, or else the text that was typed."""
+    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return text
+
+
 def _escaped(path: Path) -> str:
     return str(path).replace("'", "\\'").replace("${", "\\${")
 
@@ -163,11 +249,13 @@ def _escaped(path: Path) -> str:
 def _plain(config: DictConfig, resolve: bool = True) -> Config:
     task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     try:
-        plain: Any = OmegaConf.to_container(task, resolve=resolve, throw_on_missing=resolve)
+        plain = OmegaConf.to_container(task, resolve=resolve, throw_on_missing=resolve)
+    except MissingMandatoryValue as error:
+        raise ValueError(f"{hydra_errors.dotted_key(error)} is required") from error
     except OmegaConfBaseException as error:
-        problem = "is required" if "Missing mandatory" in str(error) else str(error).split("\n")[0]
-        raise ValueError(f"{error.full_key} {problem}") from error
-    return dict(plain)
+        key, problem = hydra_errors.dotted_key(error), hydra_errors.first_line(error)
+        raise ValueError(f"{key}: {problem}") from error
+    return cast(Config, plain)
 
 
 def resolved(config: DictConfig, out: Path, strict: bool = True) -> Composed:

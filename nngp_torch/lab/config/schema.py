@@ -9,8 +9,9 @@ from ...networks import sizes
 from ...options import ACTIVATIONS, DTYPES, MAX_DRAWS, MAX_SEED, MAX_WIDTH, METHODS
 from .user_code import names_code
 
-Config = dict[str, Any]
+Config = dict[str, Any]  # as YAML and JSON hold it; `normalised` checks the types
 
+SEQUENTIAL = "nngp_torch.Sequential"
 GROUPS = ("experiment", "network", "data")
 KEYS = (
     *GROUPS,
@@ -28,10 +29,11 @@ KEYS = (
 FREE_KEYS = ("draws", "shards", "out")
 # These are no part of a job: `presets` serves interpolation, and `strict` the exit status.
 _COMMAND_KEYS = ("presets", "strict")
+_VARIANCES = ("weight_var", "bias_var")
 MAX_SHARDS = 10_000
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in config.items():
         if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{prefix}{key}.")
@@ -48,6 +50,10 @@ def unknown_key(key: str, known: Iterable[str]) -> ValueError:
     return ValueError(f"{key} is not a config key; {hint}")
 
 
+def is_layer_list(network: Config) -> bool:
+    return str(network.get("_target_")).replace(":", ".") == SEQUENTIAL
+
+
 def is_strict(raw: Config) -> bool:
     return flag("strict", raw.get("strict", False))
 
@@ -55,13 +61,16 @@ def is_strict(raw: Config) -> bool:
 def normalised(raw: Config) -> Config:
     """The config with its own keys checked, and numbers and names in their standard form."""
     raw = {key: value for key, value in raw.items() if key not in _COMMAND_KEYS}
-    for key in raw.keys() - KEYS:
-        raise unknown_key(key, [*KEYS, "strict", *dict(flatten(raw))])
+    unknown = [key for key in raw if key not in KEYS]
+    if unknown:
+        raise unknown_key(unknown[0], [*KEYS, "strict", *dict(flatten(raw))])
     for key in KEYS:
         if key not in raw or (key in GROUPS and "_target_" not in (raw[key] or ())):
             raise ValueError(f"{key} is missing from the config, or has no _target_")
     config: Config = json.loads(json.dumps(raw, default=str))
-    widths = {whole_number("widths", n, high=MAX_WIDTH) for n in as_list(raw["widths"]) or [[]]}
+    widths = {whole_number("widths", n, high=MAX_WIDTH) for n in as_list(raw["widths"])}
+    if not widths:
+        raise ValueError("widths must list at least one width")
     config.update(
         widths=sorted(widths),
         draws=whole_number("draws", raw["draws"], low=2, high=MAX_DRAWS),
@@ -72,26 +81,44 @@ def normalised(raw: Config) -> Config:
         observables=as_list(raw["observables"] or []),
         shards=whole_number("shards", raw["shards"], high=MAX_SHARDS),
     )
-    if config["network"]["_target_"].startswith("nngp_torch."):
-        try:
-            _check_network(config["network"])
-        except ValueError as error:
-            raise ValueError(f"network.{error}") from error
+    network = config["network"]
+    try:
+        if is_layer_list(network):
+            _check_shared_values(network)
+        elif network["_target_"].startswith("nngp_torch."):
+            _check_network(network)
+    except ValueError as error:
+        raise ValueError(f"network.{error}") from error
     return config
 
 
 def _check_network(network: Config) -> None:
     """The common mistakes, which needn't wait for torch to load. It also lowers names' case."""
-    for name in sorted({"weight_var", "bias_var"} & network.keys()):
-        sizes.checked_variance(name, network[name])
+    depth = None
     if network.get("depth") is not None:
         depth = sizes.checked_depth(network["depth"])
         sizes.layer_ratios(network.get("ratios", 1), depth)
         sizes.checked_fixed_widths(network.get("fixed_widths"), depth)
-    if "activation" in network:
-        given = network["activation"]
-        names = [
-            each if names_code(each) else choice("activation", each, ACTIVATIONS)
-            for each in as_list(given)
-        ]
-        network["activation"] = names if isinstance(given, list) else names[0]
+    for name in _VARIANCES:
+        if name in network and depth:
+            sizes.variances_by_layer(name, network[name], depth, sizes.checked_variance)
+        elif name in network:  # an RNN's depth comes with its inputs
+            for value in as_list(network[name]):
+                sizes.checked_variance(name, value)
+    if isinstance(network.get("activation"), list):
+        network["activation"] = [_activation_name(each) for each in network["activation"]]
+    elif "activation" in network:
+        network["activation"] = _activation_name(network["activation"])
+
+
+def _activation_name(value: object) -> object:
+    return value if names_code(value) else choice("activation", value, ACTIVATIONS)
+
+
+def _check_shared_values(network: Config) -> None:
+    """Beside a list of layers, so that an error names the key that was set, not a layer's copy."""
+    for name in _VARIANCES:
+        if isinstance(network.get(name), int | float | str):
+            sizes.checked_variance(name, network[name])
+    if isinstance(network.get("activation"), str):
+        _activation_name(network["activation"])

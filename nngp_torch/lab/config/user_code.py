@@ -4,33 +4,46 @@ import ast
 import hashlib
 import pkgutil
 import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TypeGuard
 
 _OURS = ("nngp_torch", "nngp_experiments", "torch")
 
 
-def names_code(value: Any) -> bool:
+def names_code(value: object) -> TypeGuard[str]:
     return isinstance(value, str) and ("." in value or ":" in value)
 
 
 class CodeLoader:
-    """Loads objects, and keeps a digest of the users' source behind each."""
+    """Loads objects, and keeps a digest of the users' source behind each, and of the files they read."""
 
     def __init__(self, earlier_folder: Path = Path()) -> None:
         self._earlier_folder = earlier_folder  # where a stored run was launched
         self.digests: dict[str, str] = {}
+        self.file_digests: dict[str, str] = {}
 
-    def load(self, key: str, spec: Any) -> Any:
+    def _located(self, file: str) -> Path:
+        path = Path(file).expanduser()
+        return path if path.exists() else self._earlier_folder / path
+
+    def data_file(self, key: str, file: str) -> Path:
+        """The path of a file that the config's `key` names."""
+        path = self._located(file)
+        if not path.is_file():
+            raise ValueError(f"{key}: there is no file {file}")
+        self.file_digests[file] = hashlib.sha256(path.read_bytes()).hexdigest()
+        return path
+
+    def load(self, key: str, spec: object) -> Callable[..., object]:
         if not names_code(spec) or spec.endswith(".py"):
             raise ValueError(f"{key} must name a function, as in my_file.py:name; got {spec!r}")
         file, _, name = spec.rpartition(":")
         try:
             if file.endswith(".py"):
-                path = Path(file).expanduser()
-                path = (path if path.exists() else self._earlier_folder / path).resolve(strict=True)
+                path = self._located(file).resolve(strict=True)
                 found = getattr(_run_file(path, _digest(path)), name)
                 source: Path | None = path
             else:

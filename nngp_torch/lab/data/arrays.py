@@ -3,23 +3,31 @@
 import pickle
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from .columns import split_columns
+from ...arguments import ArgumentError
+from .columns import Columns, split_columns
+from .errors import DataError
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 
 
+def _numpy_arrays(path: Path) -> dict[str, np.ndarray]:
+    loaded = np.load(path, allow_pickle=False)
+    if isinstance(loaded, np.ndarray):
+        return {"x": loaded}
+    with loaded:
+        return dict(loaded)
+
+
 def _named_arrays(path: Path) -> dict[str, np.ndarray]:
     if path.suffix.lower() in (".npy", ".npz"):
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"x": loaded}
-        with loaded:
-            return dict(loaded)
+        try:
+            return _numpy_arrays(path)
+        except ValueError as error:  # NumPy's own message would advise loading the pickle
+            raise pickle.UnpicklingError from error
     with warnings.catch_warnings(action="ignore"):
         loaded = torch.load(path, map_location="cpu", weights_only=True)
     if isinstance(loaded, tuple | list) and len(loaded) > 2:
@@ -34,39 +42,47 @@ def _named_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_arrays(
-    path: Path, key: str | None, columns: Any, labels: Any
+    path: Path, key: str | None, columns: Columns, labels: Columns
 ) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
     """Inputs are the array `key`, `x` or the only one; labels are an array, `y`, or columns."""
     try:
         arrays = _named_arrays(path)
+    except pickle.UnpicklingError as error:
+        cause = "it is damaged or not plain arrays, and pickles are never loaded"
+        raise DataError("path", f"can't read {path.name}: {cause}") from error
     except Exception as error:
-        pickled = isinstance(error, pickle.UnpicklingError) or "pickle" in str(error)
-        cause = "it is not plain arrays, and pickles are never loaded" if pickled else error
-        raise ValueError(f"path: can't read {path.name}: {cause}") from error
-    if key is None:
-        key = next(iter(arrays)) if len(arrays) == 1 else "X" if "X" in arrays else "x"
+        raise DataError("path", f"can't read {path.name}: {error}") from error
+    if key is None and len(arrays) == 1:
+        (key,) = arrays
+    elif key is None:
+        key = "X" if "X" in arrays else "x"
     if key not in arrays:
-        raise ValueError(
-            f"key must name the inputs among {path.name}'s arrays: {', '.join(arrays)}"
+        raise ArgumentError(
+            "key", f"must name the inputs among {path.name}'s arrays: {', '.join(arrays)}"
         )
     x = arrays.pop(key)
     if x.dtype.kind not in "biuf" or not x.ndim or not x.size:
-        raise ValueError(f"path: {path.name} must hold real numbers; got {x.dtype} {list(x.shape)}")
+        raise DataError(
+            "path", f"{path.name} must hold real numbers; got {x.dtype} {list(x.shape)}"
+        )
     y = arrays.get("y") if labels is None else arrays.get(str(labels))
     if isinstance(labels, str) and y is None:
-        raise ValueError(f"labels must name one of {path.name}'s other arrays: {', '.join(arrays)}")
+        raise ArgumentError(
+            "labels", f"must name one of {path.name}'s other arrays: {', '.join(arrays)}"
+        )
     flat = x.reshape(len(x), -1)
     features, targets = split_columns(columns, labels if y is None else None, [], flat.shape[1])
     used = features + targets
     finite = np.isfinite(flat)[:, used]
     if not finite.all():
         row, place = np.argwhere(~finite)[0]
-        raise ValueError(
-            f"path: {path.name} has {flat[row, used[place]]} at row {row}, column {used[place]} "
-            "(counting from 0)"
+        raise DataError(
+            "path",
+            f"{path.name} has {flat[row, used[place]]} at row {row}, column {used[place]} "
+            "(counting from 0)",
         )
     if targets:
         y = flat[:, targets if len(targets) > 1 else targets[0]]
     if y is not None and y.shape[:1] != (len(x),):
-        raise ValueError(f"labels has shape {list(y.shape)}, but there are {len(x)} inputs")
+        raise ArgumentError("labels", f"has shape {list(y.shape)}, but there are {len(x)} inputs")
     return x if columns is None and not targets else flat[:, features], y, ()

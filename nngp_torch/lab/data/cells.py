@@ -9,6 +9,8 @@ from statistics import mode
 from typing import NamedTuple
 
 # In order of preference: a comma comes last, because it may be part of a number.
+from .errors import DataError
+
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "space": " ", "comma": ","}
 DECIMALS = {"point": ".", "comma": ","}
 # What stands in place of a number, and so marks a row as data and not as a header.
@@ -101,7 +103,9 @@ def split_rows(text: str, separator: str, skipped: int) -> list[Row]:
             if any(cells) or (raw == [""] and has_quoted_gap):
                 rows.append(Row(skipped + reader.line_num, cells, comment))
     except csv.Error as error:
-        raise ValueError(f"path: line {skipped + reader.line_num} is malformed: {error}") from error
+        raise DataError(
+            "path", f"line {skipped + reader.line_num} is malformed: {error}"
+        ) from error
     return rows
 
 
@@ -125,8 +129,9 @@ def find_decimal(columns: Iterable[list[str]], separator: str | None) -> str:
         else:
             doubtful += [cell for cell in unproven if "," in cell]
     if doubtful:
-        raise ValueError(
-            f"decimal: {doubtful[0]} could have a decimal mark or a thousands separator; "
-            "set data.decimal=comma or data.decimal=point"
+        raise DataError(
+            "decimal",
+            f"{doubtful[0]} could have a decimal mark or a thousands separator; "
+            "set data.decimal=comma or data.decimal=point",
         )
     return "."

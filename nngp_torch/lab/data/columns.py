@@ -1,11 +1,12 @@
 """Choosing columns by name or by number."""
 
-from typing import Any
-
 from ...arguments import as_list, nearest, whole_number
+from .errors import DataError
+
+Columns = str | int | list[str | int] | None  # by name or by number
 
 
-def _place(key: str, column: Any, names: list[str], count: int) -> int:
+def _place(key: str, column: object, names: list[str], count: int) -> int:
     if not isinstance(column, str):
         return whole_number(key, column, low=-count, high=count - 1) % count
     in_any_case = [name for name in names if name.casefold() == column.casefold()]
@@ -14,16 +15,16 @@ def _place(key: str, column: Any, names: list[str], count: int) -> int:
     if names.count(column) == 1:
         return names.index(column)
     if column in names:
-        raise ValueError(f"{key}: several columns are named {column!r}; give its number, from 0")
+        raise DataError(key, f"several columns are named {column!r}; give its number, from 0")
     guess = nearest(column, names)
     hint = (
         f"did you mean {guess!r}?" if guess else "give a name from the header, or a number from 0"
     )
-    raise ValueError(f"{key}: the file has no column {column!r}; {hint}")
+    raise DataError(key, f"the file has no column {column!r}; {hint}")
 
 
 def split_columns(
-    columns: Any, labels: Any, names: list[str], count: int
+    columns: Columns, labels: Columns, names: list[str], count: int
 ) -> tuple[list[int], list[int]]:
     """The places of the features, by default all but the labels, and of the labels."""
     targets = [] if labels is None else [_place("labels", c, names, count) for c in as_list(labels)]
@@ -32,5 +33,5 @@ def split_columns(
     else:
         features = [_place("columns", column, names, count) for column in as_list(columns)]
     if not features:
-        raise ValueError("columns: no column is left as a feature")
+        raise DataError("columns", "no column is left as a feature")
     return features, targets

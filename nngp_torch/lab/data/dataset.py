@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import torch
@@ -14,8 +14,12 @@ from torch import Tensor
 from ...arguments import as_list, choice, positive_number, whole_number
 from ...inputs import as_inputs
 from ...memory import require_memory
+from ...networks.network import Network
 from ...workers import exact_arithmetic
 from ..store.files import Damaged, read_arrays
+
+Points = int | list[int] | None  # the first so many rows, those listed, or all
+Steps = str | list[str] | None  # keys of PREPROCESSING
 
 
 def _divided(x: np.ndarray, by: np.ndarray) -> np.ndarray:
@@ -45,11 +49,16 @@ class Dataset:
     dimension_ratio: float | None = None
 
     @classmethod
-    def of(cls, value: Any) -> "Dataset":
+    def of(cls, value: object) -> "Dataset":
         """A user's data function may return a plain array."""
         if isinstance(value, cls):
             return value
         return chosen(np.asarray(value), None, "Your data")
+
+    def for_network(self, net: Network, width: int | None = None) -> Tensor:
+        """The inputs [P, ...] in the shape that `net` takes; with a `width`, those of `at_width`."""
+        x = self.x if width is None else self.at_width(width)
+        return net.reshaped(x, () if self.dimension_ratio else self.shape)
 
     def at_width(self, width: int) -> Tensor:
         """The inputs; with `dimension_ratio`, turned at random into n₀ = ratio · N dimensions."""
@@ -77,7 +86,7 @@ class Dataset:
         return digest.hexdigest()
 
     def save(self, file: IO[bytes]) -> None:
-        fields: dict[str, Any] = {k: v for k, v in vars(self).items() if v is not None}
+        fields = {k: v for k, v in vars(self).items() if v is not None}
         np.savez(file, **fields)
 
     @classmethod
@@ -94,16 +103,17 @@ def chosen(
     x: np.ndarray,
     y: np.ndarray | None,
     source: str,
-    points: Any = None,
-    preprocess: Any = None,
+    points: Points = None,
+    preprocess: Steps = None,
     dimension_ratio: float | None = None,
     remarks: tuple[str, ...] = (),
 ) -> Dataset:
     """Preprocess all the rows of x [rows, ...], then take the first `points`, or those listed."""
     steps = [choice("preprocess", step, PREPROCESSING) for step in as_list(preprocess or [])]
     total, shape = len(x), x.shape[1:] if x.ndim > 2 else ()
+    rows: list[int] | slice
     if isinstance(points, list) and points:
-        rows: Any = [whole_number("points", row, low=0, high=total - 1) for row in points]
+        rows = [whole_number("points", row, low=0, high=total - 1) for row in points]
     else:
         rows = slice(total if points is None else whole_number("points", points, high=total))
     flat = x.reshape(total, -1)

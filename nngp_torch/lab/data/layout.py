@@ -10,6 +10,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from .cells import SAMPLE, Row, is_number, is_text, is_whole, number
+from .errors import DataError
 
 # What pandas and R call an index that has no name.
 _UNNAMED = re.compile(r"|unnamed: [\d.]+|\.\.\.\d+|level_\d+|row[._]?names?", re.IGNORECASE)
@@ -44,10 +45,11 @@ def split_header(rows: list[Row], header: bool | None) -> tuple[list[str] | None
     written = [row for row in above if not row.comment]
     complete = [r for r in named if not r.comment and len(r.cells) == width and all(r.cells[1:])]
     if complete and complete[0] != written[-1]:
-        raise ValueError(
-            f"skip_rows: rows {complete[0].line} and {written[-1].line} are both text, and the "
+        raise DataError(
+            "skip_rows",
+            f"rows {complete[0].line} and {written[-1].line} are both text, and the "
             f"second could be data; mend it, or set data.skip_rows={written[-1].line - 1} if it "
-            "is a header"
+            "is a header",
         )
     if written and written[-1] in named:
         if header is False or (header is None and _is_missing_values(written[-1], body)):
@@ -114,9 +116,10 @@ def _is_numbered_header(body: list[Row], ask: bool) -> bool:
         cause = "its numbers could be names"
         if misplaced:
             cause = f"column {first.index(misplaced[0]) + 1} has the text {misplaced[0]!r}"
-        raise ValueError(
-            f"header: row {body[0].line} could be a header or data: {cause}; "
-            "set data.header=true or data.header=false"
+        raise DataError(
+            "header",
+            f"row {body[0].line} could be a header or data: {cause}; "
+            "set data.header=true or data.header=false",
         )
     return False
 
@@ -185,9 +188,10 @@ def index_columns(
         doubtful_values = unexplained and whole and _looks_like_row_numbers(cells, body)
         if doubtful_name or doubtful_values:
             drop, keep = (place + 1, place) if place else ("true", "false")
-            raise ValueError(
-                f"index: column {place + 1} ({', '.join(cells[:3])}, …) could be row numbers or a "
-                f"feature; set data.index={drop} or data.index={keep}"
+            raise DataError(
+                "index",
+                f"column {place + 1} ({', '.join(cells[:3])}, …) could be row numbers or a "
+                f"feature; set data.index={drop} or data.index={keep}",
             )
         return place
     return width - 1

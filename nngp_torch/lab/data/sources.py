@@ -6,16 +6,17 @@ import warnings
 from functools import cache, lru_cache
 from pathlib import Path
 from ssl import SSLError
-from typing import Any
 from urllib.error import HTTPError, URLError
 
 import numpy as np
 
-from ...arguments import choice, finite_number, whole_number
+from ...arguments import ArgumentError, choice, finite_number, whole_number
 from ...memory import require_memory
 from ...workers import pick_device
 from .arrays import ARRAY_SUFFIXES, read_arrays
-from .dataset import Dataset, chosen
+from .columns import Columns
+from .dataset import Dataset, Points, Steps, chosen
+from .errors import DataError
 from .table import TableOptions, read_table
 
 # OpenML's id, and the shape of an image.
@@ -34,11 +35,11 @@ def _digits() -> tuple[np.ndarray, np.ndarray]:
     return bunch.images[:, None] / 16, bunch.target
 
 
-def digits(points: Any, preprocess: Any, dimension_ratio: float | None) -> Dataset:
+def digits(points: Points, preprocess: Steps, dimension_ratio: float | None) -> Dataset:
     return chosen(*_digits(), "scikit-learn's digits", points, preprocess, dimension_ratio)
 
 
-def _synthetic_size(points: Any, dimension: Any, least_dimension: int = 1) -> tuple[int, int]:
+def _synthetic_size(points: int, dimension: int, least_dimension: int = 1) -> tuple[int, int]:
     size = whole_number("points", points), whole_number("dimension", dimension, least_dimension)
     require_memory(32 * math.prod(size), pick_device("cpu"), "data.points or data.dimension")
     return size
@@ -62,11 +63,20 @@ def circle(points: int, dimension_ratio: float | None) -> Dataset:
 def pair(correlation: float, dimension: int, dimension_ratio: float | None) -> Dataset:
     rho = finite_number("correlation", correlation)
     if abs(rho) > 1:
-        raise ValueError(f"correlation must be from -1 to 1; got {correlation!r}")
+        raise ArgumentError("correlation", f"must be from -1 to 1; got {correlation!r}")
     x = np.zeros(_synthetic_size(2, dimension, least_dimension=2))
     x[:, :2] = np.array([[1, 0], [rho, math.sqrt((1 - rho) * (1 + rho))]])
     source = f"A pair at correlation {rho:g}"
     return chosen(x * math.sqrt(x.shape[1]), None, source, None, None, dimension_ratio)
+
+
+def tokens(points: int, length: int, vocabulary: int, seed: int) -> Dataset:
+    """Sequences of independent tokens, uniform on 0 … vocabulary − 1."""
+    size = whole_number("points", points), whole_number("length", length)
+    require_memory(32 * math.prod(size), pick_device("cpu"), "data.points or data.length")
+    vocabulary = whole_number("vocabulary", vocabulary, high=2**53)  # float64 holds these exactly
+    generator = np.random.default_rng(whole_number("seed", seed, low=0))
+    return chosen(generator.integers(vocabulary, size=size), None, "Random tokens")
 
 
 @cache
@@ -78,24 +88,30 @@ def _fetched(name: str, cache_dir: str | None) -> tuple[np.ndarray, np.ndarray]:
         with warnings.catch_warnings(action="ignore"):
             bunch = fetch_openml(data_id=number, data_home=cache_dir, as_frame=False, n_retries=1)
     except HTTPError as error:
-        raise ValueError(
-            f"name: OpenML did not send {name} ({error}); try again later, or use data=file"
+        raise DataError(
+            "name", f"OpenML did not send {name} ({error}); try again later, or use data=file"
         ) from error
     except (URLError, ConnectionError, TimeoutError, SSLError) as error:
-        raise ValueError(
-            f"name: {name} is not in the cache and OpenML can't be reached, so you may be offline "
-            f"({error}); run once with a connection, or use data=file"
+        raise DataError(
+            "name",
+            f"{name} is not in the cache and OpenML can't be reached, so you may be offline "
+            f"({error}); run once with a connection, or use data=file",
         ) from error
     except OSError as error:
-        raise ValueError(
-            f"cache_dir: can't keep {name} in {cache_dir or 'the default cache'} ({error}); "
-            "set data.cache_dir to a folder that you can write to, with room to spare"
+        raise DataError(
+            "cache_dir",
+            f"can't keep {name} in {cache_dir or 'the default cache'} ({error}); "
+            "set data.cache_dir to a folder that you can write to, with room to spare",
         ) from error
     return bunch.data.astype(np.uint8).reshape(-1, *shape), bunch.target.astype(int)
 
 
 def openml(
-    name: str, cache_dir: str | None, points: Any, preprocess: Any, dimension_ratio: float | None
+    name: str,
+    cache_dir: str | None,
+    points: Points,
+    preprocess: Steps,
+    dimension_ratio: float | None,
 ) -> Dataset:
     name = choice("name", str(name).replace("_", "-"), OPENML)
     return chosen(
@@ -105,11 +121,11 @@ def openml(
 
 def file(
     path: str,
-    points: Any,
-    preprocess: Any,
+    points: Points,
+    preprocess: Steps,
     dimension_ratio: float | None,
-    columns: Any,
-    labels: Any,
+    columns: Columns,
+    labels: Columns,
     key: str | None,
     header: bool | None,
     index: bool | int | None,
@@ -120,14 +136,16 @@ def file(
 ) -> Dataset:
     source = Path(str(path)).expanduser()
     if not source.is_file():
-        raise ValueError(f"path: there is no file {source}")
+        raise DataError("path", f"there is no file {source}")
     options = [columns, labels, key, header, index, separator, decimal, skip_rows, encoding]
     x, y, remarks = _read(source, source.stat().st_mtime_ns, json.dumps(options))
     return chosen(x, y, source.name, points, preprocess, dimension_ratio, remarks)
 
 
 @lru_cache(1)  # a sweep's jobs read the file once
-def _read(path: Path, modified: int, options: str) -> tuple[np.ndarray, Any, tuple[str, ...]]:
+def _read(
+    path: Path, modified: int, options: str
+) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
     columns, labels, key, *layout = json.loads(options)
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return read_arrays(path, key, columns, labels)

@@ -6,14 +6,14 @@ import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...arguments import as_list, choice, flag, whole_number
 from . import cells as reading
 from .cells import Row
-from .columns import split_columns
+from .columns import Columns, split_columns
+from .errors import DataError
 from .layout import index_columns, split_header
 
 MAX_BYTES = 500 * 10**6
@@ -32,7 +32,7 @@ class TableOptions:
     encoding: str = "utf-8-sig"
 
 
-def _mark(name: str, value: Any, marks: dict[str, str]) -> str | None:
+def _mark(name: str, value: str | None, marks: dict[str, str]) -> str | None:
     if value is None or value in marks.values():
         return value
     return marks[choice(name, value, marks)]
@@ -40,17 +40,18 @@ def _mark(name: str, value: Any, marks: dict[str, str]) -> str | None:
 
 def _lines(path: Path, encoding: str) -> list[str]:
     if _OTHER_FORMATS.fullmatch(path.suffix):
-        raise ValueError(
-            f"path: can't read {path.suffix} files; save it as .csv, .npy, .npz or .pt"
+        raise DataError(
+            "path", f"can't read {path.suffix} files; save it as .csv, .npy, .npz or .pt"
         )
     if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"path: a text table may have {MAX_BYTES // 10**6} MB; save it as .npy")
+        raise DataError("path", f"a text table may have {MAX_BYTES // 10**6} MB; save it as .npy")
     try:
         return path.read_text(encoding).split("\n")
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"encoding: {path.name} is not {encoding} text; save it as UTF-8, or set "
-            "data.encoding, for example to cp1252 or utf-16"
+        raise DataError(
+            "encoding",
+            f"{path.name} is not {encoding} text; save it as UTF-8, or set "
+            "data.encoding, for example to cp1252 or utf-16",
         ) from error
 
 
@@ -68,7 +69,7 @@ def _rows(path: Path, options: TableOptions, decimal: str | None) -> tuple[list[
             separator = ";"
     rows = reading.split_rows("\n".join(lines), separator, skipped)
     if not any(any(map(reading.is_number, row.cells)) for row in rows if not row.comment):
-        raise ValueError(f"path: {path.name} has no rows of numbers")
+        raise DataError("path", f"{path.name} has no rows of numbers")
     return _without_empty_columns(rows), separator
 
 
@@ -87,9 +88,10 @@ def _is_one_column(lines: list[str], decimal: str | None) -> bool:
     one_name = any(not line.startswith("#") for line in words)
     odd_as_two = any(re.match(r"-0,|.*,(0\d|\d{9})", line) for line in pairs)
     if decimal is None and (one_name or odd_as_two or len(pairs) < len(data)):
-        raise ValueError(
-            f"decimal: {pairs[0]} could be one number or two; "
-            "set data.decimal=comma or data.separator=comma"
+        raise DataError(
+            "decimal",
+            f"{pairs[0]} could be one number or two; "
+            "set data.decimal=comma or data.separator=comma",
         )
     return False
 
@@ -108,7 +110,7 @@ def _without_empty_columns(rows: list[Row]) -> list[Row]:
 
 
 def read_table(
-    path: Path, columns: Any, labels: Any, options: TableOptions
+    path: Path, columns: Columns, labels: Columns, options: TableOptions
 ) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
     """Features, labels, and remarks on what was taken as a header or an index."""
     header = None if options.header is None else flag("header", options.header)
@@ -143,12 +145,13 @@ def read_table(
 
 def _width(path: Path, body: list[Row]) -> int:
     if not body:
-        raise ValueError(f"path: {path.name} has no rows below its header")
+        raise DataError("path", f"{path.name} has no rows below its header")
     width = len(body[0].cells)
     if uneven := next((row for row in body if len(row.cells) != width), None):
-        raise ValueError(
-            f"path: row {uneven.line} of {path.name} has {len(uneven.cells)} cells but row "
-            f"{body[0].line} has {width}; mend it, or set data.separator or data.skip_rows"
+        raise DataError(
+            "path",
+            f"row {uneven.line} of {path.name} has {len(uneven.cells)} cells but row "
+            f"{body[0].line} has {width}; mend it, or set data.separator or data.skip_rows",
         )
     return width
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...arguments import choice
+from ...arguments import ArgumentError, choice
 from ...inputs import as_float64
 
 _MOST_CLASSES = 100
@@ -24,10 +24,11 @@ def encode_targets(labels: np.ndarray | None, task: str) -> tuple[Tensor, bool]:
         few = len(classes) <= min(_MOST_CLASSES, max(10, len(labels) / 10))
         if task == "classification" or labels.dtype.kind in "US" or (whole and few):
             if not 2 <= len(classes) <= 10 * _MOST_CLASSES:
-                raise ValueError(
-                    f"task: classification needs 2 to 1,000 classes; got {len(classes):,}"
+                raise ArgumentError(
+                    "task",
+                    f"is classification, which needs 2 to 1,000 classes; got {len(classes):,}",
                 )
             return torch.from_numpy(np.eye(len(classes))[index] - 1 / len(classes)), True
     if task == "classification":
-        raise ValueError("task: classification needs one column of labels")
+        raise ArgumentError("task", "is classification, which needs one column of labels")
     return as_float64("data.labels", labels).reshape(len(labels), -1), False

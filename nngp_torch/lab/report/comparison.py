@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
-from ..style import Plot, log_scale, log_x, panels, plain, points, shades, spread_out
+from ..style import Plot, Style, log_scale, log_x, panels, plain, points, shades, spread_out
 
-_PANELS = 12
+_MOST_QUANTITIES = 12
 _CURVES = 6  # a second key with more values than this gets a heat map
+_DODGE = 0.4  # the share of the gap between categories over which the series are spread
 _GEOMETRY = ("network.depth", "network.ratios", "network.fixed_widths")
 
 
@@ -26,7 +28,7 @@ def comparison_plots(tables: dict[str, pd.DataFrame], swept: list[str]) -> Itera
     for name, table in tidy.items():
         if table is None or table.empty:
             continue
-        groups = list(_deepest(table).groupby("quantity", sort=False))[:_PANELS]
+        groups = list(_deepest(table).groupby("quantity", sort=False))[:_MOST_QUANTITIES]
         figure, axes = panels(len(groups))
         for axis, (quantity, rows) in zip(axes, groups):
             axis.set_title(plain(str(quantity).replace("_", " ")))
@@ -96,8 +98,8 @@ def _against_keys(axis: Axes, rows: pd.DataFrame, swept: list[str]) -> str:
     if others and _labels(rows, others).nunique() > _CURVES:
         _heat_map(axis, rows, across, others)
         return f"{shown}; the combined table has the errors"
-    series: dict[Any, pd.DataFrame] = {None: rows}
-    colours: dict[Any, Any] = {}
+    series: dict[str, pd.DataFrame] = {"": rows}
+    colours: dict[str, ColorType] = {}
     if others:
         series = dict(list(rows.groupby(_labels(rows, others), sort=False)))
     elif "width" in rows and rows["width"].notna().all():
@@ -107,15 +109,14 @@ def _against_keys(axis: Axes, rows: pd.DataFrame, swept: list[str]) -> str:
         colours = shades(list(series))
     categories = None if across in numeric else list(dict.fromkeys(_labels(rows, [across])))
     for number, (name, part) in enumerate(series.items()):
-        style = {"label": name and plain(name), "color": colours.get(name)}
+        style = {"label": plain(name) or None, "color": colours.get(name)}
         if categories is None:
             part = part.sort_values(across)
             points(axis, part[across], part, **style)
         else:
             places = _labels(part, [across]).map(categories.index)
-            points(
-                axis, places + 0.4 * (number + 0.5) / len(series) - 0.2, part, linestyle="", **style
-            )
+            offset = _DODGE * ((number + 0.5) / len(series) - 0.5)
+            points(axis, places + offset, part, linestyle="", **style)
     if categories is None:
         _scale_x(axis, rows[across])
     else:
@@ -179,7 +180,7 @@ def _scale_y(axis: Axes, rows: pd.DataFrame) -> None:
             axis.axhline(expected, color="black", linestyle="--", linewidth=1)
 
 
-def _name_ticks(axis: Any, names: list[str], **style: Any) -> None:
+def _name_ticks(axis: Axis, names: list[str], **style: Style) -> None:
     places = list(range(0, len(names), 1 if len(names) <= 16 else math.ceil(len(names) / 10)))
     labels = [plain(names[place], 18) for place in places]
     axis.set_ticks(places, labels, fontsize=8, rotation_mode="anchor", **style)

@@ -1,10 +1,11 @@
 """Verdicts and errors, condensed for people."""
 
-from collections.abc import Iterable
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from ...stats.verdicts import STATUSES
+from ..store.files import Record
+
+_MOST_RANGES = 5
 
 
 def one_line(error: BaseException) -> str:
@@ -14,22 +15,38 @@ def one_line(error: BaseException) -> str:
     return text if isinstance(error, ValueError) and text else f"{type(error).__name__}: {text}"
 
 
-def layer_ranges(layers: Iterable[int | None]) -> str:
+def _ranges(layers: Iterable[int], label: Callable[[int], str], dash: str) -> str:
     """1, 2, 3, 7 as "1–3, 7"."""
-    numbered = enumerate(sorted(layer for layer in layers if layer is not None))
-    runs = [[n for _, n in run] for _, run in groupby(numbered, lambda pair: pair[1] - pair[0])]
-    parts = [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return ", ".join(parts if len(parts) < 6 else [*parts[:4], "…", parts[-1]])
+    runs: list[list[int]] = []
+    for layer in sorted(layers):
+        if runs and layer == runs[-1][-1] + 1:
+            runs[-1].append(layer)
+        else:
+            runs.append([layer])
+    parts = [
+        label(run[0]) if len(run) == 1 else label(run[0]) + dash + label(run[-1]) for run in runs
+    ]
+    if len(parts) > _MOST_RANGES:
+        parts = [*parts[: _MOST_RANGES - 1], "…", parts[-1]]
+    return ", ".join(parts)
 
 
-def _distance_from_holding(verdict: dict[str, Any]) -> list[float]:
+def _layers_of(verdicts: list[Record]) -> str:
+    """By their names, if they have any."""
+    names = {each["layer"]: each.get("name") for each in verdicts if each["layer"] is not None}
+    if all(names.values()):
+        return _ranges(names, lambda layer: str(names[layer]), " to ")
+    return _ranges(names, str, "–")
+
+
+def _distance_from_holding(verdict: Record) -> list[float]:
     """Larger widths are a dearer cure than more draws. Stored runs may lack all but the layer."""
     return [verdict.get(key) or 0 for key in ("width_needed", "draws_needed", "bound", "layer")]
 
 
-def condensed(verdicts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def condensed(verdicts: list[Record]) -> list[Record]:
     """One row for each claim and verdict, with its layers, and the reason of the worst."""
-    groups: dict[str, dict[str, list[dict[str, Any]]]] = {}
+    groups: dict[str, dict[str, list[Record]]] = {}
     for verdict in verdicts:
         groups.setdefault(verdict["claim"], {}).setdefault(verdict["verdict"], []).append(verdict)
     rows = []
@@ -37,14 +54,15 @@ def condensed(verdicts: list[dict[str, Any]]) -> list[dict[str, Any]]:
         worst = max(members, key=_distance_from_holding)
         reason = worst["reason"]
         if len(members) > 1:
-            reason = f"layer {worst['layer']}: {reason}"
-        rows.append(worst | {"layers": layer_ranges(m["layer"] for m in members), "reason": reason})
+            layer = worst.get("name") or f"layer {worst['layer']}"
+            reason = f"{layer}: {reason}"
+        rows.append(worst | {"layers": _layers_of(members), "reason": reason})
     return rows
 
 
-def worst_by_claim(verdicts: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def worst_by_claim(verdicts: list[Record]) -> dict[str, Record]:
     rank = {status: place for place, status in enumerate(STATUSES)}
-    worst: dict[str, dict[str, Any]] = {}
+    worst: dict[str, Record] = {}
     for row in condensed(verdicts):
         held = worst.setdefault(row["claim"], row)
         if rank.get(row["verdict"], 0) < rank.get(held["verdict"], 0):

@@ -2,14 +2,15 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterable
-from typing import Any
 
 import jinja2
 import matplotlib
 import pandas as pd
 from omegaconf import OmegaConf
 
+from ..store.files import Record
 from ..store.folder import REPORT
 from ..store.ledger import Writer
 from ..store.results import output_name
@@ -20,9 +21,9 @@ _ROWS_SHOWN = 40
 Figures = list[dict[str, str]]
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, float):
-        return "" if value != value else f"{value:.5g}"
+        return "" if math.isnan(value) else f"{value:.5g}"
     return str(value)
 
 
@@ -55,10 +56,10 @@ def save_plots(writer: Writer, plots: Iterable[Plot]) -> Figures:
 def _write(
     page: str,
     writer: Writer,
-    summary: dict[str, Any],
+    summary: Record,
     tables: dict[str, pd.DataFrame],
     figures: Figures,
-    **more: Any,
+    **more: object,
 ) -> None:
     previews = [
         {
@@ -81,7 +82,7 @@ def _write(
 
 
 def write_run_report(
-    writer: Writer, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
+    writer: Writer, summary: Record, tables: dict[str, pd.DataFrame], figures: Figures
 ) -> None:
     title = summary["config"]["experiment"]["_target_"].replace(":", ".").rpartition(".")[2]
     claims = condensed(summary["verdicts"])
@@ -89,9 +90,9 @@ def write_run_report(
 
 
 def write_sweep_report(
-    writer: Writer, summary: dict[str, Any], tables: dict[str, pd.DataFrame], figures: Figures
+    writer: Writer, summary: Record, tables: dict[str, pd.DataFrame], figures: Figures
 ) -> None:
-    by_run: dict[str, list[dict[str, Any]]] = {job["run"]: [] for job in summary["jobs"]}
+    by_run: dict[str, list[Record]] = {job["run"]: [] for job in summary["jobs"]}
     for verdict in summary["verdicts"]:
         by_run[verdict["run"]].append(verdict)
     jobs = [

@@ -7,13 +7,15 @@ handle to cancel with. So its settings are read here, and submitit is called dir
 import os
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from omegaconf import DictConfig, OmegaConf
 
+from ..config.schema import Config
 from ..report.outcome import one_line
 from .slots import Slots
 from .tasks import Task, run_launched
@@ -53,7 +55,7 @@ class _Work:
 
         os.environ.update(self.environment)
         warning = submitit.JobEnvironment._usr_sig()
-        requeue: Any = signal.getsignal(warning)
+        requeue = cast(Callable[[int, FrameType | None], None], signal.getsignal(warning))
         exits: list[SystemExit] = []
 
         def on_warning(number: int, frame: FrameType | None) -> None:
@@ -83,7 +85,7 @@ def _executor(master: DictConfig, logs: Path, arrays: int) -> "submitit.AutoExec
     from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 
     kind = _EXECUTORS[master.hydra.launcher._target_]
-    settings: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
+    settings = cast(Config, OmegaConf.to_container(master.hydra.launcher, resolve=True))
     del settings["_target_"]
     folder = settings.pop("submitit_folder")
     if Path(folder) == Path(str(master.hydra.sweep.dir), ".submitit", "%j"):  # Hydra's default

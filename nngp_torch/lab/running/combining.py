@@ -2,24 +2,23 @@
 
 from collections import Counter
 from contextlib import suppress
-from typing import Any
 
 import pandas as pd
 
 from ..report.comparison import comparison_plots
 from ..report.pages import save_plots, write_sweep_report
-from ..store.files import Damaged, as_json
+from ..store.files import Damaged, Record, as_json
 from ..store.folder import FAILED, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
 from ..store.ledger import SUMMARY, Writer
 from ..store.results import parse_tables, read_tables, write_tables
 from .finishing import versions
 
 
-def label(values: dict[str, Any]) -> str:
+def label(values: Record) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
 
 
-def combine(sweep: Folder, errors: dict[str, str]) -> dict[str, Any]:
+def combine(sweep: Folder, errors: dict[str, str]) -> Record:
     """Write the sweep's tables, figures, report and summary. `errors` adds to those on disk."""
     manifest = sweep.require_manifest()
     jobs, verdicts, summaries = [], [], []
@@ -77,7 +76,7 @@ def combine(sweep: Folder, errors: dict[str, str]) -> dict[str, Any]:
     return summary
 
 
-def _finished(jobs: list[dict[str, Any]]) -> set[str]:
+def _finished(jobs: list[Record]) -> set[str]:
     return {job["run"] for job in jobs if job["status"] == FINISHED}
 
 

@@ -1,18 +1,21 @@
 """Saying beforehand that results won't fit on the disk."""
 
 import shutil
-from functools import reduce
 from pathlib import Path
 
 from torch import Tensor
 
 from ...sampling.accumulators import Prefix, Tally
 from ..experiment import Study
-from ..job import Job
 from ..store.folder import Folder
+from .in_memory import sampled_tally
+from .setup import Setup
 
 _FIGURES = 2e6  # bytes: the plots, the report and the small tables
 _KERNEL_ROW, _KERNEL_ROWS = 80, 16**2  # a table's bytes for an entry, and entries for a layer
+_TEXT_TO_BINARY = 5  # a table is at most this many times as large as the tally behind it
+_GENEROUS_ENTRY = 10 * 16  # bytes for an entry of a kernel: ten times its mean and its variance
+_GENEROUS_REST = 2e7  # bytes for all else in a tally
 _PILOT_DRAWS = 2
 
 
@@ -40,58 +43,61 @@ def bytes_of(tally: Tally, draws: int = 0) -> float:
     return total
 
 
-def require_room(out: Path, jobs: list[tuple[Job, Folder]], is_sweep: bool) -> None:
+def require_room(out: Path, runs: list[tuple[Setup, Folder]], is_sweep: bool) -> None:
     """Measuring a tally takes a pilot draw, so it is done only where a generous guess won't fit."""
-    todo = [(job, folder) for job, folder in jobs if folder.finished_draws != job.draws]
-    if todo and sum(_generous_guess(job) for job, _ in todo) > _free_bytes(out):
-        require_space(out, sum(_still_needed(job, folder, is_sweep) for job, folder in todo))
+    todo = [(setup, folder) for setup, folder in runs if folder.finished_draws != setup.job.draws]
+    if todo and sum(_generous_guess(setup) for setup, _ in todo) > _free_bytes(out):
+        require_space(out, sum(_still_needed(setup, folder, is_sweep) for setup, folder in todo))
 
 
-def _generous_guess(job: Job) -> float:
-    """For each stored copy, ten times the moments of every layer's kernel and plenty besides."""
-    tallies = sum(160 * (s.net.depth + 1) * len(s.x) ** 2 + 2e7 for s in job.studies.values())
-    return float(tallies * (job.config["shards"] + 2) + job.data.x.nbytes + _FIGURES)
+def _generous_guess(setup: Setup) -> float:
+    tallies = sum(
+        _GENEROUS_ENTRY * (study.net.depth + 1) * len(study.x) ** 2 + _GENEROUS_REST
+        for study in setup.studies.values()
+    )
+    copies = setup.job.config["shards"] + 2  # also a part of a block, and arrays.npz
+    return float(tallies * copies + setup.job.data.x.nbytes + _FIGURES)
 
 
-def _still_needed(job: Job, folder: Folder, is_sweep: bool) -> float:
-    tallies = _measured_sizes(job)
-    state = 0.0
-    for study, size in zip(job.studies.values(), tallies):
-        # One file for each shard, and one for the draws beyond the last whole block.
-        block = job.draws if study.proposal else _block_size(job, study)
-        state += size * (min(job.config["shards"], job.draws // block) + (job.draws % block > 0))
+def _still_needed(setup: Setup, folder: Folder, is_sweep: bool) -> float:
+    job, tallies = setup.job, _measured_sizes(setup)
+    state = tables = 0.0
+    for study, size in zip(setup.studies.values(), tallies):
+        block = job.draws if study.proposal else _block_size(setup, study)
+        whole_blocks, remainder = divmod(job.draws, block)
+        state += size * min(job.config["shards"], whole_blocks)  # a file for each shard
+        if remainder:
+            state += size  # and one for the draws beyond the last whole block
+        rows = (study.net.depth + 1) * min(len(study.x) ** 2, _KERNEL_ROWS)
+        tables += min(rows * _KERNEL_ROW, _TEXT_TO_BINARY * size)
+    if is_sweep:
+        tables *= 2  # a sweep's tables repeat its runs'
     stored = sum(path.stat().st_size for path in folder.path.glob("state/*/*.npz"))
-    arrays = sum(tallies)  # no larger than the tallies, and while drawing, room to replace those
-    rows = [(s.net.depth + 1) * min(len(s.x) ** 2, _KERNEL_ROWS) for s in job.studies.values()]
-    tables = sum(min(n * _KERNEL_ROW, 5 * size) for n, size in zip(rows, tallies))
-    tables *= 2 if is_sweep else 1  # a sweep's tables repeat its runs'
+    arrays = sum(tallies)  # no larger than the tallies, and while sampling, room to replace those
     return max(0, state - stored) + arrays + tables + job.data.x.nbytes + _FIGURES
 
 
-def _block_size(job: Job, study: Study) -> int:
+def _block_size(setup: Setup, study: Study) -> int:
     try:
-        return job.ensemble(study, "cpu").block_size
+        return setup.ensemble(study, "cpu").block_size
     except ValueError:  # too large for this machine, which only submits it
         return 1
 
 
-def _measured_sizes(job: Job) -> list[float]:
+def _measured_sizes(setup: Setup) -> list[float]:
     """The bytes of each study's tally, from the narrowest study of each depth and number of inputs."""
     by_shape: dict[tuple[int, int], float] = {}
-    for study in sorted(job.studies.values(), key=lambda study: study.width):
+    for study in sorted(setup.studies.values(), key=lambda study: study.width):
         shape = study.net.depth, len(study.x)
         if shape not in by_shape:
-            by_shape[shape] = _pilot_bytes(job, study)
-    return [by_shape[study.net.depth, len(study.x)] for study in job.studies.values()]
+            by_shape[shape] = _pilot_bytes(setup, study)
+    return [by_shape[study.net.depth, len(study.x)] for study in setup.studies.values()]
 
 
-def _pilot_bytes(job: Job, study: Study) -> float:
-    parts: list[Tally] = []
+def _pilot_bytes(setup: Setup, study: Study) -> float:
     try:
-        job.experiment.prepare()
-        ensemble = job.ensemble(study, str(job.compute_device))
-        ensemble.keep(job.experiment.neurons)
-        ensemble.run(job.measure, parts.append, _PILOT_DRAWS)
+        setup.experiment.prepare()
+        tally = sampled_tally(setup, study, _PILOT_DRAWS, str(setup.job.compute_device))
     except (Exception, SystemExit):  # the job itself will meet this error, and report it
         return 0
-    return bytes_of(reduce(Tally.merged, parts), job.draws)
+    return bytes_of(tally, setup.job.draws)

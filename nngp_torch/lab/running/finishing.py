@@ -2,24 +2,29 @@
 
 import platform
 import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ...stats.verdicts import Verdict
 from ...workers import exact_arithmetic
-from ..experiment import Findings
-from ..job import Job
+from ..experiment import Findings, Tables
+from ..layer_names import layer_names, with_names
 from ..observables import observable_arrays, observable_rows, plot_observables
 from ..report.pages import save_plots, write_run_report
-from ..store.files import as_json
+from ..store.files import Record, as_json
 from ..store.folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
 from ..store.ledger import SUMMARY, Writer
 from ..store.results import parse_tables, read_tables, write_tables
 from ..store.timings import shard_timings
+from ..style import Plot
 from .sampling import stores
+from .setup import Setup
+
+Plotter = Callable[[Tables], Iterable[Plot]]  # an experiment's `plot`
 
 
 def versions() -> dict[str, str]:
@@ -27,29 +32,31 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
-def finish(job: Job, folder: Folder) -> None:
+def finish(setup: Setup, folder: Folder) -> None:
     """Analyse whatever has been drawn. The summary is written last, and marks the run as done."""
-    began = time.perf_counter()
-    totals = {key: store.total(job.draws) for key, store in stores(job, folder).items()}
+    began, job = time.perf_counter(), setup.job
+    totals = {key: store.total(job.draws) for key, store in stores(setup, folder).items()}
     tallies = {key: tally for key, (tally, count) in totals.items() if count > 1}
     drawn = sum(count for _, count in totals.values())
     complete = drawn == job.draws * len(totals)
-    with exact_arithmetic(keep_threads=job.experiment.large_matrices):
-        findings = job.experiment.analyse(tallies) if tallies or complete else Findings({})
+    with exact_arithmetic(keep_threads=setup.experiment.large_matrices):
+        findings = setup.experiment.analyse(tallies) if tallies or complete else Findings({})
     if not complete:
         planned = job.draws * len(totals)
         findings.notes.insert(0, f"Unfinished: {drawn:,} of {planned:,} networks are drawn.")
-    observables = {"observables": observable_rows(job.studies, tallies)}
+    names = layer_names(study.net for study in setup.studies.values())
+    unnamed = findings.tables | {"observables": observable_rows(setup.studies, tallies)}
     writer = Writer(folder.path)
-    tables = parse_tables(folder.path, write_tables(writer, findings.tables | observables))
-    if arrays := findings.arrays | observable_arrays(tallies):
+    named = {name: with_names(table, names) for name, table in unnamed.items()}
+    tables = parse_tables(folder.path, write_tables(writer, named))
+    if arrays := {**findings.arrays, **observable_arrays(tallies)}:
         with writer.file(ARRAYS) as file:
             np.savez(file, **arrays)
     shards = [each for each in shard_timings(folder).values() if each]
     summary = {
         "format": FORMAT,
         "status": FINISHED if complete else UNFINISHED_RUN,
-        "verdicts": [asdict(verdict) for verdict in findings.verdicts],
+        "verdicts": [_verdict_record(verdict, names) for verdict in findings.verdicts],
         "notes": findings.notes,
         "config": job.config,
         "inputs": {"shape": list(job.data.x.shape), "description": job.data.description},
@@ -61,29 +68,37 @@ def finish(job: Job, folder: Folder) -> None:
             "analysis": time.perf_counter() - began,
         },
     }
-    _publish(writer, summary, tables, job.experiment)
+    _publish(writer, summary, tables, setup.experiment.plot)
     writer.commit(replaces=RESULTS)
-    for store in stores(job, folder).values() if complete else ():
-        store.discard_unused(job.draws)
+    if complete:
+        for store in stores(setup, folder).values():
+            store.discard_unused(job.draws)
 
 
-def redraw(folder: Folder, experiment: Any) -> None:
+def _verdict_record(verdict: Verdict, names: dict[int, str]) -> Record:
+    record = asdict(verdict)
+    if names:
+        record["name"] = None if verdict.layer is None else names.get(verdict.layer)
+    return record
+
+
+def redraw(folder: Folder, plot: Plotter) -> None:
     """The figures and the report, from the stored tables alone."""
-    summary, writer = folder.summary, Writer(folder.path)
-    _publish(writer, summary, read_tables(folder, summary), experiment)
+    summary, writer = folder.require_summary(), Writer(folder.path)
+    _publish(writer, summary, read_tables(folder, summary), plot)
     for name in summary["tables"]:
         writer.ledger.adopt(f"tables/{name}.csv")  # format 1 has no checksums yet
     writer.commit(replaces=FIGURES)
 
 
 def _publish(
-    writer: Writer, summary: dict[str, Any], tables: dict[str, pd.DataFrame], experiment: Any
+    writer: Writer, summary: Record, tables: dict[str, pd.DataFrame], plot: Plotter
 ) -> None:
     began = time.perf_counter()
 
-    def plots() -> Any:
+    def plots() -> Iterator[Plot]:
         if tables.keys() - {"observables"}:
-            yield from experiment.plot(tables)
+            yield from plot(tables)
         if "observables" in tables:
             yield from plot_observables(tables["observables"])
 

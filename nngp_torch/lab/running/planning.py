@@ -2,61 +2,73 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..config.composing import Composed, Composer
+from ..config.composing import Composer, SweptValues
 from ..config.schema import is_strict, normalised
 from ..report.outcome import one_line
+from ..store.files import Record
 from ..store.folder import INPUTS, Folder
 
+if TYPE_CHECKING:
+    from .setup import Setup
 
-@dataclass
-class Planned:
-    """A job that is ready to run, or the reason why it can't."""
 
+@dataclass(frozen=True)
+class RefusedJob:
     folder: Folder
-    values: dict[str, Any]  # of the swept keys
-    composed: Composed | None = None
-    job: Any = None
-    error: str | None = None
-    strict: bool = False
+    values: SweptValues
+    error: str
 
     @property
-    def entry(self) -> dict[str, Any]:
+    def entry(self) -> Record:
+        """In a sweep's manifest."""
         return {"run": self.folder.path.name, "values": self.values, "error": self.error}
 
     def require_folder(self) -> None:
-        if self.error:
-            self.folder.require_same_run(None)
-        else:
-            self.folder.require_same_run(self.job.identity, self.job.draws)
+        self.folder.require_same_run(None)
+
+
+@dataclass(frozen=True)
+class ReadyJob:
+    folder: Folder
+    values: SweptValues
+    setup: "Setup"
+    hydra_files: dict[str, str]
+    strict: bool
+
+    @property
+    def entry(self) -> Record:
+        """In a sweep's manifest."""
+        return {"run": self.folder.path.name, "values": self.values, "error": None}
+
+    def require_folder(self) -> None:
+        self.folder.require_same_run(self.setup.identity, self.setup.job.draws)
 
     def begin(self) -> None:
-        assert self.composed is not None
         manifest = {
-            "config": self.job.config,
-            "identity": self.job.identity,
+            "config": self.setup.job.config,
+            "identity": self.setup.identity.record,
             "working_folder": str(Path.cwd()),
         }
-        beginning = self.folder.beginning(manifest, self.composed.hydra_files)
+        beginning = self.folder.beginning(manifest, self.hydra_files)
         with beginning as writer, writer.file(INPUTS) as file:
-            self.job.data.save(file)
+            self.setup.job.data.save(file)
 
 
 def plan(
-    composer: Composer, overrides: list[str], values: dict[str, Any], out: Path, here: bool
-) -> Planned:
+    composer: Composer, overrides: list[str], values: SweptValues, out: Path, here: bool
+) -> ReadyJob | RefusedJob:
     """`here` is false for a cluster, whose devices and memory can't be seen from this machine."""
-    planned = Planned(Folder(out), values)
     try:
-        planned.composed = composer.job(overrides, out)
-        normalised(planned.composed.config)
-        planned.strict = is_strict(planned.composed.config)
-        from ..job import Job  # only now: a typo is answered without waiting for torch
+        composed = composer.job(overrides, out)
+        normalised(composed.config)
+        strict = is_strict(composed.config)
+        from .setup import Setup  # only now: a typo is answered without waiting for torch
 
-        planned.job = Job(planned.composed.config)
+        setup = Setup.of(composed.config)
         if here:
-            planned.job.check_resources()
+            setup.check_resources()
     except Exception as error:
-        planned.error = one_line(error)
-    return planned
+        return RefusedJob(Folder(out), values, one_line(error))
+    return ReadyJob(Folder(out), values, setup, composed.hydra_files, strict)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+from ..config.building import build_job
 from ..config.user_code import CodeLoader
 from ..data.dataset import Dataset
-from ..job import Job
+from ..experiment import Experiment
 from ..report.outcome import one_line
 from ..store.checkpoints import DRAW_AGAIN, Store
 from ..store.damage import (
@@ -19,10 +21,12 @@ from ..store.damage import (
 )
 from ..store.files import Damaged, as_json, is_temporary, notice, set_aside
 from ..store.folder import INPUTS, REPORT, RESULTS, Folder
+from ..store.identity import INPUTS_KEY
 from ..store.ledger import MANIFEST, Writer
 from ..store.timings import shard_timings
 from .finishing import finish, redraw
 from .sampling import stores
+from .setup import Setup
 
 _HYDRA_FILES = (".hydra/", "multirun.yaml")
 
@@ -38,7 +42,7 @@ class Damage:
 
 
 def _stores_on_disk(folder: Folder) -> list[Store]:
-    stamp = folder.manifest.get("stamp")
+    stamp = folder.require_manifest().get("stamp")
     return [Store(path, stamp) for path in folder.path.glob("state/*") if path.name.isdecimal()]
 
 
@@ -138,12 +142,13 @@ def rebuild(folder: Folder) -> None:
     _set_aside_timings(folder, damage)
     _restore_manifest(folder)
     if folder.finished_draws and not damage.results:
-        target = folder.summary["config"]["experiment"]["_target_"]
-        redraw(folder, code.load("experiment._target_", target))
+        target = folder.require_summary()["config"]["experiment"]["_target_"]
+        experiment = cast(type[Experiment], code.load("experiment._target_", target))
+        redraw(folder, experiment.plot)
         _restore_inputs(folder, damage)
     elif not damage.draws:
         _restore_inputs(folder, damage)
-        finish(_job_to_analyse(folder, damage, code), folder)
+        finish(_setup_to_analyse(folder, damage, code), folder)
     if damage.draws:
         raise damage.draws[0]
     _name_rebuilt(folder, damage)
@@ -154,12 +159,12 @@ def _restore_inputs(folder: Folder, damage: Damage) -> None:
     lost = next((each for each in damage.others if each.path == folder.path / INPUTS), None)
     if lost is None:
         return
-    manifest, fix = folder.manifest, "restore it from a copy, since"
+    manifest, fix = folder.require_manifest(), "restore it from a copy, since"
     try:
-        data = Job(manifest["config"], code=CodeLoader(Path(manifest["working_folder"]))).data
+        data = build_job(manifest["config"], CodeLoader(Path(manifest["working_folder"]))).data
     except Exception as error:
         raise lost.with_fix(f"{fix} its source can't be read ({one_line(error)})") from error
-    if data.digest() != manifest["identity"]["the inputs"]:
+    if data.digest() != manifest["identity"][INPUTS_KEY]:
         raise lost.with_fix(f"{fix} its source has changed")
     writer = Writer(folder.path)
     with writer.file(INPUTS) as file:
@@ -167,17 +172,19 @@ def _restore_inputs(folder: Folder, damage: Damage) -> None:
     writer.commit()
 
 
-def _job_to_analyse(folder: Folder, damage: Damage, code: CodeLoader) -> Job:
+def _setup_to_analyse(folder: Folder, damage: Damage, code: CodeLoader) -> Setup:
     """A finished result is never replaced by the analysis of fewer draws."""
-    manifest, finished = folder.manifest, folder.finished_draws
+    manifest, finished = folder.require_manifest(), folder.finished_draws
     data = Dataset.load(folder.path / INPUTS)
-    job = Job(manifest["config"], data, code)
-    for key, value in job.identity.items():
-        if key.startswith("the code") and manifest["identity"].get(key) != value:
-            raise ValueError(f"{folder.path} can't be analysed again: {key} changed")
-    if not finished:
-        return job
-    for draws in (job.draws, finished):  # they differ if a raise of `draws` was abandoned
-        if not any(store.missing(0, draws, draws) for store in stores(job, folder).values()):
-            return job if draws == job.draws else Job(job.config | {"draws": draws}, data, code)
+    setup = Setup.of(manifest["config"], data, code)
+    if source := setup.identity.changed_source(manifest["identity"]):
+        raise ValueError(f"{folder.path} can't be analysed again: {source} changed")
+
+    def has_all(draws: int) -> bool:
+        return not any(store.missing(0, draws, draws) for store in stores(setup, folder).values())
+
+    if not finished or has_all(setup.job.draws):
+        return setup
+    if has_all(finished):  # a raise of `draws` was abandoned
+        return Setup.of(setup.job.config | {"draws": finished}, data, code)
     raise damage.results[0].with_fix(f"some draws are gone too, so {DRAW_AGAIN}")

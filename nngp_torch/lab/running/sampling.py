@@ -1,25 +1,27 @@
-"""Drawing the networks that a run's folder still lacks."""
+"""Sampling the networks that a run's folder still lacks."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 from ...sampling.accumulators import Tally
 from ...sampling.blocks import Blocks
 from ...sampling.chunk import Chunk
-from ..job import Job
+from ..experiment import StudyKey
 from ..store.checkpoints import Segment, Store
 from ..store.folder import Folder
 from .disk import bytes_of, require_space
+from .setup import Setup
 
 SAVE_EVERY = 15.0  # seconds
 Advance = Callable[[float], None]  # takes the share of the work just done
 
 
-def stores(job: Job, folder: Folder) -> dict[Any, Store]:
-    state, stamp = folder.path / "state", folder.manifest.get("stamp")
-    return {key: Store(state / str(n), stamp) for n, key in enumerate(job.studies)}
+def stores(setup: Setup, folder: Folder) -> dict[StudyKey, Store]:
+    state, stamp = folder.path / "state", folder.require_manifest().get("stamp")
+    return {key: Store(state / str(n), stamp) for n, key in enumerate(setup.studies)}
 
 
 class _Recorder:
@@ -50,37 +52,48 @@ class _Recorder:
         self._saved, self._saved_at = segment, time.monotonic()
 
 
-def draw_missing(job: Job, folder: Folder, shard: int, device: str, advance: Advance) -> None:
+def sample_missing(setup: Setup, folder: Folder, shard: int, device: str, advance: Advance) -> None:
     """Draw this shard's part of every study."""
-    shards, effort = job.config["shards"], sum(s.width for s in job.studies.values())
-
-    def measure(chunk: Chunk) -> tuple[int, Tally]:
-        return len(chunk), job.measure(chunk)
-
-    for number, (key, store) in enumerate(stores(job, folder).items()):
-        ensemble = job.ensemble(job.studies[key], device)
-        ensemble.keep(job.experiment.neurons)
-        blocks, size = len(ensemble.blocks(job.draws)), ensemble.block_size
+    draws, shards = setup.job.draws, setup.job.config["shards"]
+    total_width = sum(study.width for study in setup.studies.values())
+    for number, (key, store) in enumerate(stores(setup, folder).items()):
+        ensemble = setup.ensemble(setup.studies[key], device)
+        ensemble.keep(setup.experiment.neurons)
         part = (shard + number) % shards  # rotated, so that no shard always gets the remainder
-        start, stop = (min(job.draws, blocks * n // shards * size) for n in (part, part + 1))
-        share = ensemble.width / effort / max(1, stop - start)
-        gaps = store.missing(start, stop, job.draws)
-        advance(share * (max(1, stop - start) - sum(map(len, gaps))))
+        own = _part_of_the_draws(ensemble, draws, part, shards)
+        gaps = store.missing(own.start, own.stop, draws)
+        share_of_study = ensemble.width / total_width
+        share_of_draw = share_of_study / max(1, len(own))
+        advance(share_of_study - share_of_draw * sum(map(len, gaps)))
         for gap in gaps:
-            recorder = _resume(store, ensemble, start, gap.start, job.draws)
-
-            def receive(
-                result: tuple[int, Tally], to: _Recorder = recorder, by: float = share
-            ) -> None:
-                to.add(*result)
-                advance(by * result[0])
-
+            recorder = _resume(store, ensemble, own.start, gap.start, draws)
+            receive = partial(_receive, recorder, advance, share_of_draw)
+            blocks = ensemble.blocks(gap.stop)[gap.start // ensemble.block_size :]
             try:
-                ensemble.run(
-                    measure, receive, job.draws, ensemble.blocks(gap.stop)[gap.start // size :]
-                )
+                ensemble.run(partial(_measure, setup), receive, draws, blocks)
             finally:
                 recorder.save()
+
+
+def _part_of_the_draws(ensemble: Blocks, draws: int, part: int, parts: int) -> range:
+    """The parts are nearly equal, and begin at whole blocks."""
+    blocks = len(ensemble.blocks(draws))
+    start, stop = (blocks * n // parts * ensemble.block_size for n in (part, part + 1))
+    return range(min(draws, start), min(draws, stop))
+
+
+class _Measured(NamedTuple):
+    draws: int
+    tally: Tally
+
+
+def _measure(setup: Setup, chunk: Chunk) -> _Measured:
+    return _Measured(len(chunk), setup.measure(chunk))
+
+
+def _receive(recorder: _Recorder, advance: Advance, share_of_draw: float, block: _Measured) -> None:
+    recorder.add(block.draws, block.tally)
+    advance(share_of_draw * block.draws)
 
 
 def _resume(store: Store, ensemble: Blocks, own_from: int, start: int, draws: int) -> _Recorder:

@@ -42,5 +42,7 @@ class Slots:
                     break
                 except BlockingIOError:
                     time.sleep(0.2 / self.count)
-            threads = self.cores // self.count + (slot < self.cores % self.count)
+            threads, spare = divmod(self.cores, self.count)
+            if slot < spare:
+                threads += 1
             yield Share(max(1, threads), slot)

@@ -5,23 +5,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..config.schema import Config
 from ..report.outcome import one_line
 from ..store.folder import Folder
+from ..store.identity import Identity
 from ..store.timings import timed
 from .slots import Share, Slots, usable_cores
 
 if TYPE_CHECKING:
-    from ..job import Job
+    from .setup import Setup
 
 
 @dataclass(frozen=True)
 class Task:
     path: Path
     config: Config
-    identity: dict[str, Any]
+    identity: Identity
     shard: int
 
 
@@ -40,25 +41,26 @@ def run_task(
     task: Task,
     advance: Callable[[float], None],
     share: Share | None = None,
-    job: "Job | None" = None,
+    setup: "Setup | None" = None,
 ) -> str | None:
     # Imported here: a task that waits for a slot shouldn't hold torch's memory meanwhile.
     import torch
 
     from ...workers import device_name, pick_device, using
-    from ..job import Job
     from .finishing import finish
-    from .sampling import draw_missing
+    from .sampling import sample_missing
+    from .setup import Setup
 
     folder = Folder(task.path)
 
     def work() -> None:
-        built = job or Job(task.config)
-        if built.identity != task.identity or folder.manifest["identity"] != task.identity:
+        built = setup or Setup.of(task.config)
+        stored = folder.require_manifest()["identity"]
+        if built.identity != task.identity or stored != task.identity.record:
             raise ValueError("the inputs or the code changed after this job was launched")
-        if job is None:
+        if setup is None:
             built.check_resources()  # a cluster's limits show only on its nodes
-        wanted = built.config["device"]
+        wanted = built.job.config["device"]
         if share:
             torch.set_num_threads(share.threads)
             wanted = share.device(wanted, torch.cuda.device_count())
@@ -66,8 +68,8 @@ def run_task(
         with using(device):
             with timed(folder, task.shard, device_name(device), torch.get_num_threads()):
                 built.experiment.prepare()
-                draw_missing(built, folder, task.shard, str(device), advance)
-            if built.config["shards"] == 1:
+                sample_missing(built, folder, task.shard, str(device), advance)
+            if built.job.config["shards"] == 1:
                 finish(built, folder)
 
     with folder.worked_on():

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from ...sampling.accumulators import JointMoments, Moments, Prefix, Tally
 from .files import Damaged, read_arrays, replacing
 
-_KINDS: dict[str, Any] = {"moments": Moments, "joint": JointMoments, "prefix": Prefix}
+_KINDS: dict[str, type] = {"moments": Moments, "joint": JointMoments, "prefix": Prefix}
 _NAME = re.compile(r"(0|[1-9][0-9]*)-([1-9][0-9]*)-([1-9][0-9]*)-(cpu|cuda)\.npz")
 DRAW_AGAIN = "repeat the run's command with the same out= to draw what is missing"
 
@@ -101,8 +101,8 @@ class Store:
         try:
             arrays = read_arrays(path)
             for number, (name, kind) in enumerate(json.loads(str(arrays["index"])).items()):
-                fields = (arrays[f"{number}.{f}"] for f in _KINDS[kind].__dataclass_fields__)
-                count, *tensors = fields
+                names = [each.name for each in fields(_KINDS[kind])]
+                count, *tensors = (arrays[f"{number}.{f}"] for f in names)
                 tally[name] = _KINDS[kind](int(count), *map(torch.from_numpy, tensors))
         except (ValueError, KeyError) as error:
             raise Damaged(path, fix=DRAW_AGAIN) from error

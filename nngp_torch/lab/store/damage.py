@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
-from .files import Damaged, read_arrays
+from .files import Damaged, Record, read_arrays
 from .folder import ARRAYS, FINISHED, INPUTS, REPORT, Folder
+from .identity import INPUTS_KEY
 from .ledger import LEDGER
 
 # Facts about format 1, which has no checksums.
@@ -77,13 +77,13 @@ def verify_arrays(folder: Folder, name: str) -> None:
     elif name == INPUTS and ledger.manifest:
         from ..data.dataset import Dataset  # only now: `load` needn't wait for torch
 
-        if Dataset.load(path).digest() != folder.manifest["identity"]["the inputs"]:
+        if Dataset.load(path).digest() != folder.require_manifest()["identity"][INPUTS_KEY]:
             raise Damaged(path, "holds other inputs than the run's")
     else:
         read_arrays(path)
 
 
-def table_names(folder: Folder, summary: dict[str, Any]) -> list[str]:
+def table_names(folder: Folder, summary: Record) -> list[str]:
     if "tables" in summary:
         return list(summary["tables"])
     # A sweep of format 1 lists none in its summary, but its report and its runs do.
@@ -96,7 +96,7 @@ def table_names(folder: Folder, summary: dict[str, Any]) -> list[str]:
     return sorted(names)
 
 
-def verify_table(folder: Folder, summary: dict[str, Any], name: str) -> None:
+def verify_table(folder: Folder, summary: Record, name: str) -> None:
     ledger, file = folder.ledger, f"tables/{name}.csv"
     path = folder.path / file
     if file in ledger.files:
@@ -129,9 +129,7 @@ def _rows_in_report(folder: Folder) -> dict[str, int]:
     return {html.unescape(name): int(rows) for name, rows in _ROWS_IN_REPORT.findall(page)}
 
 
-def _ends_early(
-    summary: dict[str, Any], name: str, header: list[str], rows: list[list[str]]
-) -> bool:
+def _ends_early(summary: Record, name: str, header: list[str], rows: list[list[str]]) -> bool:
     """For want of a count of rows: in these tables no width has fewer than the one before."""
     config = summary["config"]
     if "jobs" in summary or summary["status"] != FINISHED:

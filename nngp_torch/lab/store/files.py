@@ -16,6 +16,8 @@ from typing import IO, Any
 
 import numpy as np
 
+Record = dict[str, Any]  # a JSON object, such as a manifest or a summary
+
 SET_ASIDE = "set-aside"
 _TEMPORARY = ".unfinished-"
 # 524 is the Linux kernel's own ENOTSUPP, which some cluster file systems let through.
@@ -84,16 +86,16 @@ def checksum(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def as_json(content: Any) -> bytes:
+def as_json(content: object) -> bytes:
     return json.dumps(content, indent=1, ensure_ascii=False, default=lambda v: v.item()).encode()
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     with replacing(path) as file:
         file.write(as_json(content))
 
 
-def read_record(path: Path, **fields: type) -> dict[str, Any] | None:
+def read_record(path: Path, **fields: type) -> Record | None:
     """A JSON object that has these fields, of these types; None if the file holds no such thing."""
     try:
         content = json.loads(path.read_bytes()) if path.is_file() else None

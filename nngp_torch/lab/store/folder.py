@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..config.schema import FREE_KEYS, flatten
 from .files import (
     Damaged,
+    Record,
     as_json,
     is_locked,
     is_temporary,
@@ -18,6 +18,7 @@ from .files import (
     read_record,
     write_json,
 )
+from .identity import Identity
 from .ledger import LEDGER, MANIFEST, SUMMARY, Ledger, Writer, read_manifest
 
 FORMAT = 2
@@ -47,14 +48,14 @@ class Folder:
         return Ledger.read(self.path)
 
     @property
-    def manifest(self) -> Any:
+    def manifest(self) -> Record | None:
         """The ledger's spare copy stands in for one that is damaged."""
         self._require_known_format(MANIFEST)
         ledger = self.ledger
         return read_manifest(self.path) if ledger.wrote(MANIFEST) else ledger.manifest
 
     @property
-    def summary(self) -> Any:
+    def summary(self) -> Record | None:
         """None before the first analysis. Raises `Damaged`."""
         self._require_known_format(SUMMARY)
         ledger, path = self.ledger, self.path / SUMMARY
@@ -69,13 +70,21 @@ class Folder:
             raise Damaged(path, f"and the {MANIFEST} beside it are of different jobs")
         return summary
 
-    def require_manifest(self) -> dict[str, Any]:
+    def require_manifest(self) -> Record:
         if manifest := self.manifest:
             return dict(manifest)
         if (self.path / MANIFEST).exists():
             fix = f"restore it from a copy, or {_ELSEWHERE}"
             raise Damaged(self.path / MANIFEST, "is damaged, or another program's", fix)
         raise ValueError(f"{self.path} holds no run or sweep: it has no {MANIFEST}")
+
+    def require_summary(self) -> Record:
+        if summary := self.summary:
+            return summary
+        self.require_manifest()
+        raise ValueError(
+            f"{self.path} has no tables yet; nngp-report builds them from the draws so far"
+        )
 
     @property
     def is_sweep(self) -> bool:
@@ -88,7 +97,7 @@ class Folder:
     def has_results(self) -> bool:
         ledger = self.ledger
         if self.is_sweep:
-            runs = (self.run(job["run"]) for job in self.manifest["jobs"])
+            runs = (self.run(job["run"]) for job in self.require_manifest()["jobs"])
             return any(run.has_results for run in runs) or self._combined_results()
         tables = (f"tables/{path.name}" for path in self.path.glob("tables/*.csv"))
         return any(self.path.glob("state/*/*.npz")) or not all(map(ledger.excludes, tables))
@@ -100,7 +109,7 @@ class Folder:
         return True
 
     @property
-    def _failure(self) -> dict[str, Any] | None:
+    def _failure(self) -> Record | None:
         record = read_record(self.path / "failure.json", error=str, traceback=str)
         return record if record and len(record) == 2 else None
 
@@ -125,7 +134,7 @@ class Folder:
 
     @property
     def draws(self) -> int:
-        return int(self.manifest["config"]["draws"])
+        return int(self.require_manifest()["config"]["draws"])
 
     def record_failure(self, error: str, trace: str) -> None:
         path = self.path / "failure.json"
@@ -153,45 +162,43 @@ class Folder:
             return path.is_file() and path.stat().st_size == 0
         return is_temporary(path) or (path.name == LEDGER and not self.ledger.damaged)
 
-    def require_same_run(self, identity: dict[str, Any] | None, draws: int = 0) -> None:
+    def require_same_run(self, identity: Identity | None, draws: int = 0) -> None:
         """Refuse to mix this folder's results with those of anything but the same job."""
         self._require_ours()
         if not self.has_results:
             return
         if self.is_sweep or identity is None:
             raise ValueError(f"out: {self.path} holds the results of another job; {_ELSEWHERE}")
-        stored = self.manifest["identity"]
-        for key in {**stored, **identity}:
-            old, new = stored.get(key), identity.get(key)
-            if old != new:
-                change = "changed" if key.startswith("the ") else f"was {old!r} and is now {new!r}"
-                raise ValueError(
-                    f"out: {self.path} holds results, but {key} {change}; {_ELSEWHERE}"
-                )
+        if difference := identity.difference(self.require_manifest()["identity"]):
+            raise ValueError(f"out: {self.path} holds results, but {difference}; {_ELSEWHERE}")
         if draws < (least := self.finished_draws or self.draws):
             raise ValueError(
                 f"out: {self.path} was run with draws={least}, which can only be raised; "
                 + _ELSEWHERE
             )
 
-    def require_same_sweep(self, jobs: list[dict[str, Any]]) -> None:
+    def require_same_sweep(self, jobs: list[Record]) -> None:
         self._require_ours()
         if not self.has_results:
             return
-        stored = self.manifest.get("jobs", [])  # a job that had a bad value may be corrected
+        stored = self.require_manifest().get(
+            "jobs", []
+        )  # a job that had a bad value may be corrected
         if len(stored) != len(jobs) or any(
             a["values"] != b["values"] and not a["error"] for a, b in zip(stored, jobs)
         ):
             raise ValueError(f"out: {self.path} holds the results of other jobs; {_ELSEWHERE}")
 
     @contextmanager
-    def beginning(self, manifest: dict[str, Any], hydra_files: dict[str, str]) -> Iterator[Writer]:
+    def beginning(self, manifest: Record, hydra_files: dict[str, str]) -> Iterator[Writer]:
         """Write the manifest and Hydra's files, and whatever the caller adds."""
         continues = self.has_results
         if "identity" in manifest:
             # Stored draws carry this stamp. It outlasts keys that later releases add to configs.
             fresh = hashlib.sha256(as_json(manifest["identity"])).hexdigest()
-            manifest = manifest | {"stamp": self.manifest.get("stamp") if continues else fresh}
+            manifest = manifest | {
+                "stamp": self.require_manifest().get("stamp") if continues else fresh
+            }
         writer = Writer(self.path)
         writer.ledger.manifest = {"format": FORMAT, **manifest}
         if not continues:
@@ -236,7 +243,7 @@ class Folder:
             pass
 
 
-def _of_one_job(summary: dict[str, Any], manifest: dict[str, Any]) -> bool:
+def _of_one_job(summary: Record, manifest: Record) -> bool:
     """Compares the keys that both have, since a later release may add some."""
     if ("jobs" in summary) != ("jobs" in manifest):
         return False

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from .files import (
     SET_ASIDE,
     Damaged,
+    Record,
     checksum,
     notice,
     read_record,
@@ -23,7 +24,7 @@ LEDGER, MANIFEST, SUMMARY = "nngp-checksums.json", "manifest.json", "summary.jso
 _OF_ONE_RUN_ONLY = (MANIFEST, SUMMARY, ".hydra/config.yaml", "multirun.yaml")
 
 
-def read_manifest(folder: Path) -> dict[str, Any] | None:
+def read_manifest(folder: Path) -> Record | None:
     """None for a damaged one, and for another program's."""
     read = partial(read_record, folder / MANIFEST, format=int, config=dict)
     return read(identity=dict, working_folder=str) or read(jobs=list)
@@ -37,7 +38,7 @@ class Ledger:
     files: dict[str, str] = field(default_factory=dict)
     provisional: dict[str, str] = field(default_factory=dict)  # ours, but not part of the result
     exhaustive: bool = True  # false if the folder is older than its ledger
-    manifest: dict[str, Any] | None = None  # a spare copy
+    manifest: Record | None = None  # a spare copy
     finished_draws: int | None = None
     damaged: bool = False  # then the other fields are as for a folder without a ledger
 

@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..config.schema import Config
 from .damage import table_names, verify_arrays, verify_ledger, verify_table
-from .files import read_arrays
+from .files import Record, read_arrays
 from .folder import ARRAYS, FORMAT, INPUTS, Folder
 from .ledger import Writer
 
@@ -23,8 +23,8 @@ _FORMULAS = {
 }
 # From 3.1 on pandas reads floats exactly unasked, and deprecates the option.
 _OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-_EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _OLD_PANDAS else {}
-_TEXT_COLUMNS = {"quantity": str}
+_EXACT_FLOATS = {"float_precision": "round_trip"} if _OLD_PANDAS else {}
+_TEXT_COLUMNS = {"quantity": str, "name": str}
 
 
 def output_name(name: str) -> str:
@@ -44,7 +44,7 @@ def _with_text_changed(table: pd.DataFrame, change: Callable[[str], str]) -> pd.
     return table
 
 
-def write_tables(writer: Writer, tables: dict[str, Any]) -> list[str]:
+def write_tables(writer: Writer, tables: Mapping[str, object]) -> list[str]:
     """Returns the names under which they are stored."""
     names, formula = set(), _FORMULAS[FORMAT]
     for name, rows in tables.items():
@@ -80,7 +80,7 @@ def parse_tables(
     return {name: parse(name) for name in names}
 
 
-def read_tables(folder: Folder, summary: dict[str, Any]) -> dict[str, pd.DataFrame]:
+def read_tables(folder: Folder, summary: Record) -> dict[str, pd.DataFrame]:
     """The tables that belong to `summary`. Raises `Damaged`."""
     names = table_names(folder, summary)
     for name in names:
@@ -91,9 +91,9 @@ def read_tables(folder: Folder, summary: dict[str, Any]) -> dict[str, pd.DataFra
 @dataclass(frozen=True)
 class Results:
     path: Path
-    config: dict[str, Any]
+    config: Config
     tables: dict[str, pd.DataFrame]
-    summary: dict[str, Any]
+    summary: Record
 
     @property
     def verdicts(self) -> pd.DataFrame:
@@ -114,8 +114,5 @@ def load(path: str | os.PathLike[str]) -> Results:
     """The tables, config and summary of a run or a sweep. It runs none of the run's code."""
     folder = Folder(Path(path).expanduser())
     verify_ledger(folder)
-    summary = folder.summary
-    if summary is None:
-        folder.require_manifest()
-        raise ValueError(f"{path} has no tables yet; nngp-report builds them from the draws so far")
+    summary = folder.require_summary()
     return Results(folder.path, summary["config"], read_tables(folder, summary), summary)

@@ -5,17 +5,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from .files import read_record, write_json
+from .files import Record, read_record, write_json
 from .folder import Folder
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read(path: Path) -> Record | None:
     return read_record(path, device=str, threads=int, seconds=float)
 
 
-def shard_timings(folder: Folder) -> dict[Path, dict[str, Any] | None]:
+def shard_timings(folder: Folder) -> dict[Path, Record | None]:
     """By file; None for a damaged one."""
     paths = sorted(folder.path.glob("state/shard-*.json"))
     return {p: _read(p) for p in paths if re.fullmatch(r"shard-(0|[1-9][0-9]*)\.json", p.name)}

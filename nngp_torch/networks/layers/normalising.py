@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...arguments import finite_number, positive_number
+from ...arguments import ArgumentError, finite_number, positive_number
 from ..program.builder import Value
 from .base import Layer
 
@@ -54,5 +54,5 @@ class Dropout(Layer):
 
 def checked_rate(name: str, rate: float) -> float:
     if not 0 <= finite_number(name, rate) < 1:
-        raise ValueError(f"{name} must be at least 0 and below 1; got {rate!r}")
+        raise ArgumentError(name, f"must be at least 0 and below 1; got {rate!r}")
     return float(rate)

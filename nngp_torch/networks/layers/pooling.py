@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ...arguments import ArgumentError
 from ...inputs import as_float64
 from ..program.builder import Value
 from ..program.window import Window
@@ -71,7 +72,9 @@ class Aggregate(Layer):
     def __init__(self, adjacency: Tensor | ArrayLike) -> None:
         self.adjacency = as_float64("adjacency", adjacency).detach().cpu().clone()
         if self.adjacency.ndim != 2 or not self.adjacency.numel():
-            raise ValueError(f"adjacency must be a matrix; got shape {list(self.adjacency.shape)}")
+            raise ArgumentError(
+                "adjacency", f"must be a matrix; got shape {list(self.adjacency.shape)}"
+            )
 
     def __call__(self, x: Value) -> Value:
         (outputs, columns), sites = self.adjacency.shape, x.require_sites()

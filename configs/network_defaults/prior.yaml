@@ -1,0 +1,3 @@
+# @package network
+depth: 3
+weight_var: 2.0

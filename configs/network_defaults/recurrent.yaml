@@ -1,0 +1,3 @@
+# @package network
+weight_var: 1.2
+bias_var: 0.05

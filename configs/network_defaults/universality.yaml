@@ -1,0 +1,4 @@
+# @package network
+depth: 3
+activation: tanh
+weight_var: 1.5

@@ -1,0 +1,6 @@
+# @package _global_
+experiment:
+  grid: 3
+  evidence_train: 50
+  sampled_train: 4
+widths: [16, 32, 64, 128]

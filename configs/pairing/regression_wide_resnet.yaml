@@ -1,0 +1,8 @@
+# @package _global_
+experiment:
+  grid: 3
+  evidence_train: 50
+  sampled_train: 4
+presets:
+  points: 200 # the limit needs every pair of pixels
+widths: [16, 32, 64, 128]
