@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +11,17 @@ from torch import Tensor
 import nngp_torch as nngp
 from nngp_torch import stats
 from nngp_torch.inputs import entry_sizes
-from nngp_torch.lab import Experiment, Findings, Study
+from nngp_torch.lab import Experiment, Findings, Row, Study
 from nngp_torch.options import MAX_WIDTH
 from nngp_torch.sampling.accumulators import Tally
 
 from .figures.recurrent import plot
 
+Key = tuple[str, int]  # "tied" or "untied", and the width
+
 MARGIN = 0.02
+MOST_STEPS = 200
+ROUNDING = 1e-7  # of single precision, below which no relative error can be trusted
 
 
 @dataclass
@@ -30,11 +33,14 @@ class Recurrent(Experiment):
 
     def __post_init__(self) -> None:
         net, self.x = self.job.net, self.job.inputs()[:1]
-        if not isinstance(net, nngp.RNN) or not 2 <= net.depth <= 200:
-            raise ValueError("network must be rnn, with 2 to 200 steps, for experiment=recurrent")
+        if not isinstance(net, nngp.RNN) or not 2 <= net.depth <= MOST_STEPS:
+            raise ValueError(
+                f"network must be rnn, with 2 to {MOST_STEPS} steps, for experiment=recurrent"
+            )
         self.nets = {"tied": net.replace(tied=True), "untied": net.replace(tied=False)}
+        self.activations = [layer.activation for layer in net.layers]
 
-    def studies(self) -> dict[Any, Study]:
+    def studies(self) -> dict[Key, Study]:
         return {
             (kind, n): Study(net, self.x, n, {"weights": kind})
             for n in self.job.widths
@@ -49,58 +55,66 @@ class Recurrent(Experiment):
         _ = self.limits
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
-        a = chunk.net.layers[0].activation(torch.stack([h[..., 0] for h in chunk.h.values()], 1))
+        steps = zip(self.activations, chunk.h.values())
+        a = torch.stack([activation(h[..., 0]) for activation, h in steps], 1)  # [draws, T, n]
         gap = chunk.kernels[:, 1:, 0, 0] - self.limits["tied"].diagonal().to(a)
         return {"kernel": a @ a.mT / a.shape[-1], "square_gap": gap.square()}
 
-    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        times, spread = [], []
-        size = entry_sizes(self.limits["tied"])
-        for (kind, n), tally in tallies.items():
-            kernel, gap = tally["kernel"], tally["square_gap"]
-            times += [
-                {"weights": kind, "width": n, "t": t + 1, "s": s + 1}
-                | {
-                    name: float(each[t, s])
-                    for name, each in (
-                        ("estimate", kernel.mean),
-                        ("stderr", kernel.stderr),
-                        ("theory", self.limits[kind]),
-                    )
-                }
-                for t, s in np.ndindex(size.shape)
-            ]
-            scaled = n * torch.stack([gap.mean, gap.stderr], 1) / size.diagonal()[:, None] ** 2
-            spread += [
-                {
-                    "width": n,
-                    "layer": t,
-                    "quantity": f"N × relative variance, {kind}",
-                    "estimate": value,
-                    "stderr": error,
-                }
-                for t, (value, error) in enumerate(scaled.tolist(), start=1)
-            ]
-        tables = {"time_kernel": times, "fluctuations": spread}
+    def analyse(self, tallies: dict[Key, Tally]) -> Findings:
+        times: list[Row] = []
+        fluctuations: list[Row] = []
+        for (kind, width), tally in tallies.items():
+            times += self._time_rows(kind, width, tally)
+            fluctuations += self._fluctuation_rows(kind, width, tally)
+        tables = {"time_kernel": times, "fluctuations": fluctuations}
         note = "The two limits are equal at equal times. At finite width the two networks differ."
         claims = [*self._on_the_limits(tallies), *self._on_the_fluctuations(tallies)]
         return Findings(tables, notes=[note], claims=claims)
 
-    def _on_the_limits(self, tallies: dict[Any, Tally]) -> Iterator[stats.Claim]:
+    def _time_rows(self, kind: str, width: int, tally: Tally) -> list[Row]:
+        mean, stderr, limit = tally["kernel"].mean, tally["kernel"].stderr, self.limits[kind]
+        return [
+            {
+                "weights": kind,
+                "width": width,
+                "t": t + 1,
+                "s": s + 1,
+                "estimate": float(mean[t, s]),
+                "stderr": float(stderr[t, s]),
+                "theory": float(limit[t, s]),
+            }
+            for t, s in np.ndindex(limit.shape)
+        ]
+
+    def _fluctuation_rows(self, kind: str, width: int, tally: Tally) -> list[Row]:
+        gap, square_size = tally["square_gap"], entry_sizes(self.limits["tied"]).diagonal() ** 2
+        estimates, errors = width * gap.mean / square_size, width * gap.stderr / square_size
+        return [
+            {
+                "width": width,
+                "layer": step,
+                "quantity": f"N × relative variance, {kind}",
+                "estimate": float(estimate),
+                "stderr": float(error),
+            }
+            for step, (estimate, error) in enumerate(zip(estimates, errors), start=1)
+        ]
+
+    def _on_the_limits(self, tallies: dict[Key, Tally]) -> Iterator[stats.Claim]:
         size = entry_sizes(self.limits["tied"])
         equal = torch.eye(len(size), dtype=torch.bool)
         for kind in dict.fromkeys(kind for kind, _ in tallies):
-            own = {key: tally for key, tally in tallies.items() if key[0] == kind}
+            own = {(each, n): tally for (each, n), tally in tallies.items() if each == kind}
             kernels, widths = [t["kernel"] for t in own.values()], self.widths_by_layer(own)[-1]
             gaps = torch.stack([(kernel.mean - self.limits[kind]) / size for kernel in kernels])
-            errors = torch.stack([kernel.stderr / size + 1e-7 for kernel in kernels])
+            errors = torch.stack([kernel.stderr / size + ROUNDING for kernel in kernels])
             for where, mask in (("at equal times", equal), ("across times", ~equal)):
                 statement = f"{kind.capitalize()} weights reach their limit {where}"
                 yield stats.TendsToZero(
                     statement, widths, gaps[:, mask], errors[:, mask], margin=MARGIN
                 )
 
-    def _on_the_fluctuations(self, tallies: dict[Any, Tally]) -> Iterator[stats.Claim]:
+    def _on_the_fluctuations(self, tallies: dict[Key, Tally]) -> Iterator[stats.Claim]:
         """The mean square distance of the last step's kernel from the limit."""
         both = [n for n in self.job.widths if ("tied", n) in tallies and ("untied", n) in tallies]
         if not both:
@@ -114,7 +128,7 @@ class Recurrent(Experiment):
             "They fluctuate alike",
             widths,
             differences / units,
-            errors / units + 1e-7,
+            errors / units + ROUNDING,
             margin=0.1,
             what="the relative difference of their variances",
         )

@@ -71,7 +71,8 @@ def test_ctrl_c_then_report_then_continue(run, cli):
 
 def test_sigkill_and_a_second_process(run):
     Path("hang").touch()
-    script = "import nngp_torch.lab.running.sampling as d, nngp_torch.lab.cli as c; d.SAVE_EVERY = 0; c.main()"
+    script = "from nngp_torch.lab import cli; import nngp_torch.lab.running.sampling as s"
+    script += "; s.SAVE_EVERY = 0; cli.main()"
     process = subprocess.Popen(
         [sys.executable, "-c", script, *JOB.split(), f"draws={DRAWS}", "out=run"]
     )

@@ -49,12 +49,15 @@ class Study:
 
 @dataclass
 class Findings:
-    """Each table is a data frame, a list of rows, or columns by name. Each of the `claims` adds a verdict."""
+    """Each table is a data frame, a list of rows, or columns by name. Each of the `claims` adds a verdict.
 
-    tables: dict[str, Table]
+    `arrays` holds tensors, arrays or lists of numbers that are too large for a table.
+    """
+
+    tables: Mapping[str, Table]
     verdicts: list[Verdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    arrays: dict[str, ArrayLike] = field(default_factory=dict)
+    arrays: Mapping[str, object] = field(default_factory=dict)
     claims: list[Claim] = field(default_factory=list)
 
     def __post_init__(self) -> None:

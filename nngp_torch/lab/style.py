@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
-from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 __all__ = [
@@ -95,10 +95,10 @@ def some_layers(layers: Iterable[Item], most: int = 5) -> list[Item]:
     return [distinct[round(place) - 1] for place in np.geomspace(1, len(distinct), most)]
 
 
-def shades(values: Sequence[Item]) -> dict[Item, ColorType]:
+def shades(values: Sequence[Item]) -> dict[Item, str]:
     """A colour for each of some ordered values."""
     scale = matplotlib.colormaps["viridis"]
-    return dict(zip(values, scale(np.linspace(0.05, 0.82, len(values)))))
+    return dict(zip(values, map(to_hex, scale(np.linspace(0.05, 0.82, len(values))))))
 
 
 def points(axis: Axes, x: ArrayLike, rows: pd.DataFrame, **style: Style) -> None:
@@ -120,7 +120,7 @@ def layer_label(rows: pd.DataFrame, layer: int) -> str:
 
 
 def by_layer(
-    axis: Axes, rows: pd.DataFrame, colours: Mapping[int, ColorType] | None = None, **style: Style
+    axis: Axes, rows: pd.DataFrame, colours: Mapping[int, str] | None = None, **style: Style
 ) -> None:
     """One series over width for each of a few layers."""
     if rows["layer"].isna().all():

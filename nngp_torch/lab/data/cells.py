@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from statistics import mode
 from typing import NamedTuple
 
-# In order of preference: a comma comes last, because it may be part of a number.
 from .errors import DataError
 
+# In order of preference: a comma comes last, because it may be part of a number.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "space": " ", "comma": ","}
 DECIMALS = {"point": ".", "comma": ","}
 # What stands in place of a number, and so marks a row as data and not as a header.

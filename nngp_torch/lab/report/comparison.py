@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
-from matplotlib.typing import ColorType
 
 from ..style import Plot, Style, log_scale, log_x, panels, plain, points, shades, spread_out
 
@@ -99,7 +98,7 @@ def _against_keys(axis: Axes, rows: pd.DataFrame, swept: list[str]) -> str:
         _heat_map(axis, rows, across, others)
         return f"{shown}; the combined table has the errors"
     series: dict[str, pd.DataFrame] = {"": rows}
-    colours: dict[str, ColorType] = {}
+    colours: dict[str, str] = {}
     if others:
         series = dict(list(rows.groupby(_labels(rows, others), sort=False)))
     elif "width" in rows and rows["width"].notna().all():

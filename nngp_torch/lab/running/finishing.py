@@ -45,13 +45,13 @@ def finish(setup: Setup, folder: Folder) -> None:
         planned = job.draws * len(totals)
         findings.notes.insert(0, f"Unfinished: {drawn:,} of {planned:,} networks are drawn.")
     names = layer_names(study.net for study in setup.studies.values())
-    unnamed = findings.tables | {"observables": observable_rows(setup.studies, tallies)}
+    unnamed = {**findings.tables, "observables": observable_rows(setup.studies, tallies)}
     writer = Writer(folder.path)
     named = {name: with_names(table, names) for name, table in unnamed.items()}
     tables = parse_tables(folder.path, write_tables(writer, named))
     if arrays := {**findings.arrays, **observable_arrays(tallies)}:
         with writer.file(ARRAYS) as file:
-            np.savez(file, **arrays)
+            np.savez(file, **arrays)  # type: ignore[arg-type]
     shards = [each for each in shard_timings(folder).values() if each]
     summary = {
         "format": FORMAT,
