@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,13 @@ from torch import Tensor
 import nngp_torch as nngp
 from nngp_torch import stats
 from nngp_torch.arguments import positive_number
-from nngp_torch.lab import Experiment, Findings, Study
-from nngp_torch.sampling.accumulators import JointMoments, Prefix, Tally
+from nngp_torch.lab import Experiment, Findings, Row, Study
+from nngp_torch.sampling import JointMoments, Prefix, Tally
 
 from .figures.depth import plot
 
 MARGIN = 0.1
+RAW_DRAWS = 20_000  # kept for the histogram
 CLAIMS = {
     "mean": "log K has mean −σ²/2",
     "variance": "log K has variance σ² = c Σ 1/n",
@@ -27,11 +27,16 @@ CLAIMS = {
 
 
 def _cumulants(sums: Tensor) -> dict[str, Tensor]:
-    m1, m2, m3, m4 = (sums[1:] / sums[0]).unbind()
+    """From the means of (log K)⁰ … (log K)⁴, to which dead networks add zero."""
+    alive = sums[0]
+    m1, m2, m3, m4 = (sums[1:] / alive).unbind()
     variance = m2 - m1**2
-    fourth = m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4 - 3 * variance**2
-    return dict(zip(CLAIMS, (m1, variance, m3 - 3 * m1 * m2 + 2 * m1**3, fourth))) | {
-        "dead": 1 - sums[0]
+    return {
+        "mean": m1,
+        "variance": variance,
+        "third_cumulant": m3 - 3 * m1 * m2 + 2 * m1**3,
+        "fourth_cumulant": m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4 - 3 * variance**2,
+        "dead": 1 - alive,
     }
 
 
@@ -44,66 +49,74 @@ class Depth(Experiment):
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
-        self.net, self.x = self.job.mlp("depth"), self.job.inputs()[:1]
+        feature = "experiment=depth"
+        chain, x = nngp.dense_chain(self.job.net, self.job.inputs(), feature)
         positive_number("depth_over_width", self.depth_over_width)
-        self.net.require_gaussian("experiment=depth")
-        self.net.require_limit()
-        layer = self.net.layers[0]
-        if (
-            layer.activation.degree != 1
-            or self.net.bias_var
-            or len(set(self.net.layers)) > 1
-            or not self.x.any()
-        ):
+        chain.require_gaussian(feature)
+        chain.source.require_limit()
+        chain.require_one_value(feature, "activation", "ratios", "weight_var", "bias_var")
+        self.layer, self.x = chain.layers[0], chain.features(x)[:1]
+        if self.layer.activation.degree != 1 or self.layer.bias_var or not self.x.any():
             raise ValueError(
-                "network: experiment=depth needs one of identity, relu, leaky_relu and abs, one "
-                "ratio, no bias, and a first input that isn't zero"
+                f"network: {feature} needs one of identity, relu, leaky_relu and abs, no bias, and "
+                "a first input that isn't zero"
             )
-        ends = layer.activation(torch.tensor([-1.0, 1.0], dtype=torch.float64)).square()
-        self.gain = self.net.weight_var * float(ends.mean())
+        ends = self.layer.activation(torch.tensor([-1.0, 1.0], dtype=torch.float64)).square()
+        self.gain = float(self.layer.weight_var) * float(ends.mean())  # of the limit, in one layer
         self.noise = float(3 * ends.square().mean() / ends.mean() ** 2 - 1)  # c = Var φ² / (E φ²)²
 
-    def studies(self) -> dict[Any, Study]:
-        depths = {n: max(1, round(n * self.depth_over_width)) for n in self.job.widths}
-        return {n: Study(self.net.replace(depth=depth), self.x, n) for n, depth in depths.items()}
+    def studies(self) -> dict[int, Study]:
+        layer, studies = self.layer, {}
+        for n in self.job.widths:
+            depth = max(1, round(n * self.depth_over_width))
+            net = nngp.MLP(depth, layer.activation, layer.ratio, layer.weight_var)
+            studies[n] = Study(net, self.x, n)
+        return studies
 
-    def measure(self, chunk: nngp.Chunk) -> dict[str, Any]:
+    def measure(self, chunk: nngp.Chunk) -> dict[str, JointMoments | Prefix]:
         first, last = chunk.kernels[:, 0, 0, 0], chunk.kernels[:, -1, 0, 0]
         log = last.log() - first.log() - chunk.net.depth * np.log(self.gain)
         powers = torch.where(
             last[:, None] > 0, log[:, None] ** torch.arange(5, device=log.device), 0.0
         )
-        return {"powers": JointMoments.of(powers), "raw": Prefix.of(log, chunk.start, 20_000)}
+        return {"powers": JointMoments.of(powers), "raw": Prefix.of(log, chunk.start, RAW_DRAWS)}
 
-    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        rows, histogram = [], []
+    def analyse(self, tallies: dict[int, Tally]) -> Findings:
+        cumulants: list[Row] = []
+        histogram: list[Row] = []
         for n, tally in tallies.items():
-            study, logs = self.studies_by_key[n], tally["raw"].values.numpy()
+            logs = tally["raw"].values.numpy()
             if np.isfinite(logs).sum() < 2:
                 raise ValueError(f"widths: at {n}, nearly every network is dead; use larger widths")
-            place = study.columns(study.net.depth)
-            spread = self.noise * place["sum_inverse_width"]
-            theory = {"mean": -spread / 2, "variance": spread}
-            for name, (value, error) in stats.delta_method(tally["powers"], _cumulants).items():
-                numbers = {
-                    "estimate": float(value),
-                    "stderr": float(error),
-                    "theory": theory.get(name, 0.0),
-                }
-                rows.append(place | {"quantity": name} | numbers)
-            edges = np.linspace(-5, 5, 41) * spread**0.5 - spread / 2
-            counts = np.histogram(logs[np.isfinite(logs)], edges)[0] / (
-                len(logs) * (edges[1] - edges[0])
-            )
-            histogram += [
-                {"width": n, "low": a, "high": b, "density": c}
-                for a, b, c in zip(edges, edges[1:], counts)
-            ]
+            cumulants += self._cumulant_rows(n, tally["powers"])
+            histogram += self._histogram_rows(n, logs)
         note = (
             f"Each width has its own depth, and network.depth is unused. Here c = {self.noise:g}."
         )
-        tables = {"log_kernel": rows, "histogram": histogram}
-        return Findings(tables, notes=[note], claims=list(self._claims(pd.DataFrame(rows))))
+        tables = {"log_kernel": cumulants, "histogram": histogram}
+        return Findings(tables, notes=[note], claims=list(self._claims(pd.DataFrame(cumulants))))
+
+    def _predicted_variance(self, width: int) -> float:
+        return self.noise * sum(1 / n for n in self.studies_by_key[width].net.widths(width))
+
+    def _cumulant_rows(self, width: int, powers: JointMoments) -> Iterator[Row]:
+        study, variance = self.studies_by_key[width], self._predicted_variance(width)
+        theory = {"mean": -variance / 2, "variance": variance}
+        for name, (value, error) in stats.delta_method(powers, _cumulants).items():
+            yield study.columns(study.net.depth) | {
+                "quantity": name,
+                "estimate": float(value),
+                "stderr": float(error),
+                "theory": theory.get(name, 0.0),
+            }
+
+    def _histogram_rows(self, width: int, logs: np.ndarray) -> Iterator[Row]:
+        variance = self._predicted_variance(width)
+        edges = np.linspace(-5, 5, 41) * variance**0.5 - variance / 2
+        counts, _ = np.histogram(logs[np.isfinite(logs)], edges)
+        densities = counts / (len(logs) * (edges[1] - edges[0]))
+        for low, high, density in zip(edges, edges[1:], densities):
+            yield {"width": width, "low": low, "high": high, "density": density}
 
     def _claims(self, table: pd.DataFrame) -> Iterator[stats.Claim]:
         variance = table[table["quantity"] == "variance"]

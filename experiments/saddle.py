@@ -1,10 +1,9 @@
 """The paper's field theory against real networks: the action, log Z / N, and rare kernels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,19 +11,25 @@ import pandas as pd
 import nngp_torch as nngp
 from nngp_torch import stats
 from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings, Study
-from nngp_torch.sampling.accumulators import Moments, Tally
-from nngp_torch.sampling.importance.rare import log_mean, source_proposal, tail_proposal
-from nngp_torch.sampling.importance.tilted import Proposal, Weighted
-from nngp_torch.theory.field.action import first_kernel
-from nngp_torch.theory.field.layer_rate import square_range
+from nngp_torch.lab import Experiment, Findings, Row, Study
+from nngp_torch.sampling import (
+    Moments,
+    Proposal,
+    Tally,
+    WeightedDraws,
+    log_mean,
+    source_proposal,
+    tail_proposal,
+)
+from nngp_torch.theory import field_chain, square_range
 
 from .figures.saddle import plot
 
 SOURCE = "source"
 LEAST_EFFECTIVE = 100
 MARGIN = 0.03
-Rows = list[dict[str, Any]]
+Event = str | float  # SOURCE, or a tail's multiple
+Key = tuple[Event, int]  # with the width
 
 
 @dataclass
@@ -32,63 +37,60 @@ class Saddle(Experiment):
     """For the first input. A tail is Kᴸ beyond a multiple of its limit."""
 
     source: float = 1.0
-    multiples: Any = field(default_factory=list)
+    multiples: float | Sequence[float] = field(default_factory=list)
 
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
-        self.net, self.x = self.job.mlp("saddle"), self.job.inputs()[:1]
-        first_kernel(self.net, self.x, "experiment=saddle")
-        whole_number("network.depth", self.net.depth, low=2, high=20)
+        self.chain, x = field_chain(self.job.net, self.job.inputs()[:1], "experiment=saddle")
+        # Every dense layer is a step of the path, and its ratio is changed below.
+        self.net, self.x = nngp.as_mlp(self.chain), self.chain.features(x)
+        whole_number("network.depth", self.chain.depth, low=2, high=20)
         self.source = finite_number("source", self.source)
         self.limit = nngp.kernels(self.net, self.x)
-        low, high = (
-            each / float(self.limit[-1]) for each in square_range(self.net.layers[-1].activation)
-        )
-        self.multiples = [positive_number("multiples", each) for each in as_list(self.multiples)]
-        if not self.multiples or not all(
-            low < each < high and each != 1 for each in self.multiples
-        ):
+        self.tails = self._checked_multiples()
+        self._tail, self._source = cache(self._tail_proposal), cache(self._source_proposals)
+
+    def _checked_multiples(self) -> list[float]:
+        multiples = [positive_number("multiples", each) for each in as_list(self.multiples)]
+        squares = square_range(self.chain.layers[-1].activation)
+        low, high = (each / float(self.limit[-1]) for each in squares)
+        if not multiples or not all(low < each < high and each != 1 for each in multiples):
             raise ValueError(
                 f"multiples must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1"
             )
-        self._tail = cache(
-            lambda ratios, multiple: tail_proposal(
-                self.net.replace(ratios=ratios),
-                self.x,
-                multiple * float(self.limit[-1]),
-                multiple > 1,
-            )
-        )
-        self._source = cache(
-            lambda ratios: source_proposal(self.net.replace(ratios=ratios), self.x, self.source)
-        )
+        return multiples
 
-    def _proposal(self, name: Any, width: int) -> Proposal:
-        """At the ratios that rounding really gives: the measurement is precise enough to tell."""
-        ratios = tuple(n / width for n in self.net.widths(width))
-        if name == SOURCE:
-            return self._source(ratios)(width)
-        proposal = self._tail(ratios, name)
+    def _tail_proposal(self, ratios: tuple[float, ...], multiple: float) -> Proposal:
+        threshold = multiple * float(self.limit[-1])
+        proposal = tail_proposal(self.net.replace(ratios=ratios), self.x, threshold, multiple > 1)
         assert proposal is not None
         return proposal
 
-    def studies(self) -> dict[Any, Study]:
+    def _source_proposals(self, ratios: tuple[float, ...]) -> Callable[[int], Proposal]:
+        return source_proposal(self.net.replace(ratios=ratios), self.x, self.source)
+
+    def _proposal(self, name: Event, width: int) -> Proposal:
+        """At the ratios that rounding really gives: the measurement is precise enough to tell."""
+        ratios = tuple(n / width for n in self.net.widths(width))
+        return self._source(ratios)(width) if name == SOURCE else self._tail(ratios, name)
+
+    def studies(self) -> dict[Key, Study]:
         return {
             (name, n): Study(self.net, self.x, n, proposal=partial(self._proposal, name, n))
-            for name in (SOURCE, *self.multiples)
+            for name in (SOURCE, *self.tails)
             for n in self.job.widths
         }
 
-    def measure(self, chunk: Weighted) -> dict[str, Any]:
+    def measure(self, chunk: WeightedDraws) -> dict[str, Moments]:
         return {"shares": Moments.of(chunk.shares)}
 
     @cached_property
     def plain_gp(self) -> float:
-        variance = self.net.weight_var * float(self.limit[-2]) + self.net.bias_var
-        return -self.net.layers[-1].ratio * self.source**2 * variance / 2
+        variance = float(self.chain.covariance(self.chain.depth, self.limit[-2]))
+        return -self.chain.layers[-1].ratio * self.source**2 * variance / 2
 
-    def _rows(self, name: Any, tallies: dict[Any, Tally]) -> Iterator[dict[str, Any]]:
+    def _rows(self, name: Event, tallies: dict[Key, Tally]) -> Iterator[Row]:
         for width in (width for each, width in tallies if each == name):
             cost = self._proposal(name, width).paths[0].cost
             found = log_mean(tallies[name, width]["shares"], -width * cost)
@@ -109,7 +111,7 @@ class Saddle(Experiment):
                 "reliable": found.effective_sample_size >= LEAST_EFFECTIVE,
             }
 
-    def _tends_to(self, statement: str, rows: pd.DataFrame, gaps: Any) -> stats.TendsToZero:
+    def _tends_to(self, statement: str, rows: pd.DataFrame, gaps: pd.Series) -> stats.TendsToZero:
         """`gaps` are the differences from the target at each width."""
         unit = max(rows["theory"].abs().max(), 1e-9)
         # The prefactor of the exponential settles only once N × its rate is well above 1.
@@ -121,7 +123,7 @@ class Saddle(Experiment):
         errors = rows["stderr"] / unit + 1e-7
         return stats.TendsToZero(statement, widths, gaps / unit, errors, margin=MARGIN)
 
-    def _claims(self, name: Any, rows: pd.DataFrame) -> Iterator[stats.Claim]:
+    def _claims(self, name: Event, rows: pd.DataFrame) -> Iterator[stats.Claim]:
         gaps = rows["estimate"] - rows["theory"]
         if name == SOURCE:
             yield self._tends_to("log Z / N tends to extr S", rows, gaps)
@@ -132,10 +134,10 @@ class Saddle(Experiment):
         gaps -= np.log(rows["width"]) / (2 * rows["width"])
         yield self._tends_to(f"−log Pr / N tends to the rate at {name:g} × the limit", rows, gaps)
 
-    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
-        tables: dict[str, Rows] = {"free_energy": [], "tails": []}
+    def analyse(self, tallies: dict[Key, Tally]) -> Findings:
+        tables: dict[str, list[Row]] = {"free_energy": [], "tails": []}
         claims: list[stats.Claim] = []
-        for name in (SOURCE, *self.multiples):
+        for name in (SOURCE, *self.tails):
             if rows := list(self._rows(name, tallies)):
                 tables["free_energy" if name == SOURCE else "tails"] += rows
                 claims += self._claims(name, pd.DataFrame(rows))
@@ -143,11 +145,11 @@ class Saddle(Experiment):
         note = "A source on every neuron moves the kernels, which a plain Gaussian process ignores."
         return Findings(tables, notes=[note], claims=claims)
 
-    def _surface(self) -> Rows:
+    def _surface(self) -> list[Row]:
         """S over (K¹, λ¹). With the later tilts at zero, only layer 1 contributes."""
-        typical, layer = float(self.limit[1]), self.net.layers[0]
-        variance = self.net.weight_var * self.limit[0] + self.net.bias_var
-        rows = []
+        typical, layer = float(self.limit[1]), self.chain.layers[0]
+        variance = self.chain.covariance(1, self.limit[0])
+        rows: list[Row] = []
         for tilt in np.linspace(-0.3, 0.3, 25) / max(typical, float(variance) / 2):
             try:
                 log_z = float(nngp.log_single_site(layer.activation, variance, tilt))
@@ -165,8 +167,8 @@ class Saddle(Experiment):
             ]
         return rows
 
-    def _rate_curve(self) -> Rows:
-        multiples = np.geomspace(min(1, *self.multiples), max(1, *self.multiples), 9).tolist()
+    def _rate_curve(self) -> list[Row]:
+        multiples = np.geomspace(min(1, *self.tails), max(1, *self.tails), 9).tolist()
         return [
             {"multiple": each, "rate": nngp.rate(self.net, self.x, each * self.limit[-1]).value}
             for each in sorted({1.0, *multiples})

@@ -1,9 +1,8 @@
 """Which laws of the weights reach the Gaussian limit, and how fast?"""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,53 +11,50 @@ from torch import Tensor
 import nngp_torch as nngp
 from nngp_torch import stats
 from nngp_torch.arguments import as_list, flag
-from nngp_torch.inputs import entry_sizes
 from nngp_torch.lab import Experiment, Findings, Study
-from nngp_torch.networks.weights import as_law
-from nngp_torch.sampling.accumulators import Tally
-from nngp_torch.stats.convergence.measurement import bounded
+from nngp_torch.sampling import Tally
 
 from .figures.universality import plot
 
 FIXED, GROWING = "rademacher layer 1, n₀ = 1", "rademacher layer 1, n₀ = N"
 MARGIN = 0.02
+Key = tuple[str, int]  # a study's law and width
 
 
 @dataclass
 class Universality(Experiment):
-    laws: Any = field(default_factory=list)
+    laws: str | Sequence[str] = field(default_factory=list)
     gaussian_first_layer: bool = True
 
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
-        self.net = self.job.mlp("universality")
-        self.net.replace(weights="gaussian").require_limit()
+        self.chain, _ = nngp.dense_chain(self.job.net, self.job.inputs(), "experiment=universality")
+        gaussian = nngp.as_law("gaussian")
+        self.chain.with_affines(lambda affine: replace(affine, law=gaussian)).source.require_limit()
         try:
-            self.laws = {law.name: law for law in map(as_law, as_list(self.laws))}
+            laws = {law.name: law for law in map(nngp.as_law, as_list(self.laws))}
         except ValueError as error:
             raise ValueError(f"laws: {error}") from error
-        if flag("gaussian_first_layer", self.gaussian_first_layer) and self.net.depth < 2:
+        if flag("gaussian_first_layer", self.gaussian_first_layer) and self.chain.depth < 2:
             raise ValueError("network.depth must be at least 2 when layer 1 stays Gaussian")
+        self.nets: dict[str, nngp.MLP] = {}
+        for name, law in laws.items():
+            first, later = gaussian if self.gaussian_first_layer else law, self.chain.depth - 1
+            self.nets[name] = nngp.as_mlp(self.chain).replace(weights=[first, *[law] * later])
+        layer = self.chain.layers[0]
+        self.lone = nngp.MLP(1, layer.activation, 1, layer.weight_var, layer.bias_var, "rademacher")
 
-    def studies(self) -> dict[Any, Study]:
+    def studies(self) -> dict[Key, Study]:
         """Each law on the data; then the exception, a lone ±1 layer on an input of ones."""
         studies = {}
-        lone = self.net.replace(
-            depth=1, activation=self.net.layers[0].activation, ratios=1, weights="rademacher"
-        )
         for n in self.job.widths:
-            for name, law in self.laws.items():
-                weights = ["gaussian" if self.gaussian_first_layer else law] + [law] * (
-                    self.net.depth - 1
-                )
-                studies[name, n] = Study(
-                    self.net.replace(weights=weights), self.job.inputs(n), n, {"law": name}
-                )
+            x = self.chain.features(self.job.inputs(n))
+            for name, net in self.nets.items():
+                studies[name, n] = Study(net, x, n, {"law": name})
             for name, dimension in ((FIXED, 1), (GROWING, n)):
-                studies[name, n] = Study(
-                    lone, torch.ones(1, dimension, dtype=torch.float64), n, {"law": name}
-                )
+                ones = torch.ones(1, dimension, dtype=torch.float64)
+                studies[name, n] = Study(self.lone, ones, n, {"law": name})
         return studies
 
     @cached_property
@@ -71,10 +67,11 @@ class Universality(Experiment):
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
         limit = self.limits[chunk.net].to(chunk.kernels)
-        gap = (chunk.kernels[:, -1] - limit) / entry_sizes(limit)
-        return {"error": bounded(gap.square().mean((1, 2)).sqrt()), "gap": bounded(gap.flatten(1))}
+        gap = (chunk.kernels[:, -1] - limit) / nngp.entry_sizes(limit)
+        error = gap.square().mean((1, 2)).sqrt()
+        return {"error": stats.bounded(error), "gap": stats.bounded(gap.flatten(1))}
 
-    def analyse(self, tallies: dict[Any, Tally]) -> Findings:
+    def analyse(self, tallies: dict[Key, Tally]) -> Findings:
         rows = [
             {
                 "law": name,
@@ -87,7 +84,8 @@ class Universality(Experiment):
         ]
         claims: list[stats.Claim] = []
         for name in dict.fromkeys(name for name, _ in tallies):
-            claims += self._claims(name, {k: tally for k, tally in tallies.items() if k[0] == name})
+            own = {(law, n): tally for (law, n), tally in tallies.items() if law == name}
+            claims += self._claims(name, own)
         note = (
             "Weights of infinite variance miss the Gaussian limit. So does a non-Gaussian layer 1 at "
             "fixed n₀, unless the activation hides it, as relu does for one input."
@@ -95,12 +93,9 @@ class Universality(Experiment):
         tables = {"universality": rows, "scaling": stats.exponent_rows(claims)}
         return Findings(tables, notes=[note], claims=claims)
 
-    def _claims(self, name: str, tallies: dict[Any, Tally]) -> Iterator[stats.Claim]:
+    def _claims(self, name: str, tallies: dict[Key, Tally]) -> Iterator[stats.Claim]:
         """A small lasting offset hides under single networks' noise, but not from their mean."""
-        net, widths = (
-            self.studies_by_key[next(iter(tallies))].net,
-            self.widths_by_layer(tallies)[-1],
-        )
+        net, widths = self.nets.get(name, self.lone), self.widths_by_layer(tallies)[-1]
         reaches = stats.TendsToZero(
             f"Reaches the Gaussian limit: {name}",
             widths,
@@ -116,12 +111,13 @@ class Universality(Experiment):
             yield stats.Differs(f"Misses the Gaussian limit: {name}", reaches)
             return
         yield reaches
-        errors = np.array([[t["error"].mean, t["error"].stderr] for t in tallies.values()])
-        if moments > 4 and errors[:, 0].max() > 1e-6:
+        errors = np.array([float(tally["error"].mean) for tally in tallies.values()])
+        if moments > 4 and errors.max() > 1e-6:
             yield stats.FallsAs(
                 f"Kernel error falls as 1/√N: {name}",
                 widths,
-                *errors.T,
+                errors,
+                np.array([float(tally["error"].stderr) for tally in tallies.values()]),
                 layer=net.depth,
                 exponent=-0.5,
                 quantity=f"error, {name}",

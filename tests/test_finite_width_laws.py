@@ -11,7 +11,7 @@ from scipy import integrate, stats
 
 import nngp_torch as nngp
 from nngp_torch.stats.gaussianity import chi_square_test
-from nngp_torch.theory.finite_width.posterior import Task
+from nngp_torch.theory import PosteriorMixture
 
 
 def meijer_density(y, degrees, variance):
@@ -110,10 +110,11 @@ def test_the_posteriors_first_order_and_its_collapse():
 
 def test_the_mixtures_components_are_gp_posteriors():
     net, x, y = nngp.MLP(2, bias_var=0.1), normal_inputs(4, 3), f64([1, -1])
-    evidence, mean, square = Task(net, y, 0.2).given(nngp.kernel(net, x))
+    chain, _ = nngp.dense_chain(net, x, "the posterior")
+    component = PosteriorMixture(chain, y, 0.2).given(nngp.kernel(net, x))
     expected = nngp.posterior(net, x[:2], y, x[2:], 0.2)
-    assert torch.allclose(evidence, expected.log_evidence)
-    assert torch.allclose(square - mean**2, expected.variance)
+    assert torch.allclose(component.log_evidence, expected.log_evidence)
+    assert torch.allclose(component.variance, expected.variance)
 
 
 @pytest.mark.parametrize(

@@ -2,29 +2,20 @@
 
 from collections.abc import Iterator
 
-from nngp_torch.lab import Tables
-from nngp_torch.lab.style import (
-    THEORY,
-    Plot,
-    log_scale,
-    nothing_to_show,
-    panels,
-    points,
-    shades,
-    spread_out,
-    width_axis,
-)
+from nngp_torch.lab import Plot, Tables, style
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
-    figure, axes = panels(5, size=(3.3, 2.9))
-    colours = shades(spread_out(tables["shift"]["layer"], 5))
+    figure, axes = style.panels(5, size=(3.3, 2.9))
+    colours = style.shades(style.spread_out(tables["shift"]["layer"], 5))
     for axis, name in zip(axes, ("shift", "covariance")):
         table = tables[name][tables[name]["width"] == tables[name]["width"].max()]
         for layer, colour in colours.items():
             rows = table[table["layer"] == layer]
-            points(axis, rows["theory"], rows, color=colour, linestyle="", label=f"layer {layer}")
-        axis.axline((0, 0), slope=1, **THEORY)
+            style.points(
+                axis, rows["theory"], rows, color=colour, linestyle="", label=f"layer {layer}"
+            )
+        axis.axline((0, 0), slope=1, **style.THEORY)
         axis.set(
             xlabel="predicted",
             ylabel=rf"$N \times$ measured {name}",
@@ -38,21 +29,21 @@ def plot(tables: Tables) -> Iterator[Plot]:
     )
     for axis, (quantity, label, power) in zip(axes[2:], orders):
         table = tables["orders"][tables["orders"]["quantity"] == quantity]
-        width_axis(axis, table["width"])
+        style.width_axis(axis, table["width"])
         axis.set(ylabel=f"size of the {label}", title=f"dashed: slope ${power:g}$")
         table = table.assign(estimate=table["estimate"].abs())
         clear = table[(table["estimate"] > 4 * table["stderr"]) & (table["estimate"] > 1e-9)]
         if clear.empty:
-            nothing_to_show(axis, "zero within errors")
+            style.nothing_to_show(axis, "zero within errors")
         for layer in colours.keys() & set(clear["layer"]):
             rows, anchor = table[table["layer"] == layer], clear[clear["layer"] == layer].iloc[-1]
-            points(axis, rows["width"], rows, color=colours[layer], linestyle="")
+            style.points(axis, rows["width"], rows, color=colours[layer], linestyle="")
             axis.plot(
                 rows["width"],
                 anchor["estimate"] * (rows["width"] / anchor["width"]) ** power,
-                **THEORY,
+                **style.THEORY,
             )
-        log_scale(axis, table["estimate"][table["layer"].isin(clear["layer"])])
+        style.log_scale(axis, table["estimate"][table["layer"].isin(clear["layer"])])
     caption = (
         "Each entry of the shift and the covariance against its prediction, and the size of what "
         "is left."

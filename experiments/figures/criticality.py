@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
 
-from nngp_torch.lab import Tables
-from nngp_torch.lab.style import COLOURS, Plot, nothing_to_show, panels, points
+from nngp_torch.lab import Plot, Tables, style
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
@@ -17,13 +16,13 @@ def plot(tables: Tables) -> Iterator[Plot]:
         "variance_depth": (r"variance depth $\xi_q$", "magma", LogNorm(0.3, 30)),
         "correlation_depth": (r"correlation depth $\xi_c$", "magma", LogNorm(0.3, 100)),
     }
-    figure, axes = panels(6, size=(3.5, 2.8))
+    figure, axes = style.panels(6, size=(3.5, 2.8))
     line = tables["critical_line"]
     for axis, (column, (title, colours, norm)) in zip(axes, maps.items()):
         grid = tables["phases"].pivot(index="bias_var", columns="weight_var", values=column)
         axis.set(title=title, xlabel=r"$\sigma_w^2$", ylabel=r"$\sigma_b^2$", facecolor="0.85")
         if not np.isfinite(grid.to_numpy()).any():
-            nothing_to_show(axis, "infinite everywhere")
+            style.nothing_to_show(axis, "infinite everywhere")
             continue
         image = axis.pcolormesh(
             grid.columns, grid.index, grid, cmap=colours, norm=norm, rasterized=True
@@ -34,12 +33,12 @@ def plot(tables: Tables) -> Iterator[Plot]:
         axis.set(xlim=grid.columns[[0, -1]], ylim=grid.index[[0, -1]])
     flow, axis = tables["flow"], axes[-1]
     flow = flow[flow["width"] == flow["width"].max()]
-    for (weight_var, rows), colour in zip(flow.groupby("weight_var"), COLOURS):
+    for (weight_var, rows), colour in zip(flow.groupby("weight_var"), style.COLOURS):
         axis.plot(
             rows["layer"], rows["theory"], color=colour, label=rf"$\sigma_w^2 = {weight_var:.3g}$"
         )
         rows = rows[:: max(1, len(rows) // 15)]
-        points(axis, rows["layer"], rows, color=colour, linestyle="")
+        style.points(axis, rows["layer"], rows, color=colour, linestyle="")
     axis.set(title=f"sampled at $N = {flow['width'].max()}$", xlabel="layer", ylabel="correlation")
     axis.legend()
     yield Plot(

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
-from nngp_torch.lab import Tables
-from nngp_torch.lab.style import COLOURS, THEORY, Plot, against_theory, panels, shades, spread_out
+from nngp_torch.lab import Plot, Tables, style
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
-    figure, (density, low, high) = panels(3)
+    figure, (density, low, high) = style.panels(3)
     of, histogram = dict(list(tables["log_kernel"].groupby("quantity"))), tables["histogram"]
-    for width, colour in shades(spread_out(histogram["width"], 3)).items():
+    for width, colour in style.shades(style.spread_out(histogram["width"], 3)).items():
         bins = histogram[histogram["width"] == width]
         density.stairs(
             bins["density"],
@@ -22,12 +21,12 @@ def plot(tables: Tables) -> Iterator[Plot]:
         )
     grid = np.linspace(bins["low"].min(), bins["high"].max(), 200)
     spread = of["variance"]["theory"].iloc[-1]
-    density.plot(grid, stats.norm.pdf(grid, -spread / 2, spread**0.5), **THEORY)
+    density.plot(grid, stats.norm.pdf(grid, -spread / 2, spread**0.5), **style.THEORY)
     density.set(xlabel=r"$\log (K / K_\infty)$", ylabel="density")
     density.legend(loc="upper left")
     for axis, names in ((low, ("mean", "variance")), (high, ("third_cumulant", "fourth_cumulant"))):
-        for name, colour in zip(names, COLOURS):
-            against_theory(axis, of[name], color=colour, label=name.replace("_", " "))
+        for name, colour in zip(names, style.COLOURS):
+            style.against_theory(axis, of[name], color=colour, label=name.replace("_", " "))
         axis.set_ylabel(r"cumulants of $\log (K / K_\infty)$")
         axis.legend()
     yield Plot(

@@ -2,41 +2,33 @@
 
 from collections.abc import Iterator
 
-from nngp_torch.lab import Tables
-from nngp_torch.lab.style import (
-    COLOURS,
-    THEORY,
-    Plot,
-    against_theory,
-    panels,
-    points,
-    shades,
-    spread_out,
-    width_axis,
-)
+from nngp_torch.lab import Plot, Tables, style
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
-    figure, (means, variances, kernels, weights) = panels(4, 2, size=(3.8, 2.8))
+    figure, (means, variances, kernels, weights) = style.panels(4, 2, size=(3.8, 2.8))
     table = tables["predictions"]
     table = table.assign(
         estimate=table["estimate"] - table["gp"], theory=table["first_order"] - table["gp"]
     )
     for axis, name in ((means, "mean"), (variances, "variance")):
         for (test, rows), colour in zip(
-            table[table["quantity"].str.startswith(name)].groupby("input"), COLOURS
+            table[table["quantity"].str.startswith(name)].groupby("input"), style.COLOURS
         ):
-            against_theory(axis, rows, color=colour, label=f"input {test}")
+            style.against_theory(axis, rows, color=colour, label=f"input {test}")
         axis.axhline(0, color="0.6", linewidth=0.8)
         axis.set_ylabel(f"predictive {name} − GP's")
     means.legend()
     table = tables["posterior_kernel"]
-    width = spread_out(table["width"], 3)[-2:][0]
+    shown = style.spread_out(table["width"], 3)
+    width = shown[
+        (len(shown) - 1) // 2
+    ]  # wide enough for the first order, and the shift still shows
     table = table[table["width"] == width]
-    for layer, colour in shades(spread_out(table["layer"], 5)).items():
+    for layer, colour in style.shades(style.spread_out(table["layer"], 5)).items():
         rows = table[table["layer"] == layer]
         moved = rows.assign(estimate=rows["estimate"] - rows["gp"])
-        points(
+        style.points(
             kernels,
             rows["first_order"] - rows["gp"],
             moved,
@@ -44,12 +36,12 @@ def plot(tables: Tables) -> Iterator[Plot]:
             linestyle="",
             label=f"layer {layer}",
         )
-    kernels.axline((0, 0), slope=1, **THEORY)
+    kernels.axline((0, 0), slope=1, **style.THEORY)
     kernels.set(xlabel="first-order prediction", ylabel=f"kernel − limit, $N = {width}$")
     kernels.locator_params(axis="x", nbins=5)
     kernels.legend()
-    points(weights, tables["weights"]["width"], tables["weights"])
-    width_axis(weights, tables["weights"]["width"])
+    style.points(weights, tables["weights"]["width"], tables["weights"])
+    style.width_axis(weights, tables["weights"]["width"])
     weights.set(ylabel="effective sample size", ylim=(0, None))
     caption = (
         "The reweighted posterior (points) against the first-order correction (dashed). Open "

@@ -5,22 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from nngp_torch.lab import Tables
-from nngp_torch.lab.style import (
-    COLOURS,
-    THEORY,
-    Plot,
-    against_theory,
-    log_x,
-    panels,
-    points,
-    shades,
-    spread_out,
-)
+from nngp_torch.lab import Plot, Tables, style
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
-    figure, (surface, energy, tails, curve) = panels(4, 2, size=(3.9, 3.0))
+    figure, (surface, energy, tails, curve) = style.panels(4, 2, size=(3.9, 3.0))
     grid = tables["action"].pivot(index="tilt", columns="kernel", values="action")
     levels = np.linspace(-1, 1, 21) * np.abs(grid.to_numpy()).max()
     figure.colorbar(
@@ -33,9 +22,9 @@ def plot(tables: Tables) -> Iterator[Plot]:
         xlabel="$K^1$", ylabel=r"$\lambda^1 = -i \hat K^1$", title="the action $S$ and its saddle"
     )
     if (rows := tables.get("free_energy")) is not None:
-        against_theory(energy, rows, label="measured")
-        energy.plot([], [], **THEORY, label="extr $S$")
-        energy.plot(rows["width"], rows["gp"], ":", color=COLOURS[1], label="plain GP")
+        style.against_theory(energy, rows, label="measured")
+        energy.plot([], [], **style.THEORY, label="extr $S$")
+        energy.plot(rows["width"], rows["gp"], ":", color=style.COLOURS[1], label="plain GP")
         energy.set_ylabel(r"$\log Z \,/\, N$")
         energy.legend()
     rate = tables["rate"].drop_duplicates("multiple")
@@ -43,18 +32,20 @@ def plot(tables: Tables) -> Iterator[Plot]:
     signed_root = PchipInterpolator(
         np.log(rate["multiple"]), np.sign(rate["multiple"] - 1) * rate["rate"] ** 0.5
     )
-    curve.plot(smooth, signed_root(np.log(smooth)) ** 2, **THEORY, label="rate")
+    curve.plot(smooth, signed_root(np.log(smooth)) ** 2, **style.THEORY, label="rate")
     if (table := tables.get("tails")) is not None:
-        for (multiple, rows), colour in zip(table.groupby("multiple"), COLOURS):
-            against_theory(tails, rows, color=colour, label=rf"${multiple:g} \times K_\infty$")
-        for width, colour in shades(spread_out(table["width"], 3)).items():
+        for (multiple, rows), colour in zip(table.groupby("multiple"), style.COLOURS):
+            style.against_theory(
+                tails, rows, color=colour, label=rf"${multiple:g} \times K_\infty$"
+            )
+        for width, colour in style.shades(style.spread_out(table["width"], 3)).items():
             rows = table[table["width"] == width]
-            points(
+            style.points(
                 curve, rows["multiple"], rows, color=colour, linestyle="", label=f"$N = {width}$"
             )
         tails.legend(ncols=2)
     tails.set_ylabel(r"$-\log \Pr \,/\, N$")
-    log_x(curve, smooth)
+    style.log_x(curve, smooth)
     curve.set(xlabel=r"$K^L / K^L_\infty$", ylabel=r"$-\log \Pr \,/\, N$")
     curve.legend()
     caption = (

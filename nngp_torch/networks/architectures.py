@@ -32,8 +32,8 @@ def as_mlp(chain: DenseChain) -> MLP:
         chain.depth,
         activation=[layer.activation for layer in chain.layers],
         ratios=[layer.ratio or 1.0 for layer in chain.layers],
-        weight_var=[affine.weight_var for affine in affines],
-        bias_var=[affine.bias_var for affine in affines],
+        weight_var=_one_or_each([affine.weight_var for affine in affines]),
+        bias_var=_one_or_each([affine.bias_var for affine in affines]),
         weights=[affine.law for affine in hidden],
         fixed_widths={
             number: affine.width.fixed
@@ -41,6 +41,10 @@ def as_mlp(chain: DenseChain) -> MLP:
             if affine.width.fixed
         },
     )
+
+
+def _one_or_each(variances: list[Variance]) -> Variance | list[Variance]:
+    return variances[0] if len(set(variances)) == 1 else variances
 
 
 class ConvNet(Layered):

@@ -1,1 +1,5 @@
 """What should happen: the kernel recursion and its Gaussian expectations."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,11 @@
+from .accumulators import JointMoments as JointMoments
+from .accumulators import Moments as Moments
+from .accumulators import Prefix as Prefix
+from .accumulators import Tally as Tally
+from .control_variate import THEORY_ERROR as THEORY_ERROR
+from .control_variate import ControlVariate as ControlVariate
+from .importance.rare import log_mean as log_mean
+from .importance.rare import source_proposal as source_proposal
+from .importance.rare import tail_proposal as tail_proposal
+from .importance.tilted import Proposal as Proposal
+from .importance.tilted import WeightedDraws as WeightedDraws
