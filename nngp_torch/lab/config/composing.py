@@ -93,7 +93,7 @@ class Composer:
             config = self.hydra.compose_config(self.name, overrides, mode)
             if _has_layer_list(config) and config.hydra.runtime.choices.get(_NETWORK_DEFAULTS):
                 # A list of layers has its own depth and variances, which no experiment may change.
-                overrides = [*overrides, f"{_NETWORK_DEFAULTS}=null"]
+                overrides = [*overrides, f"~{_NETWORK_DEFAULTS}"]
                 config = self.hydra.compose_config(self.name, overrides, mode)
         except (HydraException, OmegaConfBaseException) as error:
             raise self._explained(error, overrides, mode) from error
