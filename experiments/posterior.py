@@ -123,7 +123,7 @@ class Posterior(Experiment):
             whole_number("targets: their number", len(targets), high=points - 1)
             return targets
         if labels is None or labels.size != points:
-            raise ValueError("targets: list them, or use data with one column of labels")
+            raise ValueError("experiment.targets: list them, or use data with one column of labels")
         train = whole_number("train", self.train, high=points - 1)
         numbers = labels.astype(int) if labels.dtype == bool else labels
         return [finite_number("data.labels", each) for each in numbers.flatten()[:train].tolist()]

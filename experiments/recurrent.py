@@ -10,10 +10,8 @@ from torch import Tensor
 
 import nngp_torch as nngp
 from nngp_torch import stats
-from nngp_torch.inputs import entry_sizes
 from nngp_torch.lab import Experiment, Findings, Row, Study
-from nngp_torch.options import MAX_WIDTH
-from nngp_torch.sampling.accumulators import Tally
+from nngp_torch.sampling import ALL_NEURONS, Tally
 
 from .figures.recurrent import plot
 
@@ -28,7 +26,7 @@ ROUNDING = 1e-7  # of single precision, below which no relative error can be tru
 class Recurrent(Experiment):
     """The kernel of the first input between all pairs of times."""
 
-    neurons = MAX_WIDTH
+    neurons = ALL_NEURONS
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
@@ -87,7 +85,10 @@ class Recurrent(Experiment):
         ]
 
     def _fluctuation_rows(self, kind: str, width: int, tally: Tally) -> list[Row]:
-        gap, square_size = tally["square_gap"], entry_sizes(self.limits["tied"]).diagonal() ** 2
+        gap, square_size = (
+            tally["square_gap"],
+            nngp.entry_sizes(self.limits["tied"]).diagonal() ** 2,
+        )
         estimates, errors = width * gap.mean / square_size, width * gap.stderr / square_size
         return [
             {
@@ -101,7 +102,7 @@ class Recurrent(Experiment):
         ]
 
     def _on_the_limits(self, tallies: dict[Key, Tally]) -> Iterator[stats.Claim]:
-        size = entry_sizes(self.limits["tied"])
+        size = nngp.entry_sizes(self.limits["tied"])
         equal = torch.eye(len(size), dtype=torch.bool)
         for kind in dict.fromkeys(kind for kind, _ in tallies):
             own = {(each, n): tally for (each, n), tally in tallies.items() if each == kind}

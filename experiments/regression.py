@@ -11,13 +11,10 @@ from torch import Tensor
 import nngp_torch as nngp
 from nngp_torch.arguments import as_list, positive_number, whole_number
 from nngp_torch.lab import Experiment, Findings, Row, Study, encode_targets
-from nngp_torch.memory import require_memory
-from nngp_torch.networks.program.program import Program
-from nngp_torch.networks.rescaled import Rescaled
-from nngp_torch.sampling.accumulators import Tally
+from nngp_torch.networks import Program, Rescaled
+from nngp_torch.sampling import Tally, require_memory
 from nngp_torch.stats import FallsAs, exponent_rows, scores
-from nngp_torch.theory.limit.api import require_formula
-from nngp_torch.theory.prediction.conditioning import Posterior, condition
+from nngp_torch.theory import Posterior, condition, require_formula
 
 from .figures.regression import plot
 

@@ -57,7 +57,7 @@ class Saddle(Experiment):
         low, high = (each / float(self.limit[-1]) for each in squares)
         if not multiples or not all(low < each < high and each != 1 for each in multiples):
             raise ValueError(
-                f"multiples must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1"
+                f"experiment.multiples must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1"
             )
         return multiples
 

@@ -35,7 +35,7 @@ class Universality(Experiment):
         try:
             laws = {law.name: law for law in map(nngp.as_law, as_list(self.laws))}
         except ValueError as error:
-            raise ValueError(f"laws: {error}") from error
+            raise ValueError(f"experiment.laws: {error}") from error
         if flag("gaussian_first_layer", self.gaussian_first_layer) and self.chain.depth < 2:
             raise ValueError("network.depth must be at least 2 when layer 1 stays Gaussian")
         self.nets: dict[str, nngp.MLP] = {}

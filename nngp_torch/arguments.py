@@ -7,6 +7,17 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
+__all__ = [
+    "AccuracyError",
+    "ArgumentError",
+    "as_list",
+    "choice",
+    "finite_number",
+    "flag",
+    "positive_number",
+    "whole_number",
+]
+
 
 class AccuracyError(ValueError):
     """The result can't be computed to the promised accuracy; the message names the fix."""

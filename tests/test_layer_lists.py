@@ -153,7 +153,7 @@ def test_names_in_the_console_the_report_and_legends(cli):
     result = cli(f"network=mine.yaml {QUICK} data.points=5 observables=[own.py:trace] out=run")
     assert "relu 1" in result.out
     assert "<td>relu 1" in Path("run/report.html").read_text()
-    figure, (axis,) = lab.panels()
+    _, (axis,) = lab.panels()
     rows = lab.load("run").tables["observables"].replace({"relu 1": "_$a$"})
     lab.style.by_layer(axis, rows)
     labels = [text.get_text().strip() for text in axis.legend().get_texts()]

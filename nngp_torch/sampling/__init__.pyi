@@ -1,9 +1,12 @@
+from .accumulators import Accumulator as Accumulator
 from .accumulators import JointMoments as JointMoments
 from .accumulators import Moments as Moments
 from .accumulators import Prefix as Prefix
 from .accumulators import Tally as Tally
+from .chunk import ALL_NEURONS as ALL_NEURONS
 from .control_variate import THEORY_ERROR as THEORY_ERROR
 from .control_variate import ControlVariate as ControlVariate
+from .ensemble import require_memory as require_memory
 from .importance.rare import log_mean as log_mean
 from .importance.rare import source_proposal as source_proposal
 from .importance.rare import tail_proposal as tail_proposal

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..networks.network import Network
+from ..options import MAX_WIDTH
 from .batch import Scaled
 from .grams import Packing
+
+ALL_NEURONS = MAX_WIDTH  # a number of neurons to keep that no layer exceeds
 
 
 @dataclass(frozen=True)

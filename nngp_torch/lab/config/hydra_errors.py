@@ -4,6 +4,7 @@ import re
 
 from hydra.core.override_parser.types import Override
 from hydra.errors import MissingConfigException
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ...arguments import nearest
@@ -40,10 +41,23 @@ def no_such_key(override: Override, config: Config, groups: list[str]) -> ValueE
     """For an override of a key that `config` lacks."""
     key, known = override.key_or_group, dict(flatten(config))
     if key.startswith("network.layers.") and "network.layers" in known:
+        holder = OmegaConf.select(
+            OmegaConf.create(config), key.rpartition(".")[0], throw_on_resolution_failure=False
+        )
+        if isinstance(holder, DictConfig):
+            return ValueError(
+                f"{key} is not in the config; set an argument that a layer leaves at its default "
+                f"with +{override.input_line}"
+            )
         return ValueError(
             f"{key} is not in the list of layers, which nngp --cfg job shows; positions count from "
-            f"0, and an argument that a layer leaves at its default is set with +{override.input_line}"
+            "0, and only a mapping such as {layer: Dense} has arguments"
         )
     if key in known or any(each.startswith(f"{key}.") for each in known):
         return ValueError(f"{key} already has entries; add to them with ++{key}=…")
-    return unknown_key(key, [*known, *(group for group in groups if "hydra" not in group)])
+    choosable = [
+        group
+        for group in groups
+        if "hydra" not in group and not key.startswith(f"{group}.") and "/" not in group
+    ]
+    return unknown_key(key, [*known, *choosable])

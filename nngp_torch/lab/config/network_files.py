@@ -29,8 +29,8 @@ def register(file: str) -> str:
         content = OmegaConf.create({"layers": content})
     defaults = {} if "_target_" in content else {"_target_": SEQUENTIAL, "channels": "first"}
     name = re.sub(r"\W", "_", file, flags=re.ASCII)
-    ConfigStore.instance().store(name, OmegaConf.merge(defaults, content), group="network")
-    return name
+    ConfigStore.instance().store(name, OmegaConf.merge(defaults, content), group="network/files")
+    return f"files/{name}"
 
 
 def unused_keys(config: DictConfig) -> list[str]:

@@ -1,0 +1,2 @@
+from .program.program import Program as Program
+from .rescaled import Rescaled as Rescaled
