@@ -101,14 +101,14 @@ class Convergence(Experiment):
         """The leading finite-width terms of a dense chain, or a note on why there are none."""
         x, feature = self.job.inputs(), "them"
         try:
-            own = theory.dense_chain(self.job.net, x, feature)[0]
+            own = nngp.dense_chain(self.job.net, x, feature)[0]
         except ValueError:
             return {}, []
         try:
             own.program.require_limit()
             if not own.program.gaussian_weights:
                 raise ValueError("those of other laws than the Gaussian differ")
-            chain = theory.dense_chain(self.theory, x, feature)[0]
+            chain = nngp.dense_chain(self.theory, x, feature)[0]
             return theory.leading_terms(chain, x, self.measurement.reference.tested), []
         except ValueError as error:
             return {}, [

@@ -10,7 +10,12 @@ from torch import Tensor
 
 import nngp_torch as nngp
 from nngp_torch import stats
-from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
+from nngp_torch.arguments import (
+    as_list,
+    finite_number,
+    positive_number,
+    whole_number,
+)
 from nngp_torch.lab import Experiment, Findings, Row
 from nngp_torch.sampling import JointMoments, Tally
 from nngp_torch.theory import PosteriorMixture, PosteriorShift

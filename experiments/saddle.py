@@ -10,7 +10,12 @@ import pandas as pd
 
 import nngp_torch as nngp
 from nngp_torch import stats
-from nngp_torch.arguments import as_list, finite_number, positive_number, whole_number
+from nngp_torch.arguments import (
+    as_list,
+    finite_number,
+    positive_number,
+    whole_number,
+)
 from nngp_torch.lab import Experiment, Findings, Row, Study
 from nngp_torch.sampling import (
     Moments,

@@ -5,6 +5,7 @@ import torch
 from conftest import f64, findings, statuses
 
 import nngp_torch as nngp
+from nngp_torch import layers as nl
 
 
 @pytest.mark.parametrize(
@@ -91,3 +92,36 @@ def test_critical_points_at_known_values():
     # As q* diverges softplus becomes ReLU, and E[φ′²] rises to ½.
     assert nngp.critical_weight_var("softplus", [0, 0.5]).tolist() == pytest.approx([2, 2])
     assert nngp.phases("softplus", 2.0, 0.5).chi.item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("name", "weight_var", "bias_var", "dropout"),
+    [("tanh", 1.0, 0.1, 0.2), ("erf", 4.0, 0.1, 0.1), ("relu", 1.4, 0, 0.3), ("sign", 1, 0.5, 0.1)],
+)
+def test_dropout_matches_a_deep_recursion(name, weight_var, bias_var, dropout):
+    block = [nl.Dense(weight_var, bias_var), name, nl.Dropout(dropout)]
+    x = f64([[1, 0], [0.5, 0.75**0.5]])
+    hidden = nngp.kernels(nngp.Sequential(*block * 70), x)[1:-1]  # before the masks
+    sigma = weight_var * hidden * (1 + torch.eye(2).double() * dropout / (1 - dropout)) + bias_var
+    correlation = sigma[:, 0, 1] / sigma[:, 0, 0]
+    found = nngp.phases(name, weight_var, bias_var, weight_var / 2 + bias_var, dropout)
+    assert sigma[-1, 0, 0] == pytest.approx(found.variance.item(), rel=1e-8)
+    assert correlation[-1] == pytest.approx(found.correlation.item(), abs=1e-6)
+    gap = (correlation - found.correlation).abs()
+    layer = int(torch.nonzero(gap < 1e-5)[0])
+    depth = -1 / (gap[layer + 1] / gap[layer]).log()
+    assert depth == pytest.approx(found.correlation_depth.item(), rel=0.01)
+    without = nngp.phases(name, weight_var / (1 - dropout), bias_var)
+    assert without.correlation > correlation[-1] + 0.01
+
+
+def test_dropout_leaves_no_critical_correlations():
+    rates = [0, 1e-9, 0.01, 0.25]
+    critical = nngp.critical_weight_var("relu", dropout=rates)
+    assert critical.tolist() == pytest.approx([2 * (1 - rate) for rate in rates])
+    found = nngp.phases("relu", critical, dropout=rates)
+    assert found.chi.tolist() == pytest.approx([1] * 4)
+    assert found.correlation_depth.isfinite().tolist() == [False, True, True, True]
+    assert (found.correlation.diff() < 0).all()
+    with pytest.raises(ValueError, match=r"^dropout must be at least 0 and below 1"):
+        nngp.phases("relu", 2, dropout=1)

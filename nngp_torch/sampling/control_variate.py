@@ -12,7 +12,7 @@ from ..inputs import first_places
 from ..networks.program.chain import DenseChain
 from ..networks.program.width import Width
 from ..theory.finite_width.chain_limit import ChainLimit
-from ..theory.finite_width.linearisation import next_kernels
+from ..theory.finite_width.sampled_map import next_kernels
 from ..theory.gaussian.expectations import expectations
 from ..workers import exact_arithmetic
 

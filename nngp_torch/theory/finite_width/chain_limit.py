@@ -15,6 +15,7 @@ from .fluctuations import PairCovariances, pair_noise
 from .linearisation import Jacobian, Linearisation
 
 _MOST_DECADES = 90  # second derivatives and fourth moments need the kernel's cube within range
+_SETTLED = 2e-15  # a kernel that changes by a smaller share has only been rounded
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,21 @@ class ChainLimit:
 
     def maps(self) -> Iterator[tuple[ChainLayer, LayerMap]]:
         """Of layers 1 … M, one at a time, since each is as large as a dozen kernels."""
-        for layer, below, kernel in zip(self.chain.layers, self.kernels, self.kernels[1:]):
-            yield layer, LayerMap(Linearisation(layer, below), kernel)
+        layer_map = None
+        for index, layer in enumerate(self.chain.layers):
+            if layer_map is None or not self._repeats_the_last_map(index):
+                layer_map = LayerMap(
+                    Linearisation(layer, self.kernels[index]), self.kernels[index + 1]
+                )
+            yield layer, layer_map
+
+    def _repeats_the_last_map(self, index: int) -> bool:
+        """Whether a layer is like the one below, and gets the same kernel: a deep chain's fixed point."""
+        last, layer = self.chain.layers[index - 1 : index + 1]
+        same_variances = layer.weight_var == last.weight_var and layer.bias_var == last.bias_var
+        if layer.activation is not last.activation or not same_variances:
+            return False
+        return torch.allclose(self.kernels[index], self.kernels[index - 1], rtol=_SETTLED, atol=0)
 
     def jacobians(self, device: torch.device | None = None) -> list[Jacobian]:
         """Of layers 1 … M."""

@@ -160,17 +160,3 @@ class Linearisation:
         jacobians[:, 1] = self.pair_slope
         jacobians[:, 2, 2] = self.diagonal_slope[self.columns]
         return jacobians
-
-
-def next_kernels(layer: ChainLayer, kernels: Tensor) -> Tensor:
-    """F(K) for a batch of kernels [draws, P, P]."""
-    draws, points, _ = kernels.shape
-    covariance = layer.affine.covariance(kernels)
-    moments = expectations(layer.activation, covariance.diagonal(dim1=1, dim2=2).sqrt().flatten())
-    result = torch.diag_embed(moments.square.view(draws, points))
-    if points > 1:
-        u, v = torch.triu_indices(points, points, 1, device=kernels.device)
-        first = torch.arange(draws, device=u.device)[:, None] * points
-        rho = (covariance / entry_sizes(covariance))[:, u, v].clamp_(-1, 1)
-        result[:, u, v] = result[:, v, u] = moments.values(rho, first + u, first + v, 1e-12)
-    return result
