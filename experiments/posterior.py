@@ -11,6 +11,7 @@ from torch import Tensor
 import nngp_torch as nngp
 from nngp_torch import stats
 from nngp_torch.arguments import (
+    ArgumentError,
     as_list,
     finite_number,
     positive_number,
@@ -125,10 +126,14 @@ class Posterior(Experiment):
         labels = self.job.data.y
         if self.targets is not None:
             targets = [finite_number("targets", each) for each in as_list(self.targets)]
-            whole_number("targets: their number", len(targets), high=points - 1)
+            if not 0 < len(targets) < points:
+                problem = f"must have from 1 to {points - 1} entries; got {len(targets)}"
+                raise ArgumentError("targets", problem)
             return targets
         if labels is None or labels.size != points:
-            raise ValueError("experiment.targets: list them, or use data with one column of labels")
+            raise ArgumentError(
+                "targets", "must be listed, unless the data have one column of labels"
+            )
         train = whole_number("train", self.train, high=points - 1)
         numbers = labels.astype(int) if labels.dtype == bool else labels
         return [finite_number("data.labels", each) for each in numbers.flatten()[:train].tolist()]

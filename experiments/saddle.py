@@ -11,6 +11,7 @@ import pandas as pd
 import nngp_torch as nngp
 from nngp_torch import stats
 from nngp_torch.arguments import (
+    ArgumentError,
     as_list,
     finite_number,
     positive_number,
@@ -54,6 +55,7 @@ class Saddle(Experiment):
         self.source = finite_number("source", self.source)
         self.limit = nngp.kernels(self.net, self.x)
         self.tails = self._checked_multiples()
+        self.events: list[Event] = [SOURCE, *self.tails]
         self._tail, self._source = cache(self._tail_proposal), cache(self._source_proposals)
 
     def _checked_multiples(self) -> list[float]:
@@ -61,8 +63,9 @@ class Saddle(Experiment):
         squares = square_range(self.chain.layers[-1].activation)
         low, high = (each / float(self.limit[-1]) for each in squares)
         if not multiples or not all(low < each < high and each != 1 for each in multiples):
-            raise ValueError(
-                f"experiment.multiples must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1"
+            raise ArgumentError(
+                "multiples",
+                f"must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1",
             )
         return multiples
 
@@ -83,7 +86,7 @@ class Saddle(Experiment):
     def studies(self) -> dict[Key, Study]:
         return {
             (name, n): Study(self.net, self.x, n, proposal=partial(self._proposal, name, n))
-            for name in (SOURCE, *self.tails)
+            for name in self.events
             for n in self.job.widths
         }
 
@@ -101,6 +104,7 @@ class Saddle(Experiment):
             found = log_mean(tallies[name, width]["shares"], -width * cost)
             if not math.isfinite(found.log_probability):
                 continue
+            more: Row
             if name == SOURCE:
                 quantity, sign, more = "log_z_over_n", 1, {"gp": self.plain_gp}
             else:
@@ -142,7 +146,7 @@ class Saddle(Experiment):
     def analyse(self, tallies: dict[Key, Tally]) -> Findings:
         tables: dict[str, list[Row]] = {"free_energy": [], "tails": []}
         claims: list[stats.Claim] = []
-        for name in (SOURCE, *self.tails):
+        for name in self.events:
             if rows := list(self._rows(name, tallies)):
                 tables["free_energy" if name == SOURCE else "tails"] += rows
                 claims += self._claims(name, pd.DataFrame(rows))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import nngp_torch as nngp
 from nngp_torch import stats
-from nngp_torch.arguments import as_list, flag
+from nngp_torch.arguments import ArgumentError, as_list, flag
 from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.sampling import Tally
 
@@ -34,8 +34,8 @@ class Universality(Experiment):
         self.chain.with_affines(lambda affine: replace(affine, law=gaussian)).source.require_limit()
         try:
             laws = {law.name: law for law in map(nngp.as_law, as_list(self.laws))}
-        except ValueError as error:
-            raise ValueError(f"experiment.laws: {error}") from error
+        except ArgumentError as error:
+            raise ArgumentError("laws", error.problem) from error
         if flag("gaussian_first_layer", self.gaussian_first_layer) and self.chain.depth < 2:
             raise ValueError("network.depth must be at least 2 when layer 1 stays Gaussian")
         self.nets: dict[str, nngp.MLP] = {}

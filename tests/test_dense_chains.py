@@ -1,6 +1,7 @@
 """Finite-width theory for per-layer variances, and for chains that are written as a `Sequential`."""
 
 import ast
+import json
 import math
 
 import pytest
@@ -147,18 +148,14 @@ def test_tables_of_close_pairs_equal_the_series():
     assert not torch.equal(from_tables[:, 0, 1], direct[:, 0, 1])
 
 
-def written(*layers):
-    return "network=sequential", f"network.layers=[{','.join(layers)}]"
+def network_file(folder, *layers):
+    path = folder / "net.yaml"
+    path.write_text(json.dumps({"layers": layers}))
+    return f"network={path}"
 
 
-UNEVEN = written(
-    "{dense:{weight_var:3}}",
-    "relu",
-    "{dense:{weight_var:0.5,ratio:2}}",
-    "{dense:{weight_var:4}}",
-    "relu",
-    "{dense:{weight_var:0.3}}",
-)
+def dense(weight_var, ratio=1):
+    return {"layer": "Dense", "weight_var": weight_var, "ratio": ratio}
 
 
 @pytest.mark.parametrize(
@@ -172,20 +169,21 @@ UNEVEN = written(
     ],
     ids=lambda overrides: overrides[0],
 )
-def test_experiments_take_any_chain(overrides):
-    result = findings(*overrides, *UNEVEN)
+def test_experiments_take_any_chain(overrides, tmp_path):
+    layers = dense(3), "relu", dense(0.5, ratio=2), dense(4), "relu", dense(0.3)
+    result = findings(*overrides, network_file(tmp_path, *layers))
     assert nothing_fails(result)
     assert {verdict.layer for verdict in result.verdicts} <= {None, 1, 2, 3}
 
 
 @pytest.mark.parametrize("experiment", ["depth", "criticality"])
-def test_experiments_that_need_identical_layers(experiment):
+def test_experiments_that_need_identical_layers(experiment, tmp_path):
     small = {
         "depth": ("widths=[32,64,128]", "draws=10000"),
         "criticality": ("experiment.grid=2", "draws=500"),
     }[experiment]
-    alike = written(*["{dense:{weight_var:2}}", "relu"] * 2)
-    assert "holds" in statuses(findings(f"experiment={experiment}", *small, *alike))
+    alike = network_file(tmp_path, dense(2), "relu", dense(2), "relu")
+    assert "holds" in statuses(findings(f"experiment={experiment}", *small, alike))
     with pytest.raises(ValueError, match=r"^network.weight_var must be one for all layers"):
         findings(f"experiment={experiment}", "network.depth=2", "network.weight_var=[1,2]")
 
