@@ -126,6 +126,11 @@ def first_places(index: Tensor) -> Tensor:
     )
 
 
+def reciprocal(values: Tensor) -> Tensor:
+    """1 / values, and 0 where they are 0: a silent input correlates with nothing."""
+    return torch.where(values > 0, 1 / values, 0.0)
+
+
 def entry_sizes(kernels: Tensor) -> Tensor:
     """√(K_μμ K_νν), with 1 for a silent input."""
     norm = kernels.diagonal(dim1=-2, dim2=-1).sqrt()

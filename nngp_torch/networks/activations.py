@@ -112,6 +112,12 @@ class Activation:
         copy.integrals = {}
         return copy
 
+    def after(self, first: "Activation") -> "Activation":
+        """h ↦ φ(first(h))."""
+        if self.is_identity:
+            return first
+        return Activation(lambda h: self(first(h)), first.kinks, f"{self}∘{first}")
+
     def power(self, exponent: int) -> "Activation":
         return self.derived(f"{self}^{exponent}", lambda h: self(h) ** exponent)
 

@@ -153,12 +153,7 @@ class Value:
             and isinstance(earlier, operations.Pointwise)
         ):
             # Two in a row are one function of the first one's argument, which may be Gaussian.
-            first = earlier.activation
-            both = first
-            if not activation.is_identity:
-                both = Activation(
-                    lambda h: activation(first(h)), first.kinks, f"{activation}∘{first}"
-                )
+            both = activation.after(earlier.activation)
             return self._then(operations.Pointwise(earlier.sources, both))
         is_linear = activation.is_identity
         operation = operations.Pointwise((self.place,), activation)

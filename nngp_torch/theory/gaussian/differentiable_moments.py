@@ -13,11 +13,14 @@ The limit on the order holds for the whole array. So take an input's moments wit
 tiles of a matrix do, share their one-dimensional integrals if they share one `phi.remembering()`.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from ...networks.activations import Activation
-from .. import homogeneous_moments, integrated_moments
+from . import homogeneous_moments, integrated_moments
 
 
 def mean(phi: Activation, q: Tensor, at_zero: str | None = None) -> Tensor:
@@ -67,6 +70,37 @@ def slope_product(
     if phi.smooth_form:
         return phi.smooth_form.slopes(q_u, q_v, c, _determinant(q_u, q_v, c))
     return integrated_moments.slope_product(phi, q_u, q_v, c, at_zero)
+
+
+@dataclass(frozen=True)
+class DifferentiableMoments:
+    """These functions at the flat variances `q`, with the interface of `Expectations`."""
+
+    phi: Activation
+    q: Tensor
+    at_zero: str | None
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return mean(self.phi, self.q, self.at_zero)
+
+    @cached_property
+    def square(self) -> Tensor:
+        return mean_square(self.phi, self.q, self.at_zero)
+
+    @cached_property
+    def square_slope(self) -> Tensor:
+        return mean_square_slope(self.phi, self.q, self.at_zero)
+
+    def product(
+        self, covariance: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+    ) -> Tensor:
+        return product(self.phi, self.q[rows], self.q[columns], covariance, self.at_zero)
+
+    def slope_product(
+        self, covariance: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+    ) -> Tensor:
+        return slope_product(self.phi, self.q[rows], self.q[columns], covariance, self.at_zero)
 
 
 def _determinant(q_u: Tensor, q_v: Tensor, c: Tensor) -> Tensor:

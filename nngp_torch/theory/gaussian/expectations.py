@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError
+from ...inputs import reciprocal
 from ...networks.activations import Activation
 from ...networks.closed_forms import ClosedForm
+from . import differentiable_moments
 from .adaptive_quadrature import EPS
 from .series import Expansion, expect_product
 from .single_integrals import JUMP
@@ -27,6 +29,22 @@ class Expectations(ABC):
     elasticity: Tensor
     drift: Tensor
     steepness: Tensor
+    rounding: float  # the error of `values`, relative to the two norms
+    truncation: float  # the same, for each unit of the tolerance
+
+    @cached_property
+    def inverse_scale(self) -> Tensor:
+        return reciprocal(self.scale)
+
+    @property
+    @abstractmethod
+    def mean(self) -> Tensor:
+        """E[φ]."""
+
+    @cached_property
+    def square_slope(self) -> Tensor:
+        """E[φ′²], and 0 where h is."""
+        return self.steepness * (self.square * self.inverse_scale.square())
 
     @property
     def jumps(self) -> Tensor:
@@ -40,12 +58,32 @@ class Expectations(ABC):
     def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         """E[φ′(u) φ′(v)]."""
 
-    @abstractmethod
     def error(self, tolerance: float) -> float:
         """The error of `values`, relative to the two norms."""
+        return self.rounding + self.truncation * tolerance
+
+    def correlation(self, covariance: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        rho = covariance * self.inverse_scale[rows]
+        return rho.mul_(self.inverse_scale[columns]).clamp_(-1, 1)
+
+    def product(
+        self, covariance: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+    ) -> Tensor:
+        """`values`, from the covariance of u and v."""
+        return self.values(self.correlation(covariance, rows, columns), rows, columns, tolerance)
+
+    def slope_product(
+        self, covariance: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+    ) -> Tensor:
+        """`slopes`, from the covariance of u and v, for an NTK."""
+        if self.activation.degree == 0:
+            raise ValueError(f"activation {self.activation} jumps, so it has no NTK")
+        return self.slopes(self.correlation(covariance, rows, columns), rows, columns, tolerance)
 
 
 class _Closed(Expectations):
+    rounding, truncation = 4 * EPS, 0.0
+
     def __init__(self, activation: Activation, form: ClosedForm, scale: Tensor) -> None:
         self.activation, self.scale, self._form = activation, scale, form
         one, nudge = torch.ones_like(scale), 1e-4
@@ -76,11 +114,14 @@ class _Closed(Expectations):
             values = self._form.values(torch.ones_like(scale), leaf, scale)
             return torch.autograd.grad(values.sum(), leaf)[0] * scale
 
-    def error(self, tolerance: float) -> float:
-        return 4 * EPS
+    @cached_property
+    def mean(self) -> Tensor:
+        return differentiable_moments.mean(self.activation, self.scale.square())
 
 
 class _Numerical(Expectations):
+    rounding, truncation = 0.0, 1.0
+
     def __init__(self, activation: Activation, scale: Tensor) -> None:
         self.activation, self.scale = activation, scale
         self._phi = Expansion(activation, scale)
@@ -103,8 +144,9 @@ class _Numerical(Expectations):
     def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return expect_product(self._derivative, self._derivative, rho, rows, columns, tolerance)
 
-    def error(self, tolerance: float) -> float:
-        return tolerance
+    @cached_property
+    def mean(self) -> Tensor:
+        return self._phi.coefficients(1).values[0]
 
 
 def expectations(activation: Activation, scale: Tensor) -> Expectations:

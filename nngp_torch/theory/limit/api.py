@@ -1,69 +1,98 @@
-"""The limit kernel's public functions."""
+"""The limit kernel's public functions, and those for the package's other parts."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...inputs import LARGEST_KERNEL, as_inputs, out_of_range, with_columns_of
-from ...networks.network import Network, prepared
+from ...inputs import as_inputs, with_columns_of
+from ...networks.network import Inputs, Network, prepared
+from ...networks.program.program import Program
 from ...torch_settings import in_any_mode
-from ...transforms import check_values, has_derivatives, is_transformed
-from .matrices import Limit, as_scalar
+from .limit_values import LimitValues
+from .matrices import Limit
+from .plan import NoFormula as NoFormula
+from .plan import plan_of
 
 
-def limit_of(
-    net: Network, x: Any, x2: Any = None, names: tuple[str, str] = ("x", "x2")
-) -> tuple[Limit, int | None]:
-    """The limit over x and x2 together, and where x2 begins."""
+class Problem(NamedTuple):
+    """A network's program on one set of inputs, or on two in a row."""
+
+    program: Program
+    x: Tensor
+    split: int | None  # where the second set begins
+
+
+def problem_of(
+    net: Network, x: Inputs, x2: Inputs | None = None, names: tuple[str, str] = ("x", "x2")
+) -> Problem:
+    """Checks the arguments, which messages call by their `names`."""
     bound, first = prepared(net, x, names[0])
     if x2 is None:
-        return Limit(bound, first), None
+        return Problem(bound.program(first), first, None)
     second = as_inputs(names[1], with_columns_of(x, x2, names), net.input_axes).to(first.device)
     if second.shape[1:] != first.shape[1:]:
         raise ValueError(
             f"{names[1]} has inputs of shape {list(second.shape[1:])} but {names[0]} of "
             f"{list(first.shape[1:])}"
         )
-    return Limit(bound, torch.cat([first, second])), len(first)
-
-
-def to_readout(net: Network, last: Tensor) -> Tensor:
-    """Σ^(L+1) from Kᴸ, in its memory unless autograd needs both."""
-    weight, bias = (as_scalar(each, last) for each in net.variances)
-    check_values(_require_readout_range, net.depth + 1, last, weight)
-    if is_transformed() or has_derivatives(last, weight, bias):
-        return last * weight + bias
-    return last.mul_(weight).add_(bias)
-
-
-def _require_readout_range(layer: int, last: Tensor, weight: Tensor) -> None:
-    if weight > 1 and last.max() * weight > LARGEST_KERNEL:
-        raise out_of_range(layer, too_large=True)
+    both = torch.cat([first, second])
+    return Problem(bound.program(both), both, len(first))
 
 
 @in_any_mode
-def kernels(net: Network, x: Any) -> Tensor:
+def kernels(net: Network, x: Inputs) -> Tensor:
     """K⁰ … Kᴸ [L+1, P, P] of the infinitely wide network, to 1e-9 of √(K_μμ K_νν).
 
-    Raises `AccuracyError` where that accuracy can't be reached.
+    x: P inputs, in the shape that `net` takes.
+
+    Differentiable in the inputs and in variances that were given to `net` as tensors. Raises
+    `AccuracyError` where that accuracy can't be reached, and ValueError, naming the layer, for a
+    network whose limit has no formula.
     """
-    return limit_of(net, x)[0].kernels(every_layer=True)
+    program, inputs, _ = problem_of(net, x)
+    return Limit(program, inputs).kernels()
 
 
 @in_any_mode
-def kernel(net: Network, x: Any, x2: Any = None, readout: bool = False) -> Tensor:
-    """Kᴸ [P, P2] between x and x2, or with `readout` the readout's covariance Σ^(L+1).
+def kernel(net: Network, x: Inputs, x2: Inputs | None = None, readout: bool = False) -> Tensor:
+    """The last of `kernels`, Kᴸ [P, P2], between P inputs x and P2 inputs x2.
 
-    Differentiable in the inputs and in variances that were given to `net` as tensors.
+    x2: by default x itself. If it is given, its inputs have dropout masks of their own.
+    readout: whether to give the readout's covariance Σ^(L+1) instead.
     """
-    limit, split = limit_of(net, x, x2)
-    last = limit.kernels(False, split).squeeze(0)
-    return to_readout(net, last) if readout else last
+    program, inputs, split = problem_of(net, x, x2)
+    return Limit(program, inputs).kernel(split, readout)
 
 
 @in_any_mode
-def ntk(net: Network, x: Any, x2: Any = None) -> Tensor:
-    """The readout's neural tangent kernel [P, P2], with respect to the N(0, 1) parameters."""
-    limit, split = limit_of(net, x, x2)
-    return limit.tangent(split)
+def ntk(net: Network, x: Inputs, x2: Inputs | None = None) -> Tensor:
+    """The readout's neural tangent kernel [P, P2], with respect to the N(0, 1) parameters.
+
+    x and x2 are as for `kernel`. Layers with `trainable=False` are left out.
+    """
+    program, inputs, split = problem_of(net, x, x2)
+    return Limit(program, inputs).tangent(split)
+
+
+def require_formula(program: Program) -> None:
+    """Raises `NoFormula` if the limit can only be sampled, and ValueError if it isn't the NNGP."""
+    plan_of(program)
+
+
+def program_kernels(program: Program, x: Tensor) -> Tensor:
+    """`kernels` [L+1, P, P], for a program and its checked inputs."""
+    return Limit(program, x).kernels()
+
+
+def neuron_covariances(program: Program, x: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """The first `most` inputs that aren't silent, and Σ¹ … Σᴸ [L, tested, tested] between them.
+
+    Σ is the mean product over the channels of a layer's `neurons`, at the central site.
+    """
+    plan, x = plan_of(program), x.detach()
+    variances = LimitValues(program, plan.rules, plan.neurons, x).diagonals()
+    tested = (variances > 0).all(0).nonzero()[:most, 0]
+    if not len(tested):
+        raise ValueError("data: every input is zero, so there is nothing to measure")
+    return tested, LimitValues(program, plan.rules, plan.neurons, x[tested]).kernels()

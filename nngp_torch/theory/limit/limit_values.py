@@ -4,92 +4,69 @@ With `split`, a matrix is between x[:split] and x[split:]; without, between x an
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ...inputs import distinct_rows
-from ...networks.network import Network
-from ...networks.wiring import central_site
+from ...networks.program.program import Program
 from ...workers import exact_arithmetic
 from .angle_table import AngleTable, worth_a_table
+from .pair_pass import PairPass
 from .pairs import Pairs
-from .recursion import Recursion
+from .rules.base import Rule
 from .tiling import fill
 
 
 class LimitValues:
-    def __init__(self, net: Network, x: Tensor) -> None:
-        self.net, self._x = net, x
+    """Of the slots `outputs` of a program's `rules`."""
+
+    def __init__(
+        self, program: Program, rules: Sequence[Rule], outputs: Sequence[int], x: Tensor
+    ) -> None:
         with exact_arithmetic():
             distinct, index = distinct_rows(x)
-            self._recursion = Recursion(net, distinct)
-        self._index = torch.arange(len(x), device=x.device) if index is None else index
+            self._pass = PairPass(program.with_numbers(), rules, outputs, distinct)
+        self._positions = torch.arange(len(x), device=x.device)
+        self._index = self._positions if index is None else index
 
-    def _fill(
-        self,
-        compute: Callable[[Tensor, Pairs], Tensor],
-        layers: int,
-        rows: Tensor,
-        columns: Tensor | None,
-    ) -> Tensor:
+    def _fill(self, compute: Callable[[Pairs], Tensor], layers: int, split: int | None) -> Tensor:
         def tile(down: Tensor, across: Tensor) -> Tensor:
-            pairs = Pairs(down[:, None], across[None, :], self.net.pooled)
-            return compute(self._recursion.gram(pairs), pairs)
+            down, across = down[:, None], across[None, :]
+            return compute(Pairs(self._index[down], self._index[across], down == across))
 
-        return fill(tile, layers, rows, columns, self._recursion.entries_each)
+        columns = self._positions[split:] if split else None
+        entries_each = self._pass.schedule.entries_each
+        return fill(tile, layers, self._positions[:split], columns, entries_each)
 
-    def _sides(self, split: int | None) -> tuple[Tensor, Tensor | None]:
-        return self._index[:split], self._index[split:] if split else None
+    def _kernels_of_tile(self, pairs: Pairs) -> Tensor:
+        # Large images have tiles of one pair, and the first pass has done those on the diagonal.
+        is_one_pair = pairs.rows.numel() == pairs.columns.numel() == 1
+        if is_one_pair and pairs.identical(masked=True):
+            return self._variances(pairs.rows)
+        return self._pass.kernels(pairs)
 
-    def kernels(self, every_layer: bool, split: int | None = None) -> Tensor:
-        """K⁰ … Kᴸ, or Kᴸ alone, [layers, rows, columns]."""
-        compute: Callable[[Tensor, Pairs], Tensor] = partial(
-            self._recursion.kernels, every_layer=every_layer
-        )
-        count = len(self._x[:split]) * len(self._x[split:])
+    def _variances(self, inputs: Tensor) -> Tensor:
+        variances = self._pass.statistics.variances
+        return torch.stack([variances[slot][inputs] for slot in self._pass.outputs])
+
+    def kernels(self, split: int | None = None) -> Tensor:
+        """[outputs, rows, columns]."""
+        compute = self._kernels_of_tile
+        count = len(self._positions[:split]) * len(self._positions[split:])
         with exact_arithmetic():
-            if not every_layer and worth_a_table(self._recursion, count):
-                compute = AngleTable(self._recursion).kernel
-        layers = len(self._recursion.squares) if every_layer else 1
-        return self._fill(compute, layers, *self._sides(split))
+            if worth_a_table(self._pass, count):
+                compute = AngleTable(self._pass).kernels
+        return self._fill(compute, len(self._pass.outputs), split)
 
-    def diagonal(self, start: int = 0) -> Tensor:
-        """Kᴸ of each input from `start` on with itself."""
-        index = self._index[start:]
-        if not self.net.pooled:
-            return self._recursion.squares[-1].view(len(self._recursion.x), -1).mean(1)[index]
-        alone = partial(self._recursion.kernels, every_layer=False)
-        return torch.cat([self._fill(alone, 1, each, None).flatten() for each in index.split(1)])
-
-    def neuron_covariances(self, most: int) -> tuple[Tensor, Tensor]:
-        """The first `most` inputs that aren't silent, and their Σ¹ … Σᴸ at the central site."""
-        steps = self._recursion.steps
-        scales = torch.stack(
-            [central_site(step.variance, 1, len(step.sites)).sqrt() for step in steps]
-        )
-        tested = (scales > 0).all(0)[self._index].nonzero()[:most, 0]
-        index = self._index[tested]
-        pairs, scales = Pairs(index[:, None], index[None]), scales[:, index]
-        if not len(tested):
-            raise ValueError("data: every input is zero, so there is nothing to measure")
-        with exact_arithmetic():
-            stages = self._recursion.stages(self._recursion.gram(pairs), pairs)
-            rho = torch.stack(
-                [central_site(stage.rho, 2, len(stage.step.sites)) for stage in stages]
-            )
-        return tested, (rho + (pairs.rows == pairs.columns)) * scales[:, None] * scales[..., None]
+    def diagonals(self) -> Tensor:
+        """[outputs, P]: each input with itself."""
+        return self._variances(self._index)
 
     def tangent(self, split: int | None = None) -> Tensor:
-        """The readout's NTK."""
-        for step in self._recursion.steps:
-            if step.wiring.tied:
-                raise ValueError("net has tied weights, for which the NTK isn't implemented")
-            if step.moments.activation.degree == 0:
-                raise ValueError(f"activation {step.moments.activation} jumps, so it has no NTK")
-        result = self._fill(self._recursion.tangent, 1, *self._sides(split))[0]
+        """The NTK [rows, columns] of the one output."""
+        result = self._fill(self._pass.tangent, 1, split)[0]
         if not math.isfinite(result.sum()):
             raise ValueError("the NTK overflows float64's range; reduce depth or weight_var")
         return result

@@ -4,102 +4,97 @@ With `split`, a matrix is between x[:split] and x[split:]; without, between x an
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...networks.network import Network
-from ...networks.wiring import Wiring
-from ...transforms import is_transformed
-from . import mlp_derivatives
+from ...inputs import LARGEST_KERNEL, out_of_range
+from ...networks.program.program import Program
+from ...transforms import check_values, has_derivatives, is_transformed
+from .derivatives import DifferentiableParts
 from .limit_values import LimitValues
+from .plan import plan_of
 from .recomputed import Part, with_derivatives
-from .tiling import tiles
-
-_LAYERS_AT_FULL_TILE = 8  # autograd keeps several arrays for each layer, so deeper tiles shrink
 
 
-def as_scalar(value: Any, like: Tensor) -> Tensor:
+def as_scalar(value: Tensor | float, like: Tensor) -> Tensor:
     return torch.as_tensor(value, dtype=like.dtype, device=like.device).reshape(())
 
 
 class Limit:
-    def __init__(self, net: Network, x: Tensor) -> None:
-        self.net, self._x = net, x
-        self._activations = [layer.activation.remembering() for layer in net.layers]
+    """Of a program on the checked inputs `x`."""
 
-    @cached_property
-    def values(self) -> LimitValues:
-        return LimitValues(self.net, self._x.detach())
+    def __init__(self, program: Program, x: Tensor) -> None:
+        self._plan, self._x = plan_of(program), x
+        self._tensors = [as_scalar(each, x) for each in program.tensors]
+        self._program = program
+        self._values: dict[tuple[int, ...], LimitValues] = {}
 
-    def kernels(self, every_layer: bool, split: int | None = None) -> Tensor:
-        """K⁰ … Kᴸ, or Kᴸ alone, [layers, rows, columns]."""
+    def kernels(self, split: int | None = None) -> Tensor:
+        """K⁰ … Kᴸ [L+1, rows, columns]."""
+        return self._kernels(self._plan.layers, split)
 
-        def tile(rows: slice, columns: slice, *leaves: Tensor) -> Tensor:
-            kernels = mlp_derivatives.tile(self._activations, rows, columns, False, *leaves).kernels
-            return torch.stack(kernels) if every_layer else kernels[-1][None]
+    def kernel(self, split: int | None = None, readout: bool = False) -> Tensor:
+        """Kᴸ [rows, columns], or the readout's covariance."""
+        last = self._kernels(self._plan.layers[-1:], split).squeeze(0)
+        return self._to_readout(last) if readout else last
 
-        return self._differentiable(
-            lambda values: values.kernels(every_layer, split), partial(self._parts, tile, split)
+    def readout_variances(self, start: int = 0) -> Tensor:
+        """Of each input from `start` on."""
+        last = self._differentiable(
+            self._plan.layers[-1:],
+            lambda values: values.diagonals()[0, start:],
+            lambda parts: parts.diagonal(start),
         )
+        return self._to_readout(last)
 
     def tangent(self, split: int | None = None) -> Tensor:
-        """The readout's NTK."""
-
-        def tile(rows: slice, columns: slice, *leaves: Tensor) -> Tensor:
-            return mlp_derivatives.tile(self._activations, rows, columns, True, *leaves).tangent
-
+        """The readout's NTK [rows, columns]."""
         return self._differentiable(
-            lambda values: values.tangent(split), partial(self._parts, tile, split)
+            (self._plan.readout,),
+            lambda values: values.tangent(split),
+            lambda parts: parts.matrices(split, tangent=True),
         )
 
-    def diagonal(self, start: int = 0) -> Tensor:
-        """Kᴸ of each input from `start` on with itself."""
-
-        def whole(x: Tensor, *variances: Tensor) -> Tensor:
-            return mlp_derivatives.squares(self._activations, x[start:], *variances)[-1]
-
+    def _kernels(self, outputs: tuple[int, ...], split: int | None) -> Tensor:
         return self._differentiable(
-            lambda values: values.diagonal(start), lambda: [Part((...,), whole)]
+            outputs,
+            lambda values: values.kernels(split),
+            lambda parts: parts.matrices(split, tangent=False),
         )
 
-    def neuron_covariances(self, most: int) -> tuple[Tensor, Tensor]:
-        return self.values.neuron_covariances(most)
-
-    def _parts(self, tile: Callable[..., Tensor], split: int | None) -> list[Part]:
-        symmetric, first = split is None, split or 0
-        shape = split or len(self._x), len(self._x) - first
-        weight = self.net.depth / _LAYERS_AT_FULL_TILE
-        return [
-            Part(
-                (..., down, across),
-                partial(tile, down, slice(first + across.start, first + across.stop)),
-                mirrored=symmetric and down != across,
-            )
-            for down, across in tiles(*shape, symmetric, self._x.device, weight)
-        ]
+    def _to_readout(self, last: Tensor) -> Tensor:
+        """Σ^(L+1) from Kᴸ, in its memory unless autograd needs both."""
+        readout = self._program.with_tensors(self._tensors).readout
+        weight, bias = (as_scalar(each, last) for each in (readout.weight_var, readout.bias_var))
+        check_values(_require_readout_range, self._program.depth + 1, last, weight)
+        if is_transformed() or has_derivatives(last, weight, bias):
+            return readout.covariance(last)
+        for rows in last.split(max(1, 2**20 // last[0].numel())):
+            rows.copy_(readout.covariance(rows))
+        return last
 
     def _differentiable(
-        self, compute: Callable[[LimitValues], Tensor], parts: Callable[[], list[Part]]
+        self,
+        outputs: tuple[int, ...],
+        compute: Callable[[LimitValues], Tensor],
+        parts: Callable[[DifferentiableParts], list[Part]],
     ) -> Tensor:
         # Inside torch.func, only the tensors that `with_derivatives` hands over can be read.
-        is_wrapped = is_transformed()
+        is_wrapped, rules = is_transformed(), self._plan.rules
 
-        def fast(x: Tensor, *variances: Tensor) -> Tensor:
-            if is_wrapped:
-                return compute(LimitValues(self.net.with_variances(*variances), x))
-            return compute(self.values)
+        def fast(x: Tensor, *tensors: Tensor) -> Tensor:
+            if is_wrapped or outputs not in self._values:
+                program = self._program.with_tensors(tensors)
+                self._values[outputs] = LimitValues(program, rules, outputs, x)
+            return compute(self._values[outputs])
 
-        def checked_parts() -> list[Part]:
-            _require_mlp(self.net)
-            return parts()
+        def all_parts() -> list[Part]:
+            return parts(DifferentiableParts(self._program, rules, outputs, self._x))
 
-        variances = [as_scalar(each, self._x) for each in self.net.variances]
-        return with_derivatives(fast, checked_parts, [self._x, *variances])
+        return with_derivatives(fast, all_parts, [self._x, *self._tensors])
 
 
-def _require_mlp(net: Network) -> None:
-    if not net.plain or set(net.with_variances(2, 3).wirings) != {Wiring(2, 3)}:
-        raise ValueError(f"net must be an MLP for gradients; got {type(net).__name__}")
+def _require_readout_range(layer: int, last: Tensor, weight: Tensor) -> None:
+    if weight > 1 and last.max() * weight > LARGEST_KERNEL:
+        raise out_of_range(layer, too_large=True)

@@ -13,6 +13,7 @@ from ...workers import run_in_order
 Tile = tuple[slice, slice]
 
 _CPU_SIDE, _GPU_SIDE = 448, 4096
+BYTES_FOR_AN_ENTRY = 80  # about ten arrays are alive at a time
 
 
 def tiles(
@@ -44,7 +45,6 @@ def fill(
     others = rows if columns is None else columns
     shape = (layers, len(rows), len(others))
     require_memory(8 * layers * len(rows) * len(others), rows.device, "the number of inputs")
-    require_memory(80 * entries_each, rows.device, "the size of the images")
     result = empty_result(shape, rows.device)
 
     def work(tile: Tile) -> None:
@@ -61,6 +61,6 @@ def fill(
         tiles(*shape[1:], symmetric, rows.device, entries_each * max(1, layers / 128)),
         lambda _: None,
         rows.device,
-        80 * entries_each,
+        BYTES_FOR_AN_ENTRY * entries_each,
     )
     return result

@@ -3,42 +3,44 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ...arguments import as_list, finite_number, positive_number
-from ...inputs import (
-    as_float64,
-    as_inputs,
-    distinct_rows,
-    first_places,
-    require_same_rows,
-    with_columns_of,
-)
-from ...networks.network import Network, prepared
+from ...inputs import as_float64, distinct_rows, first_places, require_same_rows
+from ...networks.network import Inputs, Network
+from ...networks.program.program import Program
 from ...torch_settings import in_any_mode
 from ...transforms import check_values, is_transformed, only_to_order
-from ..limit.api import kernel, limit_of, ntk, to_readout
-from ..limit.matrices import as_scalar
+from ..limit.api import problem_of
+from ..limit.matrices import Limit, as_scalar
 from ..limit.recomputed import Part, with_derivatives
 from .conditioning import Posterior, condition, flow
 from .rounding import exact_nullity, kernel_rounding, tangent_rounding
 
-_NAMES = ("x_train", "x_test")
+
+class _Task(NamedTuple):
+    program: Program
+    x: Tensor
+    y: Tensor
+    test: Tensor
 
 
-def _training_set(net: Network, x_train: Any, y_train: Any) -> tuple[Network, Tensor, Tensor]:
-    net, x = prepared(net, x_train, "x_train")
-    y = as_float64("y_train", y_train).to(x.device)
+def _task(net: Network, x_train: Inputs, y_train: Tensor | ArrayLike, x_test: Inputs) -> _Task:
+    if x_test is None:
+        raise ValueError("x_test must be an array of inputs; got None")
+    program, both, split = problem_of(net, x_train, x_test, ("x_train", "x_test"))
+    x, y = both[:split], as_float64("y_train", y_train).to(both.device)
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.numel():
         raise ValueError(
             f"y_train must have shape [{len(x)}] or [{len(x)}, outputs]; got {list(y.shape)}"
         )
     require_same_rows(x_train, y_train, ("x_train", "y_train"))
-    return net, x, y
+    return _Task(program, x, y, both[split:])
 
 
 def _once_each(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,45 +56,55 @@ def _once_each(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 @in_any_mode
 def posterior(
-    net: Network, x_train: Any, y_train: Any, x_test: Any, noise_var: Any = 0.0
+    net: Network,
+    x_train: Inputs,
+    y_train: Tensor | ArrayLike,
+    x_test: Inputs,
+    noise_var: Tensor | float = 0.0,
 ) -> Posterior:
     """The Bayesian posterior of the readout. Each output is an independent Gaussian process.
 
+    x_train, x_test: P and T inputs, in the shape that `net` takes.
+    y_train: [P] or [P, outputs].
+    noise_var: the variance of the targets' noise; a tensor gets derivatives.
+
     For a singular kernel, the evidence is the density on the space of targets that it allows.
+    Raises `AccuracyError` where rounding could move the mean by 1e-4 of the targets.
     """
-    net, x, y = _training_set(net, x_train, y_train)
-    x_test = with_columns_of(x_train, x_test, _NAMES)
+    task = _task(net, x_train, y_train, x_test)
     if is_transformed():
-        return _on_plain_tensors(net, x, y, x_test, noise_var)
+        return _on_plain_tensors(task, noise_var)
+    return _posterior(task, noise_var)
+
+
+def _posterior(task: _Task, noise_var: Tensor | float) -> Posterior:
+    program, x, y, test = task
     noise = positive_number("noise_var", noise_var, or_zero=True)
-    if not noise:
+    if not noise and program.inputs_are_separate:
         x, y = _once_each(x, y)
-    limit, split = limit_of(net, x, x_test, _NAMES)
-    cross, prior = (
-        to_readout(net, k) for k in (limit.kernels(False, split)[0], limit.diagonal(len(x)))
-    )
+    both = Limit(program, torch.cat([x, test]))
     fit = condition(
-        kernel(net, x, readout=True),
-        cross,
-        prior,
+        Limit(program, x).kernel(readout=True),
+        both.kernel(len(x), readout=True),
+        both.readout_variances(len(x)),
         y.reshape(len(y), -1),
         as_scalar(noise_var, x) if isinstance(noise_var, Tensor) else noise,
-        kernel_rounding(net),
-        partial(exact_nullity, net, x, tangent=False),
+        kernel_rounding(program),
+        partial(exact_nullity, program, x, tangent=False),
     )
     return fit if y.ndim == 2 else replace(fit, mean=fit.mean[:, 0])
 
 
-def _on_plain_tensors(net: Network, x: Tensor, y: Tensor, x_test: Any, noise_var: Any) -> Posterior:
+def _on_plain_tensors(task: _Task, noise_var: Tensor | float) -> Posterior:
     """`posterior` inside `torch.func`, where its branches on values couldn't run."""
+    program, x, y, test = task
 
-    def flat(x: Tensor, y: Tensor, test: Tensor, noise: Tensor, *variances: Tensor) -> Tensor:
-        fit = posterior(net.with_variances(*variances), x, y, test, noise)
+    def flat(x: Tensor, y: Tensor, test: Tensor, noise: Tensor, *tensors: Tensor) -> Tensor:
+        fit = _posterior(_Task(program.with_tensors(tensors), x, y, test), noise)
         return torch.cat([fit.mean.flatten(), fit.variance, fit.log_evidence[None]])
 
     check_values(partial(positive_number, or_zero=True), "noise_var", noise_var)
-    test = as_inputs("x_test", x_test, net.input_axes).to(x.device)
-    scalars = [as_scalar(each, x) for each in (noise_var, *net.variances)]
+    scalars = [as_scalar(each, x) for each in (noise_var, *program.tensors)]
     result = with_derivatives(flat, lambda: [Part((...,), flat)], [x, y, test, *scalars])
     mean, variance, evidence = result.split([len(test) * y[0].numel(), len(test), 1])
     return Posterior(mean.reshape(len(test), *y.shape[1:]), variance, evidence[0])
@@ -100,28 +112,32 @@ def _on_plain_tensors(net: Network, x: Tensor, y: Tensor, x_test: Any, noise_var
 
 @in_any_mode
 def gradient_flow(
-    net: Network, x_train: Any, y_train: Any, x_test: Any, time: Any = math.inf
+    net: Network,
+    x_train: Inputs,
+    y_train: Tensor | ArrayLike,
+    x_test: Inputs,
+    time: Tensor | ArrayLike = math.inf,
 ) -> Tensor:
-    """The mean prediction after gradient flow on Σ (f − y)² / 2P, for one time or a list of them.
+    """The mean prediction [*times, T] or [*times, T, outputs] after gradient flow on Σ (f − y)² / 2P.
+
+    time: one, or a list of them. The other arguments are those of `posterior`.
 
     Raises `AccuracyError` where rounding could move it by 1e-4 of the targets.
     """
-    net, x, y = _training_set(net, x_train, y_train)
+    program, x, y, test = _task(net, x_train, y_train, x_test)
     numbers = [each if each == math.inf else finite_number("time", each) for each in as_list(time)]
     times = x.new_tensor(numbers)
     if not numbers or not (times >= 0).all():
         raise ValueError(f"time must be zero or positive, or a list of such times; got {time!r}")
-    test = as_inputs("x_test", with_columns_of(x_train, x_test, _NAMES), net.input_axes)
-    limit, split = limit_of(net, x, test, _NAMES)
-    cross = limit.tangent(split)
+    cross = Limit(program, torch.cat([x, test])).tangent(len(x))
     # Autograd through eigenvectors fails where eigenvalues meet.
     cross = cross + only_to_order(0, "gradient_flow has no gradients; detach its inputs", cross)
     mean = flow(
-        ntk(net, x),
+        Limit(program, x).tangent(),
         cross,
         y.reshape(len(y), -1),
         times / len(x),
-        tangent_rounding(net, x, test.to(x.device)),
-        partial(exact_nullity, net, x, tangent=True),
+        tangent_rounding(program, x, test),
+        partial(exact_nullity, program, x, tangent=True),
     )
     return mean.reshape(*np.shape(time), -1, *y.shape[1:])

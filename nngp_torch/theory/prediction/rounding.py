@@ -6,24 +6,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...inputs import distinct_rows
-from ...networks.network import Network
+from ...inputs import distinct_rows, reciprocal
+from ...networks.activations import Activation
+from ...networks.program.operations import Pointwise
+from ...networks.program.program import Program
 from ..gaussian.expectations import jumps
-from ..limit.api import kernel, limit_of, ntk, to_readout
-from ..limit.diagonal import reciprocal
+from ..limit.limit_values import LimitValues
+from ..limit.matrices import Limit
+from ..limit.plan import plan_of
 from .conditioning import Spectrum
 
+_UNRELATED = 8  # inputs of each kind, which test whether a direction is exactly null
 _UNSEEN = 100  # within this many times the least resolved eigenvalue, a component is rounding
 _COLLAPSED = 1e-6  # a kernel that varies by a smaller share hardly tells inputs apart
 
 
-def kernel_rounding(net: Network) -> float:
+def _activations(program: Program) -> set[Activation]:
+    """Those that are averaged over."""
+    operations = (node.operation for node in program.nodes if node.random)
+    return {each.activation for each in operations if isinstance(each, Pointwise)}
+
+
+def kernel_rounding(program: Program) -> float:
     """The typical relative error of a kernel entry, which is far below its bound."""
-    return 1e-15 if all(layer.activation.closed_form for layer in net.layers) else 1e-13
+    return 1e-15 if all(phi.closed_form for phi in _activations(program)) else 1e-13
 
 
-def _has_kinks(net: Network) -> bool:
-    return any(jumps(each.derivative) for each in {layer.activation for layer in net.layers})
+def _has_kinks(program: Program) -> bool:
+    return any(jumps(phi.derivative) for phi in _activations(program))
 
 
 def _sines(covariances: Tensor, variances: Tensor) -> Tensor:
@@ -34,23 +44,19 @@ def _sines(covariances: Tensor, variances: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def tangent_rounding(net: Network, x: Tensor, test: Tensor) -> Tensor:
+def tangent_rounding(program: Program, x: Tensor, test: Tensor) -> Tensor:
     """The typical relative errors [P, P + T] of the NTK between x and both x and `test`."""
     both = torch.cat([x, test]).detach()
-    rounding = x.new_full((len(x), len(both)), kernel_rounding(net))
-    if not _has_kinks(net):
+    rounding = x.new_full((len(x), len(both)), kernel_rounding(program))
+    if not _has_kinks(program):
         return rounding
     # At a kink E[φ′φ′] follows the angle arccos ρ, which loses up to half the digits near ρ = ±1.
     # Inputs come closest to opposite at the first layer, and to parallel there or at the last.
-    flat, (limit, split) = both.flatten(1), limit_of(net, both[: len(x)], both)
-    gain = net.weight_var / flat.shape[1]
-    first = _sines(
-        gain * flat[: len(x)] @ flat.T + net.bias_var, gain * flat.square().sum(1) + net.bias_var
-    )
-    last = _sines(
-        to_readout(net, limit.kernels(False, split)[0]), to_readout(net, limit.diagonal(len(x)))
-    )
-    sines = torch.minimum(first, last).clamp(min=math.sqrt(kernel_rounding(net)))
+    plan = plan_of(program)
+    outputs = plan.first_weights, plan.readout
+    limit = LimitValues(program, plan.rules, outputs, torch.cat([both[: len(x)], both]))
+    first, last = map(_sines, limit.kernels(len(x)), limit.diagonals()[:, len(x) :])
+    sines = torch.minimum(first, last).clamp(min=math.sqrt(kernel_rounding(program)))
     # An input's entry with itself or with a repeat needs no angle.
     index = distinct_rows(both)[1]
     index = torch.arange(len(both), device=x.device) if index is None else index
@@ -58,7 +64,7 @@ def tangent_rounding(net: Network, x: Tensor, test: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def exact_nullity(net: Network, x: Tensor, tangent: bool) -> int:
+def exact_nullity(program: Program, x: Tensor, tangent: bool) -> int:
     """How many eigenvalues of the readout's covariance, or of the NTK, are exactly zero; 0 if in doubt.
 
     They come from inputs with dependent features: repeats, or more than a linear network has
@@ -66,15 +72,18 @@ def exact_nullity(net: Network, x: Tensor, tangent: bool) -> int:
     unrelated inputs, unless the network gives all inputs nearly the same features.
     """
     x = x.detach()
-    normals = np.random.default_rng(0).standard_normal((3, 8, *x.shape[1:]))
+    generator, shape = np.random.default_rng(0), (_UNRELATED, *x.shape[1:])
     sizes = (float(x.square().mean().sqrt()), 1.0, 3.0)  # of x, and where activations bend
-    unrelated = x.new_tensor(np.concatenate([size * each for size, each in zip(sizes, normals)]))
+    normals = [x.new_tensor(size * generator.standard_normal(shape)) for size in sizes]
+    # Only x's own entries mean anything as tokens.
+    shuffled = x.flatten()[generator.integers(x.numel(), size=shape)]
+    alone, beside = Limit(program, x), Limit(program, torch.cat([x, *normals, shuffled]))
     # With kinks the NTK is too rough for this. Its null directions are among the covariance's.
-    if tangent and not _has_kinks(net):
-        train, columns = ntk(net, x), ntk(net, x, unrelated)
+    if tangent and not _has_kinks(program):
+        train, columns = alone.tangent(), beside.tangent(len(x))
     else:
-        train, columns = kernel(net, x, readout=True), kernel(net, x, unrelated, readout=True)
-    spectrum = Spectrum(train, kernel_rounding(net))
+        train, columns = alone.kernel(readout=True), beside.kernel(len(x), readout=True)
+    spectrum = Spectrum(train, kernel_rounding(program))
     if not train.any():
         return len(x)
     scale = (columns.norm(dim=0) / train.max()).clamp(min=1)

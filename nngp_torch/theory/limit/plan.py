@@ -1,0 +1,308 @@
+"""From a program to the rules of its limit, or to a refusal that names the layer.
+
+A wide value is a few groups of channels, each with one law and one rule. `Concatenate` lists groups,
+and `Flatten` leaves each group its sites, which from then on count as channels.
+"""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import torch
+
+from ...networks.activations import Activation
+from ...networks.program import operations
+from ...networks.program.program import Node, Program
+from ...networks.program.window import Sites
+from .rules.base import Rule
+from .rules.channels import ChannelAverage, Gram, Sum, Weights
+from .rules.nonlinear import Activate, Centre, Drop, Rescale
+from .rules.sites import CentralSite, FixedMap, Repeat, SiteAverage, TiedAttention
+
+_SAME_SHARE = 1e-12
+
+
+class NoFormula(ValueError):
+    """The limit of a network can be sampled, but not computed. The message starts with the layer."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`rules[slot]`, in order. The other fields are the slots of kernels without sites."""
+
+    rules: tuple[Rule, ...]
+    layers: tuple[int, ...]  # K⁰ … Kᴸ
+    neurons: tuple[int, ...]  # of the layers' h at the central site, for 1 … L
+    first_weights: int  # the first layer's Σ, averaged over its sites
+    readout: int
+
+
+class _Group(NamedTuple):
+    rule: Rule
+    share: float  # of the value's channels
+
+
+@dataclass(frozen=True)
+class _Channels:
+    """A value's groups. They follow one another, unless `interleaving` describes another order."""
+
+    groups: tuple[_Group, ...]
+    interleaving: Hashable = None
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        return tuple(group.share for group in self.groups)
+
+    @property
+    def is_uniform(self) -> bool:
+        return len(self.groups) == 1 and self.interleaving is None
+
+    def with_rules(self, rules: Sequence[Rule]) -> "_Channels":
+        return replace(self, groups=tuple(map(_Group, rules, self.shares)))
+
+
+def plan_of(program: Program) -> Plan:
+    """Raises `NoFormula`, or ValueError for a network whose limit isn't a Gaussian process."""
+    program.require_limit()
+    return _Planner(program).plan()
+
+
+class _Planner:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.rules: list[Rule] = []
+        self.place = 0  # of the operation that is being translated
+        self.values: dict[int, _Channels] = {}  # the random ones
+        self._wholes: dict[int, Rule] = {}
+        self._activated: dict[tuple[Rule, Activation], Rule] = {}
+
+    def plan(self) -> Plan:
+        for place, node in enumerate(self.program.nodes[:-1]):
+            self.place = place
+            if isinstance(node.operation, operations.Normalise) and node.operation.over_batch:
+                raise self._refusal("normalising over the batch has no formula at infinite width")
+            if node.random:
+                self.values[place] = self._translate(node)
+        observations = self.program.observations
+        layers = [self._without_sites(SiteAverage, each.kernel) for each in observations]
+        neurons = [self._without_sites(CentralSite, each.neurons) for each in observations[1:]]
+        first = [self._without_sites(SiteAverage, place) for place in list(self.values)[:1]]
+        self.place = len(self.program.nodes) - 1
+        readout = self._add(Weights, [layers[-1]], gaussian=True, centred=True)
+        return Plan(
+            tuple(self.rules),
+            tuple(rule.slot for rule in layers),
+            tuple(rule.slot for rule in neurons),
+            first[0].slot if first else readout.slot,
+            readout.slot,
+        )
+
+    def _refusal(self, cause: str) -> NoFormula:
+        name = self.program.nodes[self.place].name
+        return NoFormula(f"{name}: {cause}; use estimate(net, x, width=math.inf)")
+
+    def _add(self, kind: type[Rule], sources: Sequence[Rule], **fields: object) -> Rule:
+        """A new rule. It has the sites and the facts of its sources, but for the given `fields`."""
+        inherited = {
+            "slot": len(self.rules),
+            "sources": tuple(source.slot for source in sources),
+            "place": self.place,
+            "sites": sources[0].sites if sources else (),
+            "gaussian": all(source.gaussian for source in sources),
+            "centred": all(source.centred for source in sources),
+            "masked": any(source.masked for source in sources),
+        }
+        self.rules.append(kind(**inherited | fields))  # type: ignore[arg-type]
+        return self.rules[-1]
+
+    def _translate(self, node: Node) -> _Channels:
+        operation, first = node.operation, node.operation.sources[0]
+        match operation:
+            case operations.Affine():
+                source = [self._whole(first)]
+                rule = self._add(Weights, source, sites=node.sites, gaussian=True, centred=True)
+                return _Channels((_Group(rule, 1.0),))
+            case operations.Concatenate():
+                return self._concatenated(node)
+            case operations.Mask() if first not in self.values:
+                raise self._refusal(
+                    "dropout on a fixed number of channels leaves the kernel random at any width, "
+                    "with no formula for its mean"
+                )
+            case operations.Add():
+                return self._added(operation)
+            case operations.Attend():
+                return self._attended(operation)
+        value = self.values[first]
+        rules = [group.rule for group in value.groups]
+        match operation:
+            case operations.Pointwise():
+                return value.with_rules([self._activate(a, operation.activation) for a in rules])
+            case operations.Mask():
+                return value.with_rules([self._drop(a, 1 - operation.rate) for a in rules])
+            case operations.Mix():
+                fields = {"sites": node.sites, "source_sites": rules[0].sites, "mix": operation}
+                return value.with_rules([self._add(FixedMap, [a], **fields) for a in rules])
+            case operations.Flatten():
+                return replace(value, interleaving=(rules[0].sites, value.shares))
+            case operations.Normalise():
+                return self._normalised(value, operation, node.sites)
+        raise self._refusal("it has no formula at infinite width")
+
+    def _whole(self, place: int) -> Rule:
+        """The kernel of all the channels of a value."""
+        if place not in self._wholes:
+            node = self.program.nodes[place]
+            if node.random:
+                self._wholes[place] = self._average(self.values[place], node.sites)
+            else:
+                self._wholes[place] = self._add(
+                    Gram,
+                    [],
+                    place=place,
+                    sites=node.sites,
+                    gaussian=False,
+                    centred=False,
+                    entries=math.prod(node.sites) * node.width.fixed,
+                )
+        return self._wholes[place]
+
+    def _average(self, value: _Channels, sites: Sites) -> Rule:
+        rules = [
+            rule if rule.sites == sites else self._reduced(SiteAverage, rule)
+            for rule, _ in value.groups
+        ]
+        if len(rules) == 1:
+            return rules[0]
+        return self._add(ChannelAverage, rules, shares=value.shares, gaussian=False)
+
+    def _reduced(self, kind: type[Rule], rule: Rule) -> Rule:
+        return self._add(kind, [rule], sites=(), source_sites=rule.sites, gaussian=False)
+
+    def _without_sites(self, kind: type[Rule], place: int) -> Rule:
+        self.place = place
+        whole = self._whole(place)
+        return self._reduced(kind, whole) if whole.sites else whole
+
+    def _at_sites(self, rule: Rule, sites: Sites) -> Rule:
+        if rule.sites == sites:
+            return rule
+        return self._add(Repeat, [rule], sites=sites, source_sites=())
+
+    def _concatenated(self, node: Node) -> _Channels:
+        # Beside wide groups, a fixed number of channels has no share.
+        parts = [
+            (self.values[place], self.program.nodes[place].width.ratio / node.width.ratio)
+            for place in node.operation.sources
+            if place in self.values
+        ]
+        groups = tuple(
+            _Group(rule, share * weight) for value, weight in parts for rule, share in value.groups
+        )
+        if all(value.interleaving is None for value, _ in parts):
+            return _Channels(groups)
+        order = tuple((value.interleaving, value.shares, weight) for value, weight in parts)
+        return _Channels(groups, order)
+
+    def _sum(self, rules: Sequence[Rule], coefficients: tuple[float, ...]) -> Rule:
+        sites = max((rule.sites for rule in rules), key=len)
+        rules = [self._at_sites(rule, sites) for rule in rules]
+        uncentred = tuple(i for i, rule in enumerate(rules) if not rule.centred)
+        return self._add(Sum, rules, coefficients=coefficients, uncentred=uncentred)
+
+    def _added(self, operation: operations.Add) -> _Channels:
+        if not operation.independent:
+            raise self._refusal(
+                "it adds branches that share their last weights or mask, which has no formula here"
+            )
+        values = [self.values[place] for place in operation.sources]
+        orders = {value.interleaving for value in values if not value.is_uniform}
+        if len(orders) > 1:
+            raise self._refusal(
+                "it adds channels that were flattened in different ways, which has no formula here"
+            )
+        groups = (
+            _Group(self._sum(rules, operation.coefficients), share)
+            for rules, share in _overlaps(values)
+        )
+        return _Channels(tuple(groups), next(iter(orders), None))
+
+    def _attended(self, operation: operations.Attend) -> _Channels:
+        queries, keys, values = operation.sources
+        if operation.head_dim or keys != queries or values not in self.values:
+            raise self._refusal(
+                'only attention with scaling="tied" has a formula at infinite width'
+            )
+        whole, value = self._whole(queries), self.values[values]
+        fields = {
+            "source_sites": whole.sites,
+            "queries": whole.slot,
+            "logit_scale": operation.logit_scale,
+            "causal": operation.causal,
+        }
+        return value.with_rules([self._add(TiedAttention, [a], **fields) for a, _ in value.groups])
+
+    def _drop(self, rule: Rule, keep: float) -> Rule:
+        return self._filled(self._sum([rule], (1 / keep,)), keep, fill=0.0)
+
+    def _filled(self, rule: Rule, keep: float, fill: float) -> Rule:
+        centred = rule.centred and fill == 0
+        return self._add(
+            Drop, [rule], keep=keep, fill=fill, gaussian=False, centred=centred, masked=True
+        )
+
+    def _activate(self, rule: Rule, phi: Activation) -> Rule:
+        """φ of a Gaussian, or of what entrywise steps have made of one."""
+        if phi.is_identity:
+            return rule
+        if rule.gaussian:
+            if (rule, phi) not in self._activated:
+                facts = {"activation": phi, "gaussian": False, "centred": False}
+                self._activated[rule, phi] = self._add(Activate, [rule], **facts)
+            return self._activated[rule, phi]
+        source = self.rules[rule.sources[0]]
+        match rule:
+            case Activate():
+                return self._activate(source, phi.after(rule.activation))
+            case Sum(coefficients=(factor,)):
+                return self._activate(source, phi.after(Activation(lambda h: factor * h, name="·")))
+            case Drop():
+                fill = float(phi(torch.tensor([rule.fill], dtype=torch.float64, device="cpu")))
+                return self._filled(self._activate(source, phi), rule.keep, fill)
+        raise self._refusal(
+            "it has a formula only for a Gaussian input, as after a Dense or a Conv"
+        )
+
+    def _normalised(
+        self, value: _Channels, operation: operations.Normalise, sites: Sites
+    ) -> _Channels:
+        whole, argument = self._average(value, sites), None
+        if operation.centre and not whole.centred:
+            if isinstance(whole, Activate):
+                argument = whole.sources[0]
+            value = value.with_rules([self._centred(a, whole) for a, _ in value.groups])
+            whole = self._average(value, sites)
+        rescaled = []
+        for rule, share in value.groups:
+            hidden_sites = math.prod(rule.sites) / math.prod(sites)
+            fields = {"eps": operation.eps, "argument": argument, "share": share / hidden_sites}
+            matching = self._at_sites(whole, rule.sites)
+            rescaled.append(self._add(Rescale, [rule], whole=matching.slot, **fields))
+        return value.with_rules(rescaled)
+
+    def _centred(self, rule: Rule, whole: Rule) -> Rule:
+        matching = self._at_sites(whole, rule.sites)
+        return self._add(Centre, [rule], whole=matching.slot, gaussian=False, centred=rule is whole)
+
+
+def _overlaps(values: Sequence[_Channels]) -> Iterator[tuple[list[Rule], float]]:
+    """The stretches of channels within which each value has one rule: those rules, and the share."""
+    ends = [list(accumulate(value.shares)) for value in values]
+    edges = sorted({0.0, *(end for each in ends for end in each)})
+    for start, stop in pairwise(edges):
+        if stop - start > _SAME_SHARE:
+            middle = (start + stop) / 2
+            numbers = [sum(end < middle for end in each) for each in ends]
+            yield [value.groups[n].rule for value, n in zip(values, numbers)], stop - start

@@ -1,0 +1,1 @@
+"""How rounding passes through the rules, and what is done where it would exceed the accuracy."""

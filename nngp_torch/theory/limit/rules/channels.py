@@ -1,0 +1,150 @@
+"""The rules that make, add and average groups of channels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from ....networks.program.operations import Affine, Deterministic, Input
+from ....networks.program.program import Program
+from ..statistics import Statistics
+from .base import Entries, Rule
+
+_FEATURES_AT_ONCE = 2**20
+
+
+def explicit_value(program: Program, place: int, x: Tensor) -> Tensor:
+    """A value [P, *sites, channels] that isn't random."""
+    values: dict[int, Tensor] = {}
+
+    def value(place: int) -> Tensor:
+        if place not in values:
+            operation = program.nodes[place].operation
+            if isinstance(operation, Input):
+                values[place] = operation.features(x)[None]
+            else:
+                assert isinstance(operation, Deterministic)
+                values[place] = operation.apply(*map(value, operation.sources))
+        return values[place]
+
+    return value(place)[0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gram(Rule):
+    """K = a·a′ / n, for a function a of the inputs alone."""
+
+    entries: int  # of a, for one input
+
+    def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
+        raise NotImplementedError("a Gram matrix has no sources")
+
+    def features(self, statistics: Statistics, inputs: Tensor) -> Tensor:
+        """[inputs, all sites, channels]."""
+        a = explicit_value(statistics.program, self.place, statistics.x[inputs])
+        return a.reshape(len(inputs), -1, a.shape[-1])
+
+    def kernel(self, kernels: Sequence[Tensor], at: Entries) -> Tensor:
+        sites = self.sites * 2 if at.crossed else self.sites
+        if at.pairs.is_own:
+            chunks = at.pairs.rows.split(max(1, _FEATURES_AT_ONCE // self.entries))
+            return torch.cat([self._own(inputs, at) for inputs in chunks]).view(-1, *sites)
+        left = self.features(at.statistics, at.pairs.rows[:, 0])
+        right = self.features(at.statistics, at.pairs.columns[0])
+        if self.sites:
+            formula = "rsn,ctn->rcst" if at.crossed else "rsn,csn->rcs"
+            products = torch.einsum(formula, left, right).contiguous()
+        else:
+            products = left[:, 0] @ right[:, 0].T
+        gram = products.div_(left.shape[-1]).view(len(left), len(right), *sites)
+        # The two passes round differently, and an input must stay exactly parallel to itself.
+        if at.has_diagonal and self.slot in at.statistics.variances:
+            return at.with_diagonal(gram, at.on_diagonal(at.statistics.variances[self.slot]))
+        return gram
+
+    def _own(self, inputs: Tensor, at: Entries) -> Tensor:
+        a = self.features(at.statistics, inputs)
+        return (a @ a.mT if at.crossed else a.square().sum(-1)) / a.shape[-1]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Weights(Rule):
+    """An `Affine`: Σ from the mean of K over the window. Trainable weights add Σ to the NTK."""
+
+    def affine(self, statistics: Statistics) -> Affine:
+        """With the variance of one tap, which turns a sum over the window into its mean."""
+        affine = statistics.program.nodes[self.place].operation
+        assert isinstance(affine, Affine)
+        if affine.window is None:
+            return affine
+        return replace(affine, weight_var=affine.weight_var / affine.taps)
+
+    def _over_window(self, affine: Affine, array: Tensor, at: Entries) -> Tensor:
+        return affine.window.total(array, at.site_axes) if affine.window else array
+
+    def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
+        affine = self.affine(at.statistics)
+        return self._over_window(affine, changes[0], at) * affine.weight_var
+
+    def kernel(self, kernels: Sequence[Tensor], at: Entries) -> Tensor:
+        affine = self.affine(at.statistics)
+        return affine.covariance(self._over_window(affine, kernels[0], at))
+
+    def tangent(
+        self,
+        tangents: Sequence[Tensor | None],
+        kernels: Sequence[Tensor],
+        kernel: Tensor,
+        at: Entries,
+    ) -> Tensor | None:
+        inherited = super().tangent(tangents, kernels, kernel, at)
+        if not self.affine(at.statistics).trainable:
+            return inherited
+        return kernel if inherited is None else inherited.add_(kernel)
+
+
+def _combination(factors: Sequence[float], arrays: Sequence[Tensor]) -> Tensor:
+    total = arrays[0] if factors[0] == 1 else arrays[0] * factors[0]
+    for factor, array in zip(factors[1:], arrays[1:]):
+        total = total.add(array, alpha=factor)
+    return total
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sum(Rule):
+    """Σ c_i a_i of independent sources: K = Σ c_i² K_i + Σ_(i≠j) c_i c_j m_i m_j′."""
+
+    coefficients: tuple[float, ...]
+    uncentred: tuple[int, ...]  # the positions, among the sources, of those that have a mean
+
+    @property
+    def uses_means(self) -> bool:
+        return len(self.uncentred) > 1
+
+    def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
+        return _combination([each**2 for each in self.coefficients], changes)
+
+    def kernel(self, kernels: Sequence[Tensor], at: Entries) -> Tensor:
+        total = self.linear(kernels, at)
+        for both in combinations(self.uncentred, 2):
+            a, b = (self.coefficients[i] * at.statistics.means[self.sources[i]] for i in both)
+            total = total + (at.left(a) * at.right(b) + at.left(b) * at.right(a))
+        return total
+
+    def mean(self, means: Sequence[Tensor], statistics: Statistics) -> Tensor:
+        return _combination(self.coefficients, means)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChannelAverage(Rule):
+    """The kernel of several groups together, which have these `shares` of the channels."""
+
+    shares: tuple[float, ...]
+
+    def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
+        return _combination(self.shares, changes)
+
+    def mean(self, means: Sequence[Tensor], statistics: Statistics) -> Tensor:
+        return _combination(self.shares, means)
