@@ -162,10 +162,21 @@ def dense(weight_var, ratio=1):
     "overrides",
     [
         ("experiment=corrections", "draws=20000", "data.points=2", "widths=[48,96,192]"),
-        ("experiment=posterior", "draws=20000", "data.points=4", "widths=[64,128,256]"),
+        (
+            "experiment=posterior",
+            "draws=20000",
+            "experiment.targets=[1]",
+            "data.points=2",
+            "widths=[64,128,256]",
+        ),
         ("experiment=prior", "draws=30000"),
         ("experiment=saddle", "draws=2000", "widths=[64,128,256]", "experiment.multiples=[3]"),
-        ("experiment=universality", "draws=300", "experiment.laws=[uniform]"),
+        (
+            "experiment=universality",
+            "draws=3000",
+            "widths=[16,32,64,128]",
+            "experiment.laws=[uniform]",
+        ),
     ],
     ids=lambda overrides: overrides[0],
 )

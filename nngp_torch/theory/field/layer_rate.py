@@ -1,7 +1,7 @@
 """What it costs one layer to have a given kernel: sup over λ of ½ tr λK − log z (Cramér)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -76,10 +76,7 @@ class _Trial:
     law: TiltedLaw
     value: float
     slope: Tensor  # of the value, flat, in units of the kernel's entries
-
-    @property
-    def residual(self) -> float:
-        return 2 * float(self.slope.abs().max())
+    residual: float
 
 
 class _TiltSearch:
@@ -91,9 +88,9 @@ class _TiltSearch:
 
     def evaluate(self, tilt: Tensor) -> _Trial:
         law = tilted_law(self._activation, self._covariance, tilt)
-        value = float((tilt * self._kernel).sum() / 2 - law.log_z) if tilt.any() else 0.0
+        value = float((tilt * self._kernel).sum() / 2 - law.log_z)
         slope = (self._kernel / 2 - law.half_kernel).flatten() / self._units
-        return _Trial(tilt, law, value, slope)
+        return _Trial(tilt, law, value, slope, 2 * float(slope.abs().max()))
 
     def attempt(self, tilt: Tensor) -> _Trial | None:
         self._integrals += 1
@@ -145,7 +142,7 @@ def layer_rate(
     search = _TiltSearch(activation, covariance, kernel)
     best = None if guess is None else search.attempt(guess)
     if best is None or best.value < 0:
-        best = search.evaluate(torch.zeros_like(kernel))
+        best = replace(search.evaluate(torch.zeros_like(kernel)), value=0.0)  # log z is exactly 0
     while best.residual >= _RESIDUAL / 1000:
         if best.value > 20 and _separates(activation, kernel, best.tilt):
             return None
