@@ -47,15 +47,15 @@ def rests_at(activation: Activation, square: float) -> bool:
 def can_occur(activation: Activation, kernel: Tensor) -> bool:
     """Necessary conditions on an average of φφᵀ that hold off the edges of its range."""
     (low, high), squares = square_range(activation), kernel.diagonal()
-    if low == high == 1:
-        inside = (squares - 1).abs() < 1e-12
-    else:
-        inside = (squares > low) & (squares < high)
+    is_sign = low == high == 1
+    inside = (squares - 1).abs() < 1e-12 if is_sign else (squares > low) & (squares < high)
     if not inside.all() or torch.linalg.eigvalsh(kernel / entry_sizes(kernel))[0] < 1e-12:
         return False
+    if len(kernel) == 1:
+        return True
     values = activation.cached(_samples)
     least_product = values.min() * values.max()  # of φ_μ φ_ν, where φ reaches zero
-    return len(kernel) == 1 or bool(least_product > 0 or kernel.min() > least_product)
+    return bool(least_product > 0 or kernel.min() > least_product)
 
 
 def _separates(activation: Activation, kernel: Tensor, tilt: Tensor) -> bool:
