@@ -5,9 +5,9 @@ from pretend_gpu import GPU, PretendGpu, pretend_gpu
 
 import nngp_torch as nngp
 from nngp_torch.sampling import blocks
-from nngp_torch.sampling.batch import Drawing
+from nngp_torch.sampling.batch import Batch
 from nngp_torch.sampling.ensemble import Ensemble
-from nngp_torch.sampling.precision import LEVELS
+from nngp_torch.sampling.precision import PRECISIONS
 
 pytestmark = pytest.mark.skipif(
     torch.cuda.is_available(), reason="the other tests use the real one"
@@ -48,7 +48,7 @@ def test_no_tensor_is_made_on_the_wrong_device(name, small_blocks):
     net, x = NETWORKS[name][0], inputs(NETWORKS[name][1])
     results = [nngp.kernels(net, x), nngp.posterior(net, x, torch.ones(len(x)), x, 0.1).mean]
     results += [nngp.sample(net, x, 40, 70, device="cuda").kernels]
-    results += [nngp.estimate(net, x, 8, 70, control_variate=net.plain, device="cuda").mean]
+    results += [nngp.estimate(net, x, 8, 70, control_variate=isinstance(net, nngp.MLP), device="cuda").mean]
     results += [
         nngp.time_kernels(net, x)
         if name == "rnn"
@@ -94,12 +94,12 @@ def test_experiments(choice, small_blocks):
     assert analyse(job_config(choice, "widths=[16,24]", "draws=70"), device="cuda").verdicts
 
 
-@pytest.mark.parametrize("level", LEVELS, ids=str)
+@pytest.mark.parametrize("level", PRECISIONS, ids=str)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_layer_loop_never_waits_for_the_device(name, level, gpu):
     ensemble = Ensemble(NETWORKS[name][0], inputs(NETWORKS[name][1]), 64, device="cuda")
     before = PretendGpu.reads
-    grams = ensemble._chain.grams(Drawing(ensemble._stream(torch.float32, 0), 4, level, 2**20, 2))
+    grams = ensemble._sampler.grams(Batch(ensemble._stream(torch.float32, 0), 4, level, 2**20, 2))
     assert PretendGpu.reads == before
     grams[-1][0].sum().item()
     assert PretendGpu.reads == before + 1

@@ -43,7 +43,7 @@ def test_an_equal_module_has_the_mlps_law(device):
         assert (
             largest_z(found, sampled_features(nngp.sample(mlp, X, width, 20_000))) < Z_BOUND
         ) == same
-    assert Ensemble(module, X, 4)._chain._batched
+    assert Ensemble(module, X, 4)._sampler._batched
 
 
 def test_layer_norm_and_dropout():

@@ -4,10 +4,11 @@ import pytest
 import torch
 from conftest import f64, normal_inputs
 from laws import Z_BOUND, z_of_mean
+from scipy import stats
 
 import nngp_torch as nngp
 from nngp_torch.sampling.ensemble import Ensemble
-from nngp_torch.sampling.precision import LEVELS
+from nngp_torch.sampling.precision import PRECISIONS
 
 
 @pytest.mark.parametrize("name", ["relu", "gelu"])
@@ -78,9 +79,13 @@ def test_singular_inputs(width, name, method, device):
 def test_every_level_draws_the_same_networks(bias_var):
     x = torch.cat([normal_inputs(3, 5), torch.zeros(1, 5)])
     ensemble = Ensemble(nngp.MLP(3, "tanh", bias_var=bias_var), x, 64, device="cpu")
-    blocks = (ensemble._block(range(2), (level,), 0) for level in LEVELS)
+    blocks = (ensemble._block(range(2), (level,), 0) for level in PRECISIONS)
     coarse, *finer = (ensemble.packing.kernels(block.packed) for block in blocks)
     assert all(torch.allclose(coarse, kernels, atol=1e-4) for kernels in finer)
+
+
+# For 25,000 entries whose errors come from only 100 draws: Student's t at the usual 0.2% in all.
+MANY_BOUND = stats.t(99).isf(0.001 / 25_000)
 
 
 @pytest.mark.parametrize("width", [100, 400])
@@ -89,7 +94,7 @@ def test_many_inputs_with_one_close_pair(width):
     net, apart = nngp.MLP(2, "identity"), nngp.estimate(nngp.MLP(2), x, width, 100)
     assert (
         (apart.mean - nngp.kernels(nngp.MLP(2), x)).abs()
-        <= 1.3 * Z_BOUND * apart.stderr + 1 / width
+        <= MANY_BOUND * apart.stderr + 1 / width
     ).all()
     x[1] = x[0] + 1e-5
     kernels = nngp.sample(net, x, width, 60, neurons=0).kernels[:, -1]
@@ -100,7 +105,7 @@ def test_many_inputs_with_one_close_pair(width):
 
 def test_only_the_networks_that_need_it_are_drawn_again():
     ensemble = Ensemble(nngp.MLP(4, weight_var=2), normal_inputs(4, 8), 12, device="cpu")
-    mixed, exact = (ensemble._block(range(2), levels, 2) for levels in (LEVELS, LEVELS[-1:]))
+    mixed, exact = (ensemble._block(range(2), levels, 2) for levels in (PRECISIONS, PRECISIONS[-1:]))
     found, expected = (ensemble.packing.kernels(block.packed) for block in (mixed, exact))
     assert 0 < (found == expected).flatten(1).all(1).double().mean() < 0.9
     assert torch.allclose(found, expected, atol=1e-2, rtol=1e-2)

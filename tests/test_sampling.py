@@ -12,7 +12,7 @@ from laws import Z_BOUND, features, is_uniform, largest_z, plain_mlp, sampled_fe
 
 import nngp_torch as nngp
 from nngp_torch.sampling.accumulators import JointMoments, Moments
-from nngp_torch.sampling.grams import gram_panels, least_gap
+from nngp_torch.sampling.grams import gram_strips, least_gap
 from nngp_torch.sampling.streams import open_stream
 
 X = normal_inputs(3, 4)
@@ -127,12 +127,12 @@ def test_large_kernels_are_those_of_the_neurons(width, device):
 
 
 @given(st.integers(2, 600), st.data())
-def test_the_least_gap_is_found_in_any_panel(rows, data):
+def test_the_least_gap_is_found_in_any_strip(rows, data):
     a = normal_inputs(rows, 40)[None]
     first, second = data.draw(st.permutations(range(rows)))[:2]
     a[0, first] = -3 * a[0, second] + 0.01
     cosine = torch.cosine_similarity(a[0, first], a[0, second], dim=0)
-    assert torch.allclose(least_gap(gram_panels(a)), 1 + cosine)
+    assert torch.allclose(least_gap(gram_strips(a)), 1 + cosine)
 
 
 @pytest.mark.parametrize(
