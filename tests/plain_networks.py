@@ -3,7 +3,6 @@
 import math
 
 import torch
-from torch import nn
 from torch.nn import functional
 
 from nngp_torch import layers as nl
@@ -41,19 +40,16 @@ class PlainNetwork:
             for each in (layer.filter_size, layer.stride, layer.dilation)
         )
         pad = [0 if layer.padding == "valid" else d * (k // 2) for k, d in zip(size, dilation)]
-        name = f"ConvTranspose{dimensions}d" if transposed else f"Conv{dimensions}d"
-        mode = "circular" if layer.padding == "circular" else "zeros"
-        module = getattr(nn, name)(
-            a.shape[1], round(self.width * layer.ratio), size, stride, pad,
-            dilation=dilation, padding_mode=mode, device="meta",
-        )  # fmt: skip
+        neurons = round(self.width * layer.ratio)
+        channels = (a.shape[1], neurons) if transposed else (neurons, a.shape[1])
         deviation = (layer.weight_var / a.shape[1] / math.prod(size)) ** 0.5
-        state = {
-            "weight": deviation * torch.randn(module.weight.shape, dtype=a.dtype),
-            "bias": layer.bias_var**0.5 * torch.randn(module.bias.shape, dtype=a.dtype),
-        }
-        self.wide = True
-        return torch.func.functional_call(module, state, a)
+        weights = deviation * torch.randn(*channels, *size, dtype=a.dtype)
+        bias = layer.bias_var**0.5 * torch.randn(neurons, dtype=a.dtype)
+        if layer.padding == "circular":
+            assert not transposed
+            a, pad = functional.pad(a, [p for p in pad[::-1] for _ in "ab"], "circular"), 0
+        self.wide, name = True, "conv_transpose" if transposed else "conv"
+        return getattr(functional, f"{name}{dimensions}d")(a, weights, bias, stride, pad, dilation=dilation)
 
     def attention(self, layer, a):
         channels, tokens = a.shape[1] if self.wide else self.width, a.flatten(2)
