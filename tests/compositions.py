@@ -60,7 +60,11 @@ def _keeping_the_shape(rng, has_sites, nesting):
     choices = [[dense], [dense, activation], [activation, dense], [nl.LayerNorm(0.01)]]
     choices += [[nl.RMSNorm(0.01)], [nl.Dropout(0.2)], [activation]]
     if has_sites:
-        choices += [[CONV, activation], [nl.Conv(padding="circular")], [nl.Attention(scaling="tied")]]
+        choices += [
+            [CONV, activation],
+            [nl.Conv(padding="circular")],
+            [nl.Attention(scaling="tied")],
+        ]
     if nesting:
         first, second = (_keeping_the_shape(rng, has_sites, nesting - 1) for _ in range(2))
         choices += [[nl.Residual(first, dense, scale=0.7)], [nl.Residual(first, skip=second)]]

@@ -16,10 +16,14 @@ class PlainNetwork:
         self.net, self.width, self.seen = net, width, []
 
     def __call__(self, x):
-        hidden = self.net.layers[:-1] if isinstance(self.net.layers[-1], nl.Dense) else self.net.layers
+        hidden = (
+            self.net.layers[:-1] if isinstance(self.net.layers[-1], nl.Dense) else self.net.layers
+        )
         is_tokens = isinstance(hidden[0], nl.Embedding)
         self.seen, self.wide = [], False
-        a = self.through(hidden, x if self.net.channels == "first" or is_tokens else x.movedim(-1, 1))
+        a = self.through(
+            hidden, x if self.net.channels == "first" or is_tokens else x.movedim(-1, 1)
+        )
         return self.seen if self.seen and self.seen[-1][1] is a else [*self.seen, (a, a)]
 
     def through(self, layers, a):
@@ -49,7 +53,9 @@ class PlainNetwork:
             assert not transposed
             a, pad = functional.pad(a, [p for p in pad[::-1] for _ in "ab"], "circular"), 0
         self.wide, name = True, "conv_transpose" if transposed else "conv"
-        return getattr(functional, f"{name}{dimensions}d")(a, weights, bias, stride, pad, dilation=dilation)
+        return getattr(functional, f"{name}{dimensions}d")(
+            a, weights, bias, stride, pad, dilation=dilation
+        )
 
     def attention(self, layer, a):
         channels, tokens = a.shape[1] if self.wide else self.width, a.flatten(2)
@@ -61,7 +67,9 @@ class PlainNetwork:
         if layer.causal:
             logits = logits + torch.full(logits.shape[-2:], -math.inf).triu(1)
         mixed = (v @ logits.softmax(-1).mT).flatten(1, 2)
-        return self.linear(mixed, channels, layer.weight_var, layer.bias_var).unflatten(2, a.shape[2:])
+        return self.linear(mixed, channels, layer.weight_var, layer.bias_var).unflatten(
+            2, a.shape[2:]
+        )
 
     def layer(self, layer, a):
         last = a.movedim(1, -1)
@@ -70,7 +78,9 @@ class PlainNetwork:
                 self.seen.append((a, layer.activation.fn(a).clone()))
                 return self.seen[-1][1]
             case nl.Dense():
-                return self.linear(a, round(self.width * layer.ratio), layer.weight_var, layer.bias_var)
+                return self.linear(
+                    a, round(self.width * layer.ratio), layer.weight_var, layer.bias_var
+                )
             case nl.Conv():
                 return self.convolution(layer, a)
             case nl.Embedding():
@@ -85,7 +95,9 @@ class PlainNetwork:
             case nl.GlobalAvgPool():
                 return a.flatten(2).mean(2)
             case nl.Flatten():
-                return a if a.ndim == 2 else (a if self.net.channels == "first" else last).flatten(1)
+                return (
+                    a if a.ndim == 2 else (a if self.net.channels == "first" else last).flatten(1)
+                )
             case nl.Aggregate():
                 mixed = a.flatten(2) @ layer.adjacency.T
                 return mixed.view_as(a) if mixed.numel() == a.numel() else mixed

@@ -34,7 +34,9 @@ def test_narrow_networks_have_the_law_of_torchs(name, device):
     plain = features(*plain_samples(net, x, 4, 4000))
 
     def distance(net, **options):
-        return largest_z(sampled_features(nngp.sample(net, x, 4, 6000, device=device, **options)), plain)
+        return largest_z(
+            sampled_features(nngp.sample(net, x, 4, 6000, device=device, **options)), plain
+        )
 
     assert distance(net, method="weights") < Z_BOUND
     assert distance(net, method="conditional", seed=1) < Z_BOUND
@@ -57,7 +59,10 @@ def test_the_limit_is_that_of_wide_samples_or_refused_by_name(name, device):
             nngp.kernel(net, x)
         return
     assert name not in WITHOUT_A_FORMULA
-    limit, wide = nngp.kernels(net, x.to(device)).cpu(), nngp.estimate(net, x, 2000, 60, device=device)
+    limit, wide = (
+        nngp.kernels(net, x.to(device)).cpu(),
+        nngp.estimate(net, x, 2000, 60, device=device),
+    )
     slack = Z_BOUND * wide.stderr + 5 / 2000 * entry_sizes(limit)  # the second is for the 1/N term
     assert ((wide.mean - limit).abs() <= slack).all()
     assert ((wide.mean - 1.1 * limit).abs() > slack)[-1].any()
@@ -79,7 +84,9 @@ def test_an_exact_limit_has_no_error():
 def test_a_sampled_limit_has_an_honest_error(monkeypatch):
     net, x = nngp.MLP(6, "sign"), VECTORS[:2]  # its 1/N term is large
     exact = nngp.kernels(net, x)[-1, 0, 1]
-    results = [sampled_limit(net, x, monkeypatch, seed=seed, target_error=0.003) for seed in range(20)]
+    results = [
+        sampled_limit(net, x, monkeypatch, seed=seed, target_error=0.003) for seed in range(20)
+    ]
     z = torch.stack([(r.mean[-1, 0, 1] - exact) / r.stderr[-1, 0, 1] for r in results])
     assert all((r.stderr / entry_sizes(r.mean)).max() <= 0.003 for r in results)
     assert z.mean().abs() < Z_BOUND / 20**0.5
@@ -110,7 +117,11 @@ def test_convergence_counts_a_sampled_limits_error():
     ("net", "equal", "x"),
     [
         (nngp.MLP(2, "tanh", 1, 1.8, 0.2), [DENSE, "tanh", DENSE, "tanh", DENSE], VECTORS),
-        (nngp.ResNet(2, 0.5), [nl.Dense(), nl.Residual("relu", nl.Dense(), scale=0.5), "relu"], VECTORS),
+        (
+            nngp.ResNet(2, 0.5),
+            [nl.Dense(), nl.Residual("relu", nl.Dense(), scale=0.5), "relu"],
+            VECTORS,
+        ),
         (nngp.ConvNet(1, readout="average"), [nl.Conv(), "relu", nl.GlobalAvgPool()], IMAGES),
     ],
 )
@@ -132,7 +143,11 @@ def test_circular_transposed_convolution_is_the_transpose():
     [
         ([nl.Conv()], VECTORS, "Conv 0: its input has no pixels"),
         ([DENSE, nl.AvgPool(7)], SIGNALS, "AvgPool 1: its window"),
-        ([DENSE, nl.Residual(nl.Dense(ratio=2))], VECTORS, "Residual 1: it adds 1 N channels to 2 N"),
+        (
+            [DENSE, nl.Residual(nl.Dense(ratio=2))],
+            VECTORS,
+            "Residual 1: it adds 1 N channels to 2 N",
+        ),
         ([nl.Residual(DENSE)], VECTORS, "Residual 0: it adds 4 channels"),
         ([DENSE, nl.Residual(nl.Conv(stride=2))], SIGNALS, "Residual 1: it adds sites"),
         ([DENSE, nl.Concat([nl.AvgPool(2)], [])], SIGNALS, "Concat 1: it joins sites"),
