@@ -101,7 +101,7 @@ class _Planner:
 
     def _refusal(self, cause: str) -> NoFormula:
         name = self.program.nodes[self.place].name
-        return NoFormula(f"{name}: {cause}; use estimate(net, x, width=math.inf)")
+        return NoFormula(f"{name}: {cause}; use estimate(width=math.inf)")
 
     def _add(self, kind: type[Rule], sources: Sequence[Rule], **fields: object) -> Rule:
         """A new rule. It has the sites and the facts of its sources, but for the given `fields`."""
