@@ -47,8 +47,9 @@ class Plain:
 
     def dense(self, a, ratio=1, trainable=True):
         n = round(self.WIDTH * ratio)
-        weights, bias = self.normal(a.shape[-1], n, trainable=trainable), self.normal(
-            n, trainable=trainable
+        weights, bias = (
+            self.normal(a.shape[-1], n, trainable=trainable),
+            self.normal(n, trainable=trainable),
         )
         return a @ weights / a.shape[-1] ** 0.5 + 0.2**0.5 * bias
 
@@ -161,7 +162,7 @@ LAYERS = {
     "GlobalAvgPool": ["relu", nl.GlobalAvgPool(), nl.Dense()],
     "Flatten": [nl.Flatten(), nl.RMSNorm()],
     "Aggregate": [nl.Aggregate(SIGNED), nl.Dense(bias_var=0.1)],
-    "Residual": [nl.Residual("relu", nl.Dense(), "abs", skip="sigmoid"), nl.Dense()],
+    "Residual": [nl.Residual("relu", nl.Dense(), "abs", skip="cos"), nl.Dense()],
     "Concat": [nl.Concat([], ["relu", nl.Dense(ratio=2)])],
     "LayerNorm": ["gelu", nl.LayerNorm(), nl.Dense()],
     "Dropout": [nl.Dropout(0.3), "cos", nl.Dense()],
@@ -301,6 +302,12 @@ def test_cancelling_sites_are_right_or_refused(distance):
         assert distance < 1e-2
         return
     assert kernel_error(actual, nngp.kernel(nngp.MLP(1), x[..., 0] - x[..., 1])) < 1e-9
+
+
+def test_sign_of_a_difference_that_rounding_decides_is_refused():
+    net = nngp.Sequential(nl.Dense(bias_var=0.3), nl.Aggregate([[0.1, 0.2, -0.3]]), "sign")
+    with pytest.raises(nngp.AccuracyError, match="sign 2"):
+        nngp.kernel(net, [[[0.7, 0.7, 0.7]]])
 
 
 DEEP = {

@@ -51,7 +51,12 @@ class Affine(Operation):
 
     def covariance(self, kernel: Tensor) -> Tensor:
         """Σ from the source's kernel, which for a window is the mean over the taps."""
-        return self.weight_var * kernel + self.bias_var
+        scaled = self.weight_var * kernel
+        if isinstance(self.bias_var, Tensor):
+            return scaled + self.bias_var
+        if self.bias_var:
+            scaled += self.bias_var
+        return scaled
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Adaptive Gauss-Legendre panels for many one-dimensional functions at once."""
+"""Adaptive Gauss-Legendre intervals for many one-dimensional functions at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from torch import Tensor
 
 EPS = 2.0**-52
 ORDER = 24
-_TOLERANCE = 2e-14  # of one panel, relative to the function's L² norm
+_TOLERANCE = 2e-14  # of one interval, relative to the function's L² norm
 _MAX_ROUNDS = 60
-_MAX_PANELS = 4096  # for one function
+_MAX_INTERVALS = 4096  # for one function
 
 
 @cache
@@ -23,7 +23,7 @@ def _rule(order: int) -> tuple[Tensor, Tensor]:
 
 
 def gauss_rule(low: Tensor, high: Tensor, order: int = ORDER) -> tuple[Tensor, Tensor]:
-    """Nodes and weights [..., order] on the panels [low, high]."""
+    """Nodes and weights [..., order] on the intervals [low, high]."""
     nodes, weights = _rule(order)
     width = (high - low)[..., None]
     return torch.addcmul(low[..., None], width, nodes), width * weights
@@ -31,7 +31,7 @@ def gauss_rule(low: Tensor, high: Tensor, order: int = ORDER) -> tuple[Tensor, T
 
 @cache
 def to_series() -> Tensor:
-    """From values at a panel's nodes (rows) to Legendre coefficients (columns)."""
+    """From values at an interval's nodes (rows) to Legendre coefficients (columns)."""
     return torch.from_numpy(
         np.linalg.inv(legendre.legvander(legendre.leggauss(ORDER)[0], ORDER - 1)).T
     )
@@ -39,7 +39,7 @@ def to_series() -> Tensor:
 
 @cache
 def _operators() -> tuple[Tensor, Tensor]:
-    """From a panel's values to (two ends, top three coefficients), and to its derivative."""
+    """From an interval's values to (two ends, top three coefficients), and to its derivative."""
     nodes, _ = legendre.leggauss(ORDER)
     series = to_series().numpy().T
     ends = legendre.legvander(np.array([-1.0, 1.0]), ORDER - 1) @ series
@@ -48,30 +48,34 @@ def _operators() -> tuple[Tensor, Tensor]:
 
 
 @dataclass(frozen=True)
-class Panels:
-    """Panels on which each function is a polynomial, to rounding. `owner` names the function."""
+class PiecewisePolynomials:
+    """Intervals on which each function is a polynomial, to rounding. `owner` names the function."""
 
     owner: Tensor
-    low: Tensor
+    low: Tensor  # [intervals], like `owner` and `high`
     high: Tensor
-    values: Tensor  # [panels, ORDER]
-    misfit: Tensor  # each panel's bound on its share of an integral's error
-    count: int
+    values: Tensor  # [intervals, ORDER]
+    misfit: Tensor  # each interval's bound on its share of an integral's error
+    count: int  # of functions
 
-    def total(self, by_panel: Tensor) -> Tensor:
-        return by_panel.new_zeros(self.count).index_add_(0, self.owner, by_panel)
+    def total(self, by_interval: Tensor) -> Tensor:
+        """Each function's sum over its intervals."""
+        return by_interval.new_zeros(self.count).index_add_(0, self.owner, by_interval)
 
     def integrate(self, values: Tensor) -> Tensor:
+        """Each function's integral of `values` [intervals, ORDER] at the nodes."""
         return self.total((values @ _rule(ORDER)[1]) * (self.high - self.low))
 
     def at(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """A single function's values at any points, and a bound on their errors."""
         low, order = self.low.sort()
-        panel = order[(torch.searchsorted(low, points, right=True) - 1).clamp(min=0)]
-        width = (self.high - self.low)[panel]
-        basis = legendre.legvander((2 * (points - self.low[panel]) / width - 1).numpy(), ORDER - 1)
+        interval = order[(torch.searchsorted(low, points, right=True) - 1).clamp(min=0)]
+        width = (self.high - self.low)[interval]
+        basis = legendre.legvander(
+            (2 * (points - self.low[interval]) / width - 1).numpy(), ORDER - 1
+        )
         series = self.values @ to_series()
-        return (series[panel] * torch.from_numpy(basis)).sum(-1), self.misfit[panel] / width
+        return (series[interval] * torch.from_numpy(basis)).sum(-1), self.misfit[interval] / width
 
     def derivative(self) -> Tensor:
         return self.values @ _operators()[1] / (self.high - self.low)[:, None]
@@ -82,8 +86,8 @@ def refine(
     edges: Tensor,
     noise: float = 0.0,
     rounds: int = _MAX_ROUNDS,
-) -> Panels:
-    """Bisect the panels between `edges` [functions, points] until each one is resolved.
+) -> PiecewisePolynomials:
+    """Bisect the intervals between `edges` [functions, points] until each one is resolved.
 
     `function(owner, z)` evaluates function `owner[i]` at `z[i]`. Values are also taken just
     inside both ends, so that a kink can't hide between an end and the first node. Rounding errors
@@ -107,9 +111,9 @@ def refine(
         # Near a pole the square of the function, which we also integrate, converges more slowly.
         height = (evaluated.abs().amax(1) / size.clamp(min=1e-300)).clamp(min=1)
         misfit = residuals.abs().amax(1) * width * height
-        split = misfit > _TOLERANCE * size + noise * size.sqrt()
-        split &= torch.bincount(owner[split], minlength=count)[owner] < _MAX_PANELS // 2
-        split &= round_number < rounds
+        unresolved = misfit > _TOLERANCE * size + noise * size.sqrt()
+        has_room = torch.bincount(owner[unresolved], minlength=count)[owner] < _MAX_INTERVALS // 2
+        split = unresolved & has_room & (round_number < rounds)
         finished.append(tuple(each[~split] for each in (owner, low, high, values, misfit)))
         if not split.any():
             break
@@ -118,4 +122,4 @@ def refine(
         middle = (low + high) / 2
         low, high = torch.cat([low, middle]), torch.cat([middle, high])
     owner, low, high, values, misfit = (torch.cat(parts) for parts in zip(*finished))
-    return Panels(owner, low, high, values, misfit, count)
+    return PiecewisePolynomials(owner, low, high, values, misfit, count)

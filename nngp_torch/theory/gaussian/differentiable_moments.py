@@ -80,6 +80,8 @@ class DifferentiableMoments:
     q: Tensor
     at_zero: str | None
 
+    avoids_diagonal = True
+
     @cached_property
     def mean(self) -> Tensor:
         return mean(self.phi, self.q, self.at_zero)

@@ -19,7 +19,7 @@ from .single_integrals import JUMP
 class Expectations(ABC):
     """Moments of φ(h), where input μ has h ~ N(0, scale_μ²).
 
-    The last four attributes say how errors pass through the layer; `Profile` defines them.
+    `Sensitivities` defines the four arrays that say how errors pass through the layer.
     """
 
     activation: Activation
@@ -31,6 +31,7 @@ class Expectations(ABC):
     steepness: Tensor
     rounding: float  # the error of `values`, relative to the two norms
     truncation: float  # the same, for each unit of the tolerance
+    avoids_diagonal: bool  # whether ρ = 1 is costly, as it is for a series
 
     @cached_property
     def inverse_scale(self) -> Tensor:
@@ -81,8 +82,9 @@ class Expectations(ABC):
         return self.slopes(self.correlation(covariance, rows, columns), rows, columns, tolerance)
 
 
-class _Closed(Expectations):
+class _ClosedFormExpectations(Expectations):
     rounding, truncation = 4 * EPS, 0.0
+    avoids_diagonal = False
 
     def __init__(self, activation: Activation, form: ClosedForm, scale: Tensor) -> None:
         self.activation, self.scale, self._form = activation, scale, form
@@ -94,8 +96,10 @@ class _Closed(Expectations):
         overlap = form.values(one, scale, nudged) / norm / nudged_norm
         self.norm_error = EPS * one
         self.elasticity = (self._stretched() / self.square).nan_to_num()
-        self.drift = (2 - 2 * overlap).nan_to_num().clamp(min=0).sqrt() / nudge
-        self.drift *= activation.degree is None
+        if activation.degree is None:
+            self.drift = (2 - 2 * overlap).nan_to_num().clamp(min=0).sqrt() / nudge
+        else:  # a homogeneous activation keeps its shape
+            self.drift = torch.zeros_like(scale)
         slope = form.slopes(one, scale, scale)
         self.steepness = (slope * (scale / norm).square()).nan_to_num(posinf=1e100)
 
@@ -119,14 +123,17 @@ class _Closed(Expectations):
         return differentiable_moments.mean(self.activation, self.scale.square())
 
 
-class _Numerical(Expectations):
+class _NumericalExpectations(Expectations):
     rounding, truncation = 0.0, 1.0
+    avoids_diagonal = True
 
     def __init__(self, activation: Activation, scale: Tensor) -> None:
         self.activation, self.scale = activation, scale
         self._phi = Expansion(activation, scale)
         self.square = self._phi.norm.square()
-        self.norm_error, self.elasticity, self.drift, self.steepness = self._phi.sensitivities
+        found = self._phi.sensitivities
+        self.norm_error, self.elasticity = found.norm_error, found.elasticity
+        self.drift, self.steepness = found.drift, found.steepness
 
     def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return expect_product(self._phi, self._phi, rho, rows, columns, tolerance)
@@ -150,12 +157,14 @@ class _Numerical(Expectations):
 
 
 def expectations(activation: Activation, scale: Tensor) -> Expectations:
+    """For the flat standard deviations `scale`."""
     if activation.closed_form:
-        return _Closed(activation, activation.closed_form, scale)
-    return _Numerical(activation, scale)
+        return _ClosedFormExpectations(activation, activation.closed_form, scale)
+    return _NumericalExpectations(activation, scale)
 
 
 def jumps(activation: Activation) -> bool:
+    """Whether it has a discontinuity that a standard normal reaches."""
     try:
         return bool(expectations(activation, torch.ones(1, dtype=torch.float64)).jumps.any())
     except AccuracyError:

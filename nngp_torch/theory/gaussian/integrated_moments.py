@@ -19,7 +19,7 @@ from .series import Expansion, expect_product
 
 _TOLERANCE = 1e-12
 _MOST_AMPLIFICATION = 1e6  # of that tolerance, by derivatives of the density
-_PROBE_VARIANCE = 0.05**2  # a smaller one would hide a wrong slope, and 0 a kink
+_LEAST_TEST_VARIANCE = 0.05**2  # a smaller one would hide a wrong slope, and 0 a kink
 
 
 def _two_sided(f: Activation) -> Activation:
@@ -49,14 +49,18 @@ class _Variances:
         return self._expansions[f]
 
     @cached_property
-    def _probe(self) -> "_Variances | None":
+    def _raised_from_zero(self) -> "_Variances | None":
         q = self.scale.square()
-        return _Variances(q.clamp(min=_PROBE_VARIANCE)) if q.min() < _PROBE_VARIANCE else None
+        return (
+            _Variances(q.clamp(min=_LEAST_TEST_VARIANCE))
+            if q.min() < _LEAST_TEST_VARIANCE
+            else None
+        )
 
     def has_slope(self, f: Activation) -> bool:
         """Whether f is the integral of what autograd gives as f′."""
-        probe = self._probe or self
-        return probe.expansion(f).has_slope(probe.expansion(f.derivative))
+        tested = self._raised_from_zero or self
+        return tested.expansion(f).has_slope(tested.expansion(f.derivative))
 
     def has_curvature(self, f: Activation) -> bool:
         if not self.has_slope(f):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...networks.activations import Activation
 from .adaptive_quadrature import gauss_rule, refine
-from .single_integrals import Profile, root_density
+from .single_integrals import SingleIntegrals, root_density
 
 _INNER_ORDER = 20
 _PAIRS_AT_ONCE = 64
@@ -17,7 +17,7 @@ _NODES_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
-class Side:
+class Factor:
     """One factor of the integrand: φ(scale · z) · gain, for each pair."""
 
     activation: Activation
@@ -26,7 +26,11 @@ class Side:
 
 
 def integrate_pairs(
-    combine: Callable[[Tensor, Tensor], Tensor], u: Side, v: Side, gap: Tensor, noise: float = 0.0
+    combine: Callable[[Tensor, Tensor], Tensor],
+    u: Factor,
+    v: Factor,
+    gap: Tensor,
+    noise: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """E[combine(φ_u, φ_v)] and a bound on its error, at correlations 1 − `gap` ≥ 0.
 
@@ -35,21 +39,21 @@ def integrate_pairs(
     """
     parts = []
     for batch in torch.arange(len(gap), device=gap.device).split(_PAIRS_AT_ONCE):
-        sides = (Side(s.activation, s.scale[batch].cpu(), s.gain[batch].cpu()) for s in (u, v))
+        sides = (Factor(s.activation, s.scale[batch].cpu(), s.gain[batch].cpu()) for s in (u, v))
         parts.append(_integrate_batch(combine, *sides, gap=gap[batch].cpu(), noise=noise))
     value, error = torch.cat(parts, 1).to(gap.device)
     return value, error
 
 
-def _meshes(side: Side) -> tuple[float, Tensor, Tensor]:
+def _meshes(side: Factor) -> tuple[float, Tensor, Tensor]:
     scales, index = side.scale.abs().unique(return_inverse=True)
-    profile = Profile(side.activation, scales)
+    integrals = SingleIntegrals(side.activation, scales)
     mirror = torch.ones_like(side.scale).copysign(side.scale)[:, None]
-    return profile.reach, profile.edges[index] * mirror, profile.kinks[index] * mirror
+    return integrals.reach, integrals.edges[index] * mirror, integrals.kinks[index] * mirror
 
 
 def _integrate_batch(
-    combine: Callable[[Tensor, Tensor], Tensor], u: Side, v: Side, *, gap: Tensor, noise: float
+    combine: Callable[[Tensor, Tensor], Tensor], u: Factor, v: Factor, *, gap: Tensor, noise: float
 ) -> Tensor:
     # With a and b independent standard normals, z_u = along·a + across·b, z_v = along·a − across·b.
     along, across = (1 - gap / 2).sqrt(), (gap / 2).sqrt()
@@ -66,8 +70,8 @@ def _integrate_batch(
         root, common, shift, pair = root_density(a), slope[row] * a, shift[row], pair[row, None]
         first = u.activation((common + shift) * u.scale[pair]) * u.gain[pair] * root
         second = v.activation((common - shift) * v.scale[pair]) * v.gain[pair] * root
-        by_panel = (combine(first, second) * weights).sum(1)
-        return torch.zeros_like(b).index_add_(0, row, by_panel)
+        by_interval = (combine(first, second) * weights).sum(1)
+        return torch.zeros_like(b).index_add_(0, row, by_interval)
 
     def over_b(owner: Tensor, b: Tensor) -> Tensor:
         rows = max(1, _NODES_AT_ONCE // (_INNER_ORDER * edges_u.shape[1]))
@@ -80,5 +84,5 @@ def _integrate_batch(
     crossings = (kinks_u[:, :, None] - kinks_v[:, None, :]).flatten(1) / (2 * across[:, None])
     uniform = torch.linspace(-reach, reach, 2 * math.ceil(reach / 3.2) + 1, dtype=gap.dtype)
     first_edges = [uniform.expand(len(gap), -1), crossings.nan_to_num().clamp(-reach, reach)]
-    panels = refine(over_b, torch.cat(first_edges, 1), noise)
-    return torch.stack([panels.integrate(panels.values), panels.total(panels.misfit)])
+    fit = refine(over_b, torch.cat(first_edges, 1), noise)
+    return torch.stack([fit.integrate(fit.values), fit.total(fit.misfit)])

@@ -6,6 +6,7 @@ E[φ²] = ∫A², and φ's Hermite coefficients are A's in the orthonormal Hermi
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from ...arguments import AccuracyError
 from ...networks.activations import Activation
 from .adaptive_quadrature import EPS, gauss_rule, refine
 
-STEP = 2.5  # of the coarsest mesh, in standard deviations
+COARSEST_WIDTH = 2.5  # of an interval, in standard deviations
 JUMP = 1e9  # a steepness that only a discontinuity reaches
 _FARTHEST = 37.5  # beyond it the density leaves float64
 _NUDGE = 1e-4  # relative change of scale in finite differences
@@ -25,18 +26,27 @@ def root_density(z: Tensor) -> Tensor:
     return torch.exp(z * z / -4) * (2 * math.pi) ** -0.25
 
 
-class Profile:
-    """φ(s z) resolved on panels for each s in `scales`, on the CPU."""
+class Sensitivities(NamedTuple):
+    """How errors pass through φ(s z), for each scale s. Its norm is √E[φ²]."""
+
+    norm_error: Tensor  # the relative error of the norm
+    elasticity: Tensor  # d log norm / d log s
+    drift: Tensor  # how fast φ / norm turns, in L², as log s changes
+    steepness: Tensor  # s² E[φ′²] / E[φ²], the most that a change of correlation can grow
+
+
+class SingleIntegrals:
+    """φ(s z) resolved on intervals for each s in `scales`, on the CPU."""
 
     def __init__(self, activation: Activation, scales: Tensor) -> None:
         self.activation, self.scales = activation, scales
         self.reach, peak = self._extent()
         self.kinks = self._in_z((0, *activation.kinks))
-        self.panels = refine(
+        self.fit = refine(
             lambda owner, z: self._amplitude(scales[owner, None], z) / peak[owner, None],
             self._first_edges(),
         )
-        self._size = self.panels.integrate(self.panels.values.square()).sqrt()
+        self._size = self.fit.integrate(self.fit.values.square()).sqrt()
         self.norm = self._size * peak  # √E[φ²]
         self._size = self._size.clamp(min=1e-150)
         self._require_convergence()
@@ -58,7 +68,8 @@ class Profile:
         finite = amplitude.nan_to_num(nan=0.0, posinf=0.0)
         peak = finite.amax(1)
         matters = (finite > 1e-15 * peak[:, None]).any(0)
-        reach = STEP * max(5, math.ceil((float((z.abs() * matters).max()) + 0.25) / STEP))
+        farthest = float((z.abs() * matters).max()) + 0.25  # to the next point of the scan
+        reach = COARSEST_WIDTH * max(5, math.ceil(farthest / COARSEST_WIDTH))
         if reach > _FARTHEST or not amplitude[:, z.abs() < reach].isfinite().all():
             raise AccuracyError(
                 f"activation {self.activation}: E[φ²] diverges, or leaves float64's range, at "
@@ -68,10 +79,12 @@ class Profile:
         return reach, torch.where(peak > 0, peak, 1.0)
 
     def _first_edges(self) -> Tensor:
-        uniform = torch.arange(-self.reach, self.reach + 1, STEP, dtype=torch.float64)
+        uniform = torch.arange(-self.reach, self.reach + 1, COARSEST_WIDTH, dtype=torch.float64)
         # Activations bend where |h| is about 1, which at a large scale is a sliver of z.
-        halvings = min(60, math.ceil(math.log2(max(1.0, STEP * float(self.scales.max())))))
-        graded = STEP * 0.5 ** torch.arange(1, halvings + 1, dtype=torch.float64)
+        halvings = min(
+            60, math.ceil(math.log2(max(1.0, COARSEST_WIDTH * float(self.scales.max()))))
+        )
+        graded = COARSEST_WIDTH * 0.5 ** torch.arange(1, halvings + 1, dtype=torch.float64)
         graded = graded * (graded * self.scales[:, None] > 1.5)
         return torch.cat(
             [
@@ -85,74 +98,75 @@ class Profile:
         )
 
     def _require_convergence(self) -> None:
-        panels = self.panels
-        failed = ~(panels.total(panels.misfit) / self._size < 5e-11)
+        fit = self.fit
+        failed = ~(fit.total(fit.misfit) / self._size < 5e-11)
         if failed.any():
-            worst = (panels.misfit.nan_to_num(nan=math.inf) * failed[panels.owner]).argmax()
-            scale = float(self.scales[panels.owner[worst]])
+            worst = (fit.misfit.nan_to_num(nan=math.inf) * failed[fit.owner]).argmax()
+            scale = float(self.scales[fit.owner[worst]])
             raise AccuracyError(
                 f"activation {self.activation}: E[φ²] does not converge near "
-                f"h = {scale * float(panels.low[worst]):.4g} at variance {scale**2:.3g}; it has a "
+                f"h = {scale * float(fit.low[worst]):.4g} at variance {scale**2:.3g}; it has a "
                 "pole, rounding noise or too many kinks there: compute it in float64 without "
                 "cancellation, or declare its kinks with Activation(fn, kinks=[...])"
             )
 
     @cached_property
     def _nodes(self) -> tuple[Tensor, Tensor]:
-        """The panels' nodes, and the amplitude there at unit norm."""
-        panels = self.panels
-        return gauss_rule(panels.low, panels.high)[0], panels.values / self._size[
-            panels.owner, None
-        ]
+        """The intervals' nodes, and the amplitude there at unit norm."""
+        fit = self.fit
+        nodes, _ = gauss_rule(fit.low, fit.high)
+        return nodes, fit.values / self._size[fit.owner, None]
 
     def _unit(self, scales: Tensor, z: Tensor) -> Tensor:
-        owner = self.panels.owner
+        owner = self.fit.owner
         return self._amplitude(scales[owner, None], z) / self.norm.clamp(min=1e-300)[owner, None]
 
-    def norm_error(self) -> Tensor:
-        """The relative error of `norm`, from a rule of higher order."""
-        z, weights = gauss_rule(self.panels.low, self.panels.high, 31)
-        again = self.panels.total((self._unit(self.scales, z).square() * weights).sum(1))
+    def _norm_error(self) -> Tensor:
+        """By a rule of higher order."""
+        z, weights = gauss_rule(self.fit.low, self.fit.high, 31)
+        again = self.fit.total((self._unit(self.scales, z).square() * weights).sum(1))
         return ((again - 1).abs() / 2 * (self.norm > 0)).clamp(min=EPS)
 
-    def elasticity(self) -> Tensor:
-        """d log norm / d log s."""
+    def _elasticity(self) -> Tensor:
         z, unit = self._nodes
-        return self.panels.integrate(unit.square() * (z * z - 1)) / 2
+        return self.fit.integrate(unit.square() * (z * z - 1)) / 2
 
-    def drift(self) -> Tensor:
-        """How fast φ(s z) / norm turns, in L², as log s changes."""
+    def _drift(self) -> Tensor:
         z, unit = self._nodes
         change = (self._unit(self.scales * (1 + _NUDGE), z) - unit) / _NUDGE
-        along = self.panels.integrate(change * unit)
-        return (self.panels.integrate(change.square()) - along.square()).clamp(min=0).sqrt()
+        along = self.fit.integrate(change * unit)
+        return (self.fit.integrate(change.square()) - along.square()).clamp(min=0).sqrt()
 
-    def steepness(self) -> Tensor:
-        """s² E[φ′²] / E[φ²], the most that a change of correlation can grow; huge if φ jumps."""
-        panels, (z, unit) = self.panels, self._nodes
-        slope = panels.derivative() / self._size[panels.owner, None] + z * unit / 2
-        step = 1e-14 * panels.low.abs().clamp(min=1e-6)
-        sides = self._unit(self.scales, torch.stack([panels.low - step, panels.low + step], 1))
-        return panels.integrate(slope.square()) + panels.total(sides.diff()[:, 0] ** 2 / step)
+    def _steepness(self) -> Tensor:
+        """A jump between two intervals counts as a steep, narrow ramp, so it gives a huge value."""
+        fit, (z, unit) = self.fit, self._nodes
+        slope = fit.derivative() / self._size[fit.owner, None] + z * unit / 2
+        step = 1e-14 * fit.low.abs().clamp(min=1e-6)
+        sides = self._unit(self.scales, torch.stack([fit.low - step, fit.low + step], 1))
+        return fit.integrate(slope.square()) + fit.total(sides.diff()[:, 0] ** 2 / step)
 
-    def sensitivities(self) -> Tensor:
-        return torch.stack([self.norm_error(), self.elasticity(), self.drift(), self.steepness()])
+    def sensitivities(self) -> Sensitivities:
+        return Sensitivities(
+            self._norm_error(), self._elasticity(), self._drift(), self._steepness()
+        )
 
     @cached_property
     def edges(self) -> Tensor:
-        """Each scale's panel edges [scales, edges], padded with the reach."""
-        owner, order = self.panels.owner.sort()
+        """Each scale's interval edges [scales, edges], padded with the reach."""
+        owner, order = self.fit.owner.sort()
         counts = torch.bincount(owner, minlength=len(self.scales))
         place = torch.arange(len(owner)) - (counts.cumsum(0) - counts)[owner]
         edges = self.scales.new_full((len(self.scales), int(counts.max())), self.reach)
-        edges[owner, place] = self.panels.low[order]
+        edges[owner, place] = self.fit.low[order]
         return edges
 
     def hermite(self, terms: int) -> Tensor:
         """The first coefficients [terms, scales] of φ(s z) in orthonormal Hermite polynomials."""
-        spacing = STEP / 2 ** max(0, math.ceil(math.log2(STEP * math.sqrt(terms) / 16)))
+        # The last Hermite function has the wave number √terms, and an interval resolves 16 radians.
+        halvings = max(0, math.ceil(math.log2(COARSEST_WIDTH * math.sqrt(terms) / 16)))
+        spacing = COARSEST_WIDTH / 2**halvings
         uniform = torch.arange(-self.reach, self.reach + spacing / 2, spacing, dtype=torch.float64)
-        edges = torch.cat([uniform, self.panels.low]).unique()
+        edges = torch.cat([uniform, self.fit.low]).unique()
         z, weights = (each.flatten() for each in gauss_rule(edges[:-1], edges[1:]))
         weighted = (self._amplitude(self.scales[:, None], z) * weights).T
         # NumPy's calls are several times cheaper than torch's in this long loop over short rows.

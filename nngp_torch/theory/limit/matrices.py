@@ -16,6 +16,8 @@ from .limit_values import LimitValues
 from .plan import plan_of
 from .recomputed import Part, with_derivatives
 
+_ENTRIES_AT_ONCE = 2**16
+
 
 def as_scalar(value: Tensor | float, like: Tensor) -> Tensor:
     return torch.as_tensor(value, dtype=like.dtype, device=like.device).reshape(())
@@ -70,7 +72,7 @@ class Limit:
         check_values(_require_readout_range, self._program.depth + 1, last, weight)
         if is_transformed() or has_derivatives(last, weight, bias):
             return readout.covariance(last)
-        for rows in last.split(max(1, 2**20 // last[0].numel())):
+        for rows in last.split(max(1, _ENTRIES_AT_ONCE // last[0].numel())):
             rows.copy_(readout.covariance(rows))
         return last
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -77,13 +78,14 @@ def _statistics(own: OwnPass, program: Program, x: Tensor) -> Statistics:
         check = partial(_require_variance_range, program)
         return own.run(program, chunk, _ExpectationsOf(program), check)
 
-    chunks, parts = own.chunks(x), list[Statistics]()
+    chunks = own.chunks(x)
+    parts: list[Statistics] = []
     if len(chunks) == 1:
         return of_chunk(x)
 
     def receive(part: Statistics) -> None:
-        part.moments.clear()  # they are made again, for all inputs together
-        parts.append(part)
+        # Its series are large, and are made again for all inputs together.
+        parts.append(replace(part, moments={}, moments_of=_ExpectationsOf(program)))
 
     run_in_order(of_chunk, chunks, receive, x.device, bytes_each)
     return own.joined(parts)

@@ -14,6 +14,10 @@ class Moments(Protocol):
     """Of φ(h) for Gaussians h of given variances. Arrays and indices are flat over (input, site)."""
 
     @property
+    def avoids_diagonal(self) -> bool:
+        """Whether products at ρ = 1 are costly or singular, and so shouldn't be asked in vain."""
+
+    @property
     def mean(self) -> Tensor:
         """E[φ]."""
 

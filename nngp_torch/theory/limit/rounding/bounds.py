@@ -24,6 +24,7 @@ from ..statistics import Statistics
 from .growth import BUDGET, ROUNDING, ActivationErrors
 
 _VARIANCE_BUDGET = 1e-10  # for the relative error of a variance's root
+_NEGLIGIBLE = 1e-11
 
 
 class Errors(NamedTuple):
@@ -82,6 +83,14 @@ class ErrorBounds:
         """The first rule whose variances miss the accuracy."""
         missed = (self._largest.variance >= _VARIANCE_BUDGET).nonzero()
         return self._judged[int(missed[0])] if len(missed) else None
+
+    @property
+    def worth_measuring(self) -> bool:
+        """Whether the bounds between an input's own sites may be all that is inaccurate."""
+        if not self.coherence:
+            return False
+        cancelled = torch.stack([self.cancelled[slot].max() for slot in self.coherence])
+        return bool(self.first_inaccurate) or not cancelled.max() < _NEGLIGIBLE
 
     def require_accurate_variances(self) -> None:
         if rule := self.first_inaccurate:
@@ -142,8 +151,10 @@ class ErrorBounds:
         source = Errors(*relative.flatten(1))
         scale_error = self.scale_errors[rule.slot] = source.variance.clamp(min=EPS)
         fresh = moments.rounding + moments.drift * scale_error
+        # The second order matters where the first vanishes, as for sign of what may be zero.
+        growth = moments.elasticity.abs() + scale_error
         errors = Errors(
-            variance=torch.hypot(moments.elasticity * scale_error, moments.norm_error),
+            variance=torch.hypot(growth * scale_error, moments.norm_error),
             rounding=moments.steepness * (source.rounding + ROUNDING) + fresh,
             series=moments.steepness * source.series + moments.truncation,
         )

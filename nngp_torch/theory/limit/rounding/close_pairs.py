@@ -12,7 +12,7 @@ from torch import Tensor
 from ....arguments import AccuracyError
 from ....inputs import reciprocal
 from ...gaussian.adaptive_quadrature import EPS
-from ...gaussian.pair_quadrature import Side, integrate_pairs
+from ...gaussian.pair_quadrature import Factor, integrate_pairs
 from ..rules.base import Rule
 from ..rules.channels import Gram, Weights
 from ..rules.nonlinear import Activate
@@ -129,8 +129,8 @@ def _activated(angles: _Angles, errors: ActivationErrors, tolerance: float) -> _
     close = torch.minimum(angles.gap, gap) * _PLAIN_ERROR < fresh
     if close.any():
         side = torch.ones_like(gap).copysign(rho)
-        u = Side(moments.activation, su[close], inverse[rows][close])
-        v = Side(
+        u = Factor(moments.activation, su[close], inverse[rows][close])
+        v = Factor(
             moments.activation, sv.copysign(angles.rho)[close], (side * inverse[columns])[close]
         )
         value, misfit = integrate_pairs(

@@ -56,10 +56,12 @@ class RoundingTracker:
     ) -> Tensor:
         errors = self._bounds.of_activation(rule, *at.indices)
         moments = errors.moments
-        rho = moments.correlation(rule.off_diagonal(covariance, at), *at.indices)
+        rho = moments.correlation(covariance, *at.indices)
+        if at.has_diagonal:
+            rho = at.with_diagonal(rho, 0.0)
         size = at.outer(moments.square.sqrt())
         gap = (1 - (kernel * reciprocal(size)).abs()).clamp(min=ROUNDING)
-        error = at.outer(moments.inverse_scale) * inherited + ROUNDING
+        error = at.outer(moments.inverse_scale).mul_(inherited).add_(ROUNDING)
         error = errors.grown(error, 1 - rho.abs(), gap)
         error += errors.from_scales(gap) + moments.error(at.tolerance)
         error.clamp_(max=2)  # a correlation can be no further off
@@ -71,14 +73,14 @@ class RoundingTracker:
             error = at.with_diagonal(error, 0.0)
         by_pair = error.flatten(at.pairs.rows.ndim).mean(-1) if rule.sites else error
         self.worst = by_pair if self.worst is None else torch.maximum(self.worst, by_pair)
-        return error * size
+        return size.mul_(error)
 
 
 def error_bounds(own: OwnPass, outputs: Sequence[int], statistics: Statistics) -> ErrorBounds:
     """Bounds under which every variance is accurate, or an `AccuracyError`."""
     rules = own.schedule.rules
     bounds = ErrorBounds(rules, outputs, statistics)
-    if bounds.first_inaccurate and any(isinstance(rule, SiteMap) for rule in rules):
+    if bounds.worth_measuring:
         provisional = ErrorBounds(rules, outputs, statistics, measured={})
         bounds = ErrorBounds(rules, outputs, statistics, _errors_between_sites(own, provisional))
     bounds.require_accurate_variances()

@@ -31,15 +31,17 @@ class Activate(Rule):
     def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
         raise NotImplementedError("an activation's slope depends on the kernel")
 
-    def off_diagonal(self, covariance: Tensor, at: Entries) -> Tensor:
-        """With 0 on the diagonal. That is known, and ρ = 1 is singular and costs the longest series."""
-        return at.with_diagonal(covariance.clone(), 0.0) if at.has_diagonal else covariance
+    def _off_diagonal(self, covariance: Tensor, at: Entries) -> Tensor:
+        """The diagonal's moments are known already, so any covariance will do there."""
+        if at.has_diagonal and at.statistics.moments[self.slot].avoids_diagonal:
+            return at.with_diagonal(covariance.clone(), 0.0)
+        return covariance
 
     def kernel(self, kernels: Sequence[Tensor], at: Entries) -> Tensor:
         moments = at.statistics.moments[self.slot]
         if at.all_diagonal:
             return at.left(moments.square)
-        kernel = moments.product(self.off_diagonal(kernels[0], at), *at.indices, at.tolerance)
+        kernel = moments.product(self._off_diagonal(kernels[0], at), *at.indices, at.tolerance)
         if at.has_diagonal:
             return at.with_diagonal(kernel, at.on_diagonal(moments.square))
         return kernel
@@ -54,7 +56,9 @@ class Activate(Rule):
         if tangents[0] is None:
             return None
         moments = at.statistics.moments[self.slot]
-        slopes = moments.slope_product(self.off_diagonal(kernels[0], at), *at.indices, at.tolerance)
+        slopes = moments.slope_product(
+            self._off_diagonal(kernels[0], at), *at.indices, at.tolerance
+        )
         if at.has_diagonal:
             slopes = at.with_diagonal(slopes, at.on_diagonal(moments.square_slope))
         return slopes * tangents[0]
