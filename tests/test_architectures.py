@@ -144,6 +144,27 @@ def test_every_activation_reaches_its_limit(kind, name):
     assert torch.allclose(nngp.kernel(net, x[:1], x), limit[-1, :1])
 
 
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_derivatives_against_finite_differences(kind):
+    def matrices(x, weight_var):
+        net = NETWORKS[kind][0].replace(weight_var=weight_var)
+        return nngp.kernels(net, x), nngp.ntk(net, x)
+
+    leaves = NETWORKS[kind][1].clone().requires_grad_(), f64(1.8).requires_grad_()
+    assert torch.autograd.gradcheck(matrices, leaves, fast_mode=True)
+
+
+def test_a_linear_rnn_between_times():
+    # W^j and W^k are uncorrelated unless j = k, so only equally old inputs meet.
+    expected = torch.zeros(3, 3, 2, 2, dtype=torch.float64)
+    for t, s in itertools.product(range(3), repeat=2):
+        for age in range(min(t, s) + 1):
+            driven = 0.7 * SEQUENCES[:, t - age] @ SEQUENCES[:, s - age].T / 2
+            expected[t, s] += 1.8**age * (driven + 0.2)
+    net = nngp.RNN(0.7, activation="identity", **VARIANCES)
+    assert torch.allclose(nngp.time_kernels(net, SEQUENCES), expected, rtol=1e-12)
+
+
 def test_a_resnet_of_depth_a_thousand():
     linear = nngp.ResNet(1000, "inverse_sqrt_depth", activation="identity")
     assert torch.allclose(
@@ -211,7 +232,6 @@ def test_missing_features_are_refused_by_name(kind):
         (lambda: nngp.corrections(net, x), "corrections"),
         (lambda: nngp.estimate(net, x, control_variate=True), "control_variate"),
         (lambda: nngp.rate(net, x, 1.0), "the rate"),
-        (lambda: nngp.kernel(net, x.clone().requires_grad_()).sum().backward(), "gradients"),
     ):
         with pytest.raises(ValueError, match=f"must be an MLP for {feature}"):
             call()
