@@ -61,7 +61,7 @@ class RoundingTracker:
             rho = at.with_diagonal(rho, 0.0)
         size = at.outer(moments.square.sqrt())
         gap = (1 - (kernel * reciprocal(size)).abs()).clamp(min=ROUNDING)
-        error = at.outer(moments.inverse_scale).mul_(inherited).add_(ROUNDING)
+        error = (inherited * at.outer(moments.inverse_scale)).add_(ROUNDING)
         error = errors.grown(error, 1 - rho.abs(), gap)
         error += errors.from_scales(gap) + moments.error(at.tolerance)
         error.clamp_(max=2)  # a correlation can be no further off
@@ -73,7 +73,7 @@ class RoundingTracker:
             error = at.with_diagonal(error, 0.0)
         by_pair = error.flatten(at.pairs.rows.ndim).mean(-1) if rule.sites else error
         self.worst = by_pair if self.worst is None else torch.maximum(self.worst, by_pair)
-        return size.mul_(error)
+        return error * size
 
 
 def error_bounds(own: OwnPass, outputs: Sequence[int], statistics: Statistics) -> ErrorBounds:
