@@ -233,7 +233,7 @@ def test_missing_features_are_refused_by_name(kind):
         (lambda: nngp.estimate(net, x, control_variate=True), "control_variate"),
         (lambda: nngp.rate(net, x, 1.0), "the rate"),
     ):
-        with pytest.raises(ValueError, match=f"must be an MLP for {feature}"):
+        with pytest.raises(ValueError, match=f"such as an MLP, for {feature}"):
             call()
 
 

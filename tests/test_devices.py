@@ -48,12 +48,26 @@ def test_no_tensor_is_made_on_the_wrong_device(name, small_blocks):
     net, x = NETWORKS[name][0], inputs(NETWORKS[name][1])
     results = [nngp.kernels(net, x), nngp.posterior(net, x, torch.ones(len(x)), x, 0.1).mean]
     results += [nngp.sample(net, x, 40, 70, device="cuda").kernels]
-    results += [nngp.estimate(net, x, 8, 70, control_variate=isinstance(net, nngp.MLP), device="cuda").mean]
+    results += [
+        nngp.estimate(net, x, 8, 70, control_variate=isinstance(net, nngp.MLP), device="cuda").mean
+    ]
     results += [
         nngp.time_kernels(net, x)
         if name == "rnn"
         else nngp.gradient_flow(net, x, torch.ones(len(x)), x, 1.0)
     ]
+    assert all(each.device == GPU for each in results)
+
+
+def test_the_limit_of_every_layer(gpu):
+    nl, x = nngp.layers, inputs((2, 2, 4))
+    net = nngp.Sequential(
+        [nl.Conv(bias_var=0.1), nl.Dropout(0.1), "sigmoid", nl.LayerNorm()],
+        [nl.Attention(scaling="tied", causal=True), nl.AvgPool(2)],
+        [nl.Concat("relu", [nl.Dense(), "erf"]), nl.Flatten(), nl.LayerNorm()],
+    )
+    signs = nngp.ConvNet(activation="sign", readout="average", bias_var=0.1)
+    results = nngp.kernels(net, x), nngp.ntk(net, x), nngp.kernel(signs, x[[0, 1, 4]])
     assert all(each.device == GPU for each in results)
 
 
