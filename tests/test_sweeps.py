@@ -61,6 +61,16 @@ def test_a_sweep_keeps_finished_jobs_and_refuses_others(cli):
     assert snapshot("sweep") == before
 
 
+@pytest.mark.parametrize("swept", ["network.depth=1,2", "draws=20,30", "data=pair,circle"])
+def test_a_run_in_the_wrong_folder_is_named_and_left_out(cli, swept):
+    assert cli(f"-m data=pair widths=8 draws=20 {swept} out=sweep").code == 0
+    shutil.copytree("sweep/0", "sweep/1", dirs_exist_ok=True)
+    result = cli("sweep", entry=report_main)
+    assert result.code == 1
+    assert "sweep/1 holds another job" in result.err
+    assert set(lab.load("sweep").tables["kernel"].run) == {0}
+
+
 @pytest.mark.parametrize(
     "preset", sorted((ROOT / "configs" / "sweep").iterdir()), ids=lambda p: p.stem
 )

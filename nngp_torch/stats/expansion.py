@@ -19,8 +19,8 @@ from ..networks.program.operations import Pointwise
 from ..networks.program.program import Program
 from ..options import MAX_SEED
 from ..sampling.api import sample
-from ..theory.gaussian.expectations import jumps
 from ..sampling.infinite_width import has_formula
+from ..theory.gaussian.expectations import jumps
 from ..theory.limit.api import kernels
 from .widths import Widths
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from ..config.composing import Composer, argument_parser
 from ..report.outcome import one_line
 from ..store.folder import Folder
+from ..store.membership import require_job
 
 
 def _guarded(command: str, work: Callable[[], int]) -> int:
@@ -94,11 +95,13 @@ def _rebuild(folder: Folder) -> int:
             return 0
         restore_sweep(folder)
         errors = {}
-        for name in (job["run"] for job in manifest["jobs"] if not job["error"]):
+        for job in (job for job in manifest["jobs"] if not job["error"]):
+            run = folder.run(job["run"])
             try:
-                if folder.run(name).has_results:
-                    rebuild(folder.run(name))
+                require_job(run, job, manifest)
+                if run.has_results:
+                    rebuild(run)
             except Exception as error:
-                errors[name] = one_line(error)
+                errors[job["run"]] = one_line(error)
         console.show_sweep(folder, combine(folder, errors))
         return int(bool(errors))

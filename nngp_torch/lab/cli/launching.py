@@ -16,6 +16,7 @@ from ..running.slots import Slots, usable_cores
 from ..running.tasks import Task, attempt, run_launched, run_task
 from ..store.damage import result_damage
 from ..store.folder import FINISHED, Folder
+from ..store.membership import own_settings
 from . import console
 
 A_VERDICT_FAILS = 3  # the exit status under `strict`; 1 is an error, and 2 a wrong flag
@@ -57,7 +58,8 @@ def launch(composer: Composer, multirun: bool) -> int:
             whole = resolved(master, out, strict=False).hydra_files
             shared = ready[0].setup.job.config | {"out": str(out)}
             files = {"multirun.yaml": whole[".hydra/hydra.yaml"] + whole[".hydra/config.yaml"]}
-            with folder.beginning({"jobs": entries, "config": shared}, files):
+            own = {e.folder.path.name: own_settings(e.setup.job.config, shared) for e in ready}
+            with folder.beginning({"jobs": entries, "config": shared, "settings": own}, files):
                 pass
         console.announce([each.setup.job.data.description for each in ready], out)
         errors = _run_all(composer, master, ready, out)

@@ -10,6 +10,7 @@ from ..report.pages import save_plots, write_sweep_report
 from ..store.files import Damaged, Record, as_json
 from ..store.folder import FAILED, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
 from ..store.ledger import SUMMARY, Writer
+from ..store.membership import require_job
 from ..store.results import parse_tables, read_tables, write_tables
 from .finishing import versions
 
@@ -29,6 +30,7 @@ def combine(sweep: Folder, errors: dict[str, str]) -> Record:
         if not error:
             error = errors.get(job["run"]) or run.failure
             try:
+                require_job(run, job, manifest)
                 summary = run.summary
                 own_tables = read_tables(run, summary) if summary else {}
             except Damaged as damage:
