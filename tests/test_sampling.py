@@ -9,11 +9,11 @@ from conftest import normal_inputs
 from hypothesis import given
 from hypothesis import strategies as st
 from laws import Z_BOUND, features, is_uniform, largest_z, plain_mlp, sampled_features, z_of_mean
+from nngp_torch.sampling.grams import gram_strips, least_gap
+from nngp_torch.sampling.streams import open_stream
 
 import nngp_torch as nngp
 from nngp_torch.sampling.accumulators import JointMoments, Moments
-from nngp_torch.sampling.grams import gram_strips, least_gap
-from nngp_torch.sampling.streams import open_stream
 
 X = normal_inputs(3, 4)
 ACTIVATIONS = [torch.relu, torch.tanh, torch.relu]

@@ -12,7 +12,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..primitives import asin_, sqrt_
+from ..primitives.arrays import asin_, sqrt_
 
 PairFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 

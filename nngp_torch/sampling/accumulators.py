@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..primitives import empty_result, sqrt_
+from ..primitives.arrays import empty_result, sqrt_
 
 _SLICE = 2**18  # numbers of a large array that the CPU works on at once, within cache
 
@@ -52,6 +52,17 @@ class Moments:
     @classmethod
     def of(cls, values: Tensor) -> Self:
         return cls(len(values), *_in_slices(_mean_and_spread, values.shape[1:], values))
+
+    @classmethod
+    def of_sums(cls, sums: Tensor, group: int, count: int) -> Self:
+        """Of `count` values, each replaced by the mean of its group. Only the last group may be short."""
+        if group == 1:
+            return cls.of(sums)
+        whole, rest = divmod(count, group)
+        if whole and rest:
+            return cls.of_sums(sums[:-1], group, whole * group).merge(cls.of_sums(sums[-1:], rest, rest))
+        size, moments = rest or group, cls.of(sums)
+        return cls(count, moments.mean.div_(size), moments.spread.div_(size**0.5))
 
     def merge(self, other: Self) -> Self:
         count = self.count + other.count

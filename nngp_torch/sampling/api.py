@@ -1,18 +1,20 @@
 """The sampler's public functions."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ..arguments import flag, positive_number, whole_number
+from ..arguments import as_list, flag, positive_number, whole_number
 from ..inputs import entry_sizes
 from ..memory import require_memory
+from ..networks.module import FromModule
 from ..networks.network import Inputs, Network, dense_chain, prepared
 from ..options import MAX_DRAWS, MAX_WIDTH
-from ..primitives import empty_result
+from ..primitives.arrays import empty_result
 from ..theory.limit.api import kernels
 from ..torch_settings import in_any_mode
 from .accumulators import Moments
@@ -90,7 +92,7 @@ def sample(
             target[rows] = chunk.neurons(layer, neurons)
 
     ensemble.keep(neurons)
-    ensemble.run(store, lambda _: None, draws)
+    ensemble.run(store, lambda _: None, range(draws))
     return result
 
 
@@ -107,6 +109,7 @@ def estimate(
     device: Device = "auto",
     dtype: DType = "auto",
     target_error: float | None = None,
+    layers: int | Sequence[int] | None = None,
 ) -> Estimate:
     """The mean kernel [L+1, P, P] of every layer with its standard error, in memory that doesn't grow.
 
@@ -116,6 +119,7 @@ def estimate(
     target_error: draw until every error is below this share of √(K_μμ K_νν).
     observe: maps a `Chunk` to named tensors [len(chunk), ...], on several threads at once.
     control_variate: for a chain of dense layers, an estimator whose noise is O(1/N).
+    layers: the numbers of those to report, in place of 0 … L; with many inputs, fewer is faster.
     The other arguments are those of `sample`.
     """
     draws = None if draws is None else whole_number("draws", draws, low=2, high=MAX_DRAWS)
@@ -124,15 +128,16 @@ def estimate(
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
     home, control_variate = home_of(x), flag("control_variate", control_variate)
     ensemble_at = partial(Ensemble, net, x, seed=seed, method=method, device=device, dtype=dtype)
+    net, x = prepared(net, x)
+    chosen = _chosen_layers(layers, net.depth)
     if isinstance(width, float) and width == math.inf:
         if observe:
             raise ValueError("observe needs a finite width")
-        net, x = prepared(net, x)
         if has_formula(net, x):
-            exact = kernels(net, x).detach()
+            exact = kernels(net, x).detach()[chosen]
             return Estimate(exact, torch.zeros_like(exact), 0, {})
         limit, error, drawn = sampled_limit(net, x, ensemble_at, draws, target)
-        return Estimate(limit.to(home), error.to(home), drawn, {})
+        return Estimate(limit[chosen].to(home), error[chosen].to(home), drawn, {})
     width = whole_number("width", width, high=MAX_WIDTH)
     if control_variate:
         chain, x = dense_chain(net, x, "control_variate")
@@ -141,21 +146,37 @@ def estimate(
         ensemble = ensemble_at(width, program=chain.program)
         steadied, reported = ControlVariate(chain, x, width, ensemble.device), list(chain.observed)
         running = RunningMean(ensemble, observe, lambda kernels: steadied(kernels)[:, reported])
+    elif isinstance(chosen, list) and any(chosen) and not (observe or isinstance(net, FromModule)):
+        program, measured = net.program(x), sorted({0, *chosen})
+        program = replace(program, observations=tuple(program.observations[n] for n in measured))
+        running = RunningMean(ensemble_at(width, program=program))
+        chosen = [measured.index(layer) for layer in chosen]
     else:
         running = RunningMean(ensemble_at(width), observe)
-    result = _drawn(running, draws, target)
+    result = _drawn(running, draws, target, chosen)
     stderr = result.stderr
     if control_variate:
         stderr = torch.hypot(stderr, THEORY_ERROR * entry_sizes(result.mean))
     return Estimate(result.mean.to(home), stderr.to(home), result.count, running.observed.to(home))
 
 
-def _drawn(running: RunningMean, draws: int | None, target_error: float | None) -> Moments:
+def _chosen_layers(layers: int | Sequence[int] | None, depth: int) -> list[int] | slice:
+    """Negative numbers count from the end."""
+    if layers is None:
+        return slice(None)
+    numbers = [whole_number("layers", n, low=-depth - 1, high=depth) for n in as_list(layers)]
+    if not numbers:
+        raise ValueError("layers must name at least one")
+    return [number % (depth + 1) for number in numbers]
+
+
+def _drawn(running: RunningMean, draws: int | None, target_error: float | None, layers: list[int] | slice) -> Moments:
     most = draws or (10_000 if target_error is None else 10**9)
     wanted = most if target_error is None else min(most, _PILOT_DRAWS)
     while True:
-        running.draw_at_least(wanted, most)
-        result = running.kernels
+        running.draw_until(wanted)
+        every_layer = running.kernels
+        result = Moments(every_layer.count, every_layer.mean[layers], every_layer.spread[layers])
         if target_error is None:
             return result
         error = float((result.stderr / entry_sizes(result.mean)).max())

@@ -5,17 +5,15 @@ the same and Z has one row for each input.
 """
 
 from dataclasses import dataclass
-from functools import partial, reduce
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..primitives import is_large, is_large_product, matmul, matmul_transposed
-from .factors import AffinePlan, triangular_factor
-from .grams import Strips, gram, least_gap, whole
-from .streams import Stream
-from .tied import TiedMatrix
+from ..primitives import triangles
+from ..primitives.bases import new_directions, triangular_factor
+from ..primitives.streams import Stream
+from .factors import AffinePlan
+from .lazy_matrix import LazyMatrix
 
 
 @dataclass(frozen=True)
@@ -37,37 +35,19 @@ class Precision:
     by_qr: bool
 
 
-class _Factored(NamedTuple):
-    pivots: Tensor
-    variances: Tensor
-    info: Tensor
-
-
 class Batch:
     """Networks that go through the layers together, while they are drawn at one precision."""
 
     def __init__(
-        self,
-        stream: Stream,
-        size: int,
-        precision: Precision,
-        tile: int,
-        kept: int,
-        chosen: Tensor | None = None,
+        self, stream: Stream, precision: Precision, kept: int, packed: Tensor, group: int = 1
     ) -> None:
-        """It computes the `chosen` networks of `size`, or all, and holds `kept` neurons of each layer."""
-        self.stream, self.precision, self.dtype, self.kept = (
-            stream,
-            precision,
-            precision.dtype,
-            kept,
-        )
-        self._size, self._chosen, self._tile = size, chosen, tile
-        self.draws = size if chosen is None else len(chosen)
+        """It holds `kept` neurons of each layer. `packed` takes their Gram matrices, summed by `group`."""
+        self.stream, self.precision, self.dtype, self.kept = stream, precision, precision.dtype, kept
+        self.draws, self._packed, self._group = len(stream.networks), packed, group
         self.neurons: dict[int, Scaled] = {}  # by layer
-        self._factored: list[_Factored] = []
-        self._gaps: list[Tensor] = []
-        self._tied: dict[str, TiedMatrix] = {}
+        # The least share of a variance that a pivot kept, which says how much rounding has grown.
+        self.least_pivots = packed.new_ones(self.draws)
+        self._tied: dict[str, LazyMatrix] = {}
 
     def keep(self, layer: int, h: Tensor, scale: float) -> bool:
         """Hold the neurons that observers want. True if h itself is held, and must not change."""
@@ -77,86 +57,63 @@ class Batch:
         self.neurons[layer] = Scaled(h if itself else h[..., : self.kept].clone(), scale)
         return itself
 
+    def finish(self) -> None:
+        """Let go of all but the results."""
+        self._tied.clear()
+
+    def record_gram(self, layer: int, a: Tensor) -> Tensor:
+        """That of a layer's features [draws, P, n], as triangles."""
+        return triangles.grams(a, self._packed[:, layer - 1], self._group)
+
+    def check_gaps(self, gram: Tensor) -> None:
+        """Have `least_pivots` also cover a float32 Gram matrix that needs no factor."""
+        if self.dtype == torch.float32:
+            triangles.lower_to_least_gap(gram, self.least_pivots[: len(gram)])
+
     def normals(self, *shape: int) -> Tensor:
         """[draws, *shape]."""
-        normals = self.stream.normal(self._size, *shape)
-        return (normals if self._chosen is None else normals[self._chosen]).to(self.dtype)
+        return self.stream.normals(shape, self.dtype)
 
-    def affine(self, plan: AffinePlan, a: Tensor, strips: Strips | None) -> Tensor:
-        """h [draws, rows, neurons] from a [draws or 1, P, *sites, n]; `strips` are those of a aᵀ."""
-        law, tie = plan.operation.law, plan.operation.tie
-        if tie:
-            if tie not in self._tied:
-                draw = partial(self._rows_of_normals, plan.neurons)
-                self._tied[tie] = TiedMatrix(draw, explicit=not plan.conditional)
-            return self._tied[tie](plan.wide_factor(a).to(self.dtype).expand(self.draws, -1, -1))
-        if plan.conditional and not self.precision.by_qr:
-            covariance = plan.covariance(
-                gram(a.flatten(1, -2)) if strips is None else whole(strips)
-            )
-            return self.multiply(self._cholesky(covariance, plan.may_be_silent), plan)
-        if law.gaussian:
+    @property
+    def _least_unless_exact(self) -> Tensor | None:
+        return None if self.precision.by_qr else self.least_pivots
+
+    def affine(self, plan: AffinePlan, a: Tensor, gram: Tensor | None) -> Tensor:
+        """h [draws, rows, neurons] from a [draws or 1, P, *sites, n], whose `gram` may be at hand."""
+        law = plan.operation.law
+        if plan.operation.tie:
+            return self._by_a_tied_matrix(plan, a)
+        if plan.conditional and self.precision.by_qr:
             return self.multiply(plan.exact_factor(a), plan)
-        rows = plan.rows(a)
-        h = self.multiply(rows, plan) if law.entries else self._rotate(rows, plan.neurons)
-        h *= plan.gain
+        if plan.conditional:
+            gram = plan.gram(a) if gram is None else gram
+            factor = triangles.cholesky(gram, self.least_pivots, plan.gain**2, plan.bias**2)
+            return self.multiply(factor, plan)
+        if law.entries is None:
+            h = self._rotated(plan.rows(a), plan.neurons).mul_(plan.gain)
+        else:
+            rows, entries = plan.source_rows(a.to(self.dtype)), None if law.gaussian else law.entries
+            h = self.stream.product(rows, plan.neurons, plan.gain, plan.reads, entries=entries)
         return h.add_(self.normals(1, plan.neurons), alpha=plan.bias) if plan.bias else h
 
-    def _rows_of_normals(self, neurons: int, rows: int) -> Tensor:
-        return self.normals(rows, neurons)
-
     def multiply(self, factor: Tensor, plan: AffinePlan) -> Tensor:
-        """A Z, drawn a tile at a time so that a large weight matrix is never whole in memory."""
-        entries = plan.operation.law.entries
-        assert entries is not None
-        factor = factor.to(self.dtype).expand(self.draws, -1, -1)
-        (_, rows, rank), parts = factor.shape, []
-        across = max(1024 if is_large(rows) else 128, self._tile // (self._size * rank))
-        for start in range(0, plan.neurons, across):
-            count = min(across, plan.neurons - start)
-            # Z is drawn in the layout that its product prefers.
-            if is_large_product(rows, rank, count):
-                parts.append(matmul_transposed(factor, entries(partial(self.normals, count, rank))))
-            else:
-                parts.append(matmul(factor, entries(partial(self.normals, rank, count))))
-        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        """A Z, for a factor of Σ."""
+        return self.stream.product(factor.to(self.dtype), plan.neurons, is_triangular=plan.conditional)
 
-    def _rotate(self, a: Tensor, neurons: int) -> Tensor:
+    def _by_a_tied_matrix(self, plan: AffinePlan, a: Tensor) -> Tensor:
+        tie = str(plan.operation.tie)
+        if tie not in self._tied:
+            self._tied[tie] = LazyMatrix(
+                lambda rows: self.normals(rows, plan.neurons),
+                explicit=not plan.conditional,
+                least=self._least_unless_exact,
+            )
+        return self._tied[tie](plan.wide_factor(a).to(self.dtype).expand(self.draws, -1, -1))
+
+    def _rotated(self, a: Tensor, neurons: int) -> Tensor:
         """a W for Haar-orthogonal W, of which only the rows that a spans need drawing."""
         size = max(a.shape[-1], neurons)
         factor = triangular_factor(a) if a.shape[-2] < a.shape[-1] else a
-        q, r = torch.linalg.qr(self.normals(size, factor.shape[-1]))
-        haar = q[:, :neurons] * (r.diagonal(dim1=1, dim2=2).sign() * size**0.5)[:, None]
-        return factor.to(haar) @ haar.mT
-
-    def _cholesky(self, covariance: Tensor, may_be_silent: bool) -> Tensor:
-        if covariance.shape[-1] == 1:
-            return covariance.sqrt()
-        variances = covariance.diagonal(dim1=-2, dim2=-1)
-        if may_be_silent:
-            silent = variances == 0
-            covariance, variances = covariance + torch.diag_embed(silent), variances + silent
-        factor, info = torch.linalg.cholesky_ex(covariance)
-        pivots = factor.diagonal(dim1=-2, dim2=-1)
-        if is_large(factor.shape[-1]):  # views would keep every layer's matrices alive
-            pivots, variances = pivots.clone(), variances.clone()
-        self._factored.append(_Factored(pivots, variances, info))
-        return factor * ~silent[..., None] if may_be_silent else factor
-
-    def check_gaps(self, strips: Strips) -> None:
-        """Have `least_pivots` also cover a float32 Gram matrix that needs no factor."""
-        if self.dtype != torch.float32:
-            return
-        if is_large(strips[-1].shape[-1]):  # many inputs often outnumber the neurons
-            self._gaps.append(least_gap(strips))
-        else:
-            self._cholesky(strips[0], may_be_silent=True)
-
-    def least_pivots(self) -> Tensor | None:
-        """Each network's least share of a variance that a pivot kept; 0 or NaN if a factor failed."""
-        least = list(self._gaps)
-        if self._factored:
-            pivots, variances, infos = zip(*self._factored)
-            shares = torch.cat(pivots, 1).square_().div_(torch.cat(variances, 1))
-            least.append(shares.amin(1) * (torch.stack(infos).amax(0) == 0))
-        return reduce(torch.minimum, least) if least else None
+        normals = self.normals(factor.shape[-1], size)
+        haar = new_directions(normals, normals[:, :0], self._least_unless_exact)
+        return factor.to(haar) @ (haar[..., :neurons] * size**0.5)

@@ -1,7 +1,7 @@
-"""A sequence of random draws, cut into numbered blocks that can be drawn in any order."""
+"""A sequence of random networks, cut into blocks that can be drawn in any order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -9,7 +9,6 @@ import torch
 from ..arguments import whole_number
 from ..options import MAX_SEED
 from ..workers import pick_device, run_in_order
-from .streams import Stream, open_stream
 
 Result = TypeVar("Result")
 
@@ -21,22 +20,33 @@ class Limits(NamedTuple):
     stored: int  # numbers in all the layers of a block
 
 
-_LIMITS = {"cpu": Limits(2**19, 4, 2**12, 2**26), "cuda": Limits(2**26, 1, 2**18, 2**30)}
+_LIMITS = {"cpu": Limits(2**18, 16, 2**12, 2**25), "cuda": Limits(2**26, 1, 2**20, 2**30)}
+_BYTES_FOR_LIMITS = 24 * 2**30  # a GPU with less free memory gets smaller blocks
+
+
+def _limits_of(device: torch.device) -> Limits:
+    limits = _LIMITS[device.type]
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + cached
+        shrink = 2 ** (_BYTES_FOR_LIMITS // max(1, free)).bit_length()
+        return limits._replace(tile=limits.tile // shrink, stored=limits.stored // shrink)
+    return limits
 
 
 class Blocks(ABC):
-    """A block's size and numbers depend on the arguments alone, not on the draws asked for."""
+    """Network number n is the same whichever block it is drawn in."""
 
     block_size: int
 
-    def __init__(self, width: int, seed: int, device: Any) -> None:
+    def __init__(self, width: int, seed: int, device: str | torch.device) -> None:
         self.width, self.device = int(width), pick_device(device)
         self.seed = whole_number("seed", seed, low=0, high=MAX_SEED)
-        self._limits = _LIMITS[self.device.type]
+        self._limits = _limits_of(self.device)
 
     @abstractmethod
-    def _chunk(self, number: int, count: int) -> Any:
-        """The first `count` draws of a block."""
+    def _chunk(self, networks: range) -> Any:
+        """These networks, as `measure` takes them."""
 
     @abstractmethod
     def bytes_for_a_block(self, kept: int) -> int:
@@ -48,40 +58,21 @@ class Blocks(ABC):
     def _prepare(self) -> None:  # noqa: B027
         """Work shared by all blocks, done before the threads start."""
 
-    def _stream(self, dtype: torch.dtype, *key: int) -> Stream:
-        return open_stream(self.seed, (self.width, *key), dtype, self.device)
-
-    def blocks(self, draws: int) -> range:
-        return range(-(-draws // self.block_size))
+    def blocks(self, networks: range) -> Iterator[range]:
+        """Cut at multiples of `block_size`, so that a continued run sums as an uninterrupted one does."""
+        size = self.block_size
+        for start in range(networks.start // size * size, networks.stop, size):
+            yield range(max(start, networks.start), min(start + size, networks.stop))
 
     def run(
-        self,
-        measure: Callable[[Any], Result],
-        receive: Callable[[Result], object],
-        draws: int,
-        blocks: range | None = None,
+        self, measure: Callable[[Any], Result], receive: Callable[[Result], object], networks: range
     ) -> None:
-        """Measure the first `draws` draws, or those in `blocks`; results arrive in order."""
+        """Measure these networks, a block at a time on all cores; results arrive in order."""
         self._prepare()
-
-        def work(number: int) -> Result:
-            return measure(
-                self._chunk(number, min(self.block_size, draws - number * self.block_size))
-            )
-
-        blocks = self.blocks(draws) if blocks is None else blocks
-        run_in_order(work, blocks, receive, self.device, self.bytes_for_a_block(self.width))
-
-    def run_until(
-        self,
-        measure: Callable[[Any], Result],
-        receive: Callable[[Result], object],
-        most: int,
-        needed: Callable[[], int],
-    ) -> None:
-        """Draw whole blocks, at most `most` draws, while `needed` asks for more than there are."""
-        done = 0
-        while (wanted := min(most, needed())) > done:
-            blocks = self.blocks(wanted)[len(self.blocks(done)) :]
-            done = min(most, blocks.stop * self.block_size)
-            self.run(measure, receive, done, blocks)
+        run_in_order(
+            lambda block: measure(self._chunk(block)),
+            self.blocks(networks),
+            receive,
+            self.device,
+            self.bytes_for_a_block(self.width),
+        )

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..networks.network import Network
 from ..options import MAX_WIDTH
 from .batch import Scaled
-from .grams import Packing
+from .packing import Packing
 
 ALL_NEURONS = MAX_WIDTH  # a number of neurons to keep that no layer exceeds
 
@@ -20,6 +20,10 @@ class Block:
     packed: Tensor
     fields: list[Scaled]
     kept: int
+
+    def part(self, networks: slice) -> "Block":
+        fields = [Scaled(field.values[networks], field.scale) for field in self.fields]
+        return Block(self.packed[networks], fields, self.kept)
 
     def patched(self, places: Tensor, better: "Block") -> "Block":
         """With some networks replaced by their more precise versions."""
@@ -43,21 +47,28 @@ class Chunk:
     def __init__(
         self,
         block: Block,
-        redraw: Callable[[int], Block],
-        start: int,
-        count: int,
+        redraw: Callable[[range, int], Block],
+        networks: range,
         net: Network,
         width: int,
         widths: list[int],
         packing: Packing,
     ) -> None:
-        self.start, self.net, self.width, self.widths = start, net, width, widths
+        self._networks = networks
+        self.start, self.net, self.width, self.widths = networks.start, net, width, widths
         self._block, self._redraw, self._packing = block, redraw, packing
-        self.packed, self.device = block.packed[:count], block.packed.device
+        self.packed, self.device = block.packed, block.packed.device
         self._kernels: Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self.packed)
+        return len(self._networks)
+
+    def parts(self, most: int) -> Iterator["Chunk"]:
+        """The same networks in chunks of at most so many."""
+        for start in range(0, len(self), most):
+            part = slice(start, start + most)
+            shared = self.net, self.width, self.widths, self._packing
+            yield Chunk(self._block.part(part), self._redraw, self._networks[part], *shared)
 
     @property
     def kernels(self) -> Tensor:
@@ -80,9 +91,9 @@ class Chunk:
             raise KeyError(f"layer must be from 1 to {len(self.widths)}; got {layer}")
         count = max(self.widths) if count is None else count
         if self._block.kept < min(count, self.widths[layer - 1]):
-            self._block = self._redraw(count)
+            self._block = self._redraw(self._networks, count)
         field = self._block.fields[layer - 1]
-        values, index = field.values[: len(self), :, :count], self._packing.index
+        values, index = field.values[..., :count], self._packing.index
         return Scaled(values if index is None else values[:, index], field.scale)
 
 

@@ -1,10 +1,10 @@
 """All the networks of one width."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,18 +15,26 @@ from ..networks.module import FromModule
 from ..networks.network import Inputs, Network, prepared
 from ..networks.program.program import Program
 from ..options import DTYPES, METHODS
-from ..primitives import empty_result, is_large
+from ..primitives.arrays import empty_result, is_large
+from ..primitives.streams import NetworkSequence
 from ..workers import exact_arithmetic
 from .batch import Batch, Precision, Scaled
 from .blocks import Blocks
 from .chunk import Block, Chunk
-from .grams import Packing
 from .interpreter import ProgramSampler
 from .module_sampler import ModuleSampler
+from .packing import Packing
 from .precision import require_range, summary
 from .sampler import Sampler
 
-_PILOT_DRAWS = 8
+_PILOT_DRAWS, _PILOT_NUMBERS = 32, 2**19  # the most networks for a pilot, and numbers in their arrays
+_MOST_IN_A_GROUP, _LEAST_GROUPS = 16, 32
+
+
+class _Attempt(NamedTuple):
+    block: Block
+    failed: Tensor | None  # the places of the networks that need a finer precision, if any do
+    is_well_in_range: bool  # of the others
 
 
 class Ensemble(Blocks):
@@ -37,18 +45,17 @@ class Ensemble(Blocks):
         width: int,
         seed: int = 0,
         method: str = "auto",
-        device: Any = "auto",
-        dtype: Any = "auto",
+        device: str | torch.device = "auto",
+        dtype: str | torch.dtype = "auto",
         program: Program | None = None,
     ) -> None:
         """`program` takes the place of the network's own, to report other layers of it."""
         net, x = prepared(net, x)
         self.net, self._depth = net, program.depth if program else net.depth
-        net.widths(width)
+        net.widths(width)  # refuses a bad one
         super().__init__(width, seed, device)
         method = choice("method", method, METHODS)
         dtype = choice("dtype", str(dtype).removeprefix("torch."), DTYPES)
-        self._normal_dtype = torch.float64 if dtype == "float64" else torch.float32
         x = x.detach().to(self.device)
         self.points = len(x)
         reduce = "the depth or the number of inputs"
@@ -68,30 +75,48 @@ class Ensemble(Blocks):
         self._precisions = [
             each for each in self._sampler.precisions if single or each.dtype == torch.float64
         ]
-        self._batch_size, self._batches = self._sizes()
-        self.block_size = self._batch_size * self._batches
-        self._kept = 0
-        self._piloted = self.block_size < _PILOT_DRAWS  # it would cost a whole block
+        normal_dtype = torch.float64 if dtype == "float64" else torch.float32
+        size = self._sampler.largest_array + self._sampler.weights
+        self._sequence = NetworkSequence(self.seed, (self.width, 0), self.device, size, normal_dtype)
+        is_compiled = self.device.type == "cpu" and dtype != "float64"
+        self._holds_weights = not (is_compiled and program and program.gaussian_weights)
+        self.group, self._kept, self._piloted = 1, 0, False
+        self._batch_size, self.block_size = self._sizes()
         self._require_memory(0)
 
     def _sizes(self) -> tuple[int, int]:
-        """The networks in a batch, which goes through the layers together, and the batches in a block."""
-        limits, points = self._limits, self.points
-        largest = self._sampler.largest_array + points**2
-        others = points * sum(self.widths) + self._sampler.lasting
-        kernels = (self._depth + 1) * points**2
-        most = limits.stored // (others + 16 * kernels)
-        size = max(1, min(limits.draws, limits.tile // largest, most))
-        draws = min(limits.batches * min(size, limits.tile / largest), most)
-        if is_large(points):  # merging large kernels costs as much as batch a few
-            roomy = min(2 * limits.stored // (others + kernels), 64 * limits.tile // largest)
-            draws = max(draws, min(16, points // 32, roomy))
-        return size, max(1, int(draws // size))
+        """The networks in a batch, which goes through the layers together, and in a block."""
+        limits, sampler, points = self._limits, self._sampler, self.points
+        largest = sampler.largest_array + points**2 // self.group
+        # Compiled products never hold the weights, but a batch shouldn't take too long either.
+        largest += sampler.weights if self._holds_weights else sampler.weights // 16
+        of_neurons = points * sum(self.widths) + sampler.lasting
+        of_kernels = (self._depth + 1) * points**2 // self.group
+        # An observer's float64 kernels and their temporaries take some 16 times the packed ones' room.
+        most = limits.stored // (of_neurons + 16 * of_kernels)
+        batch = max(1, min(limits.draws, limits.tile // largest, most))
+        block = min(limits.batches * min(batch, limits.tile / largest), most, 4 * limits.draws)
+        if is_large(points):  # merging large kernels costs as much as drawing a few networks
+            roomy = min(4 * limits.stored // (of_neurons + of_kernels), 256 * limits.tile // largest)
+            block = max(block, min(16, points // 16, roomy), 4 * self.group)
+        batch = self.group * max(1, batch // self.group)
+        return batch, batch * max(1, int(block // batch))
+
+    def sum_in_groups(self, draws: int) -> None:
+        """From now on, chunks hold the sums of the Gram matrices of each `group` of networks.
+
+        With many inputs, that spares most of the work on each entry. `draws` are the fewest that will
+        be drawn, which must make enough groups for an honest error.
+        """
+        if is_large(self.points) and not self._sampler.needs_each_gram:
+            self.group = max(1, min(_MOST_IN_A_GROUP, draws // _LEAST_GROUPS))
+            self._batch_size, self.block_size = self._sizes()
 
     def bytes_for_a_block(self, kept: int) -> int:
-        kernels = 6 * (self._depth + 1) * self.points**2
-        neurons = 4 * max(self.widths) + sum(min(kept, n) for n in self.widths)
-        return 8 * self.block_size * (kernels + self.points * neurons + 4 * self._sampler.lasting)
+        kernels = 6 * (self._depth + 1) * self.points**2 // self.group
+        held = self.points * sum(min(kept, n) for n in self.widths)
+        in_passing = 8 * self._sampler.lasting
+        return 8 * (self.block_size * (kernels + held) + self._batch_size * in_passing)
 
     def _require_memory(self, kept: int) -> None:
         reduce = "the width, the depth or the number of inputs"
@@ -103,84 +128,69 @@ class Ensemble(Blocks):
             self._require_memory(neurons)
             self._kept = neurons
 
-    def _new_batch(
-        self,
-        key: tuple[int, int],
-        size: int,
-        precision: Precision,
-        kept: int,
-        chosen: Tensor | None = None,
-    ) -> Batch:
-        stream = self._stream(self._normal_dtype, *key)
-        return Batch(stream, size, precision, self._limits.tile, kept, chosen)
-
     def _prepare(self) -> None:
-        """Skip the precisions that most of a few trial networks fail."""
-        trials = min(_PILOT_DRAWS, self._batch_size)
+        """Skip the precisions at which many of a few trial networks would have to be drawn again."""
+        trials = np.arange(min(_PILOT_DRAWS, _PILOT_NUMBERS // self._sequence.size))
+        if self._piloted or len(trials) < 4:
+            return
+        sequence = replace(self._sequence, key=(self.width, 1))
         with exact_arithmetic():
-            while not self._piloted and len(self._precisions) > 1:
-                failed = self._attempt([self._new_batch((1, 0), trials, self._precisions[0], 0)])[1]
-                self._piloted = failed is None or 2 * len(failed) <= trials
-                if not self._piloted:
-                    del self._precisions[0]
+            while len(self._precisions) > 1:
+                failed = self._attempt(sequence, trials, self._precisions[0], kept=0, group=1).failed
+                if failed is None or 4 * len(failed) <= len(trials):
+                    break
+                del self._precisions[0]
+        self._piloted = True
 
-    def _chunk(self, number: int, count: int) -> Chunk:
-        first, start = number * self._batches, number * self.block_size
-        batches = range(first, first + math.ceil(count / self._batch_size))
-        draw = partial(self._block, batches, self._precisions)
-        return Chunk(draw(0), draw, start, count, self.net, self.width, self.widths, self.packing)
+    def _chunk(self, networks: range) -> Chunk:
+        def redraw(networks: range, kept: int) -> Block:
+            return self._block(networks, self._precisions, kept)
 
-    def _new_batches(
-        self, numbers: range, precision: Precision, kept: int, chosen: Tensor | None
-    ) -> list[Batch]:
-        """All of these batches, or those that hold the `chosen` among their networks."""
-        size, batches = self._batch_size, []
-        for place, number in enumerate(numbers):
-            own = None if chosen is None else chosen[chosen // size == place] % size
-            if own is None or len(own):
-                batches.append(self._new_batch((0, number), size, precision, kept, own))
-        return batches
+        block = redraw(networks, 0)
+        return Chunk(block, redraw, networks, self.net, self.width, self.widths, self.packing)
 
-    def _block(self, numbers: range, precisions: Sequence[Precision], kept: int) -> Block:
+    def _block(self, networks: range, precisions: Sequence[Precision], kept: int) -> Block:
         self.keep(kept)
-        kept = max(kept, self._kept)
-        block, chosen, in_range = None, None, True
+        numbers, kept = np.arange(networks.start, networks.stop), max(kept, self._kept)
+        block, places, in_range = None, None, True
         for precision in precisions:
-            part, failed, ordinary = self._attempt(
-                self._new_batches(numbers, precision, kept, chosen)
-            )
-            block = part if block is None or chosen is None else block.patched(chosen, part)
+            chosen = numbers if places is None else numbers[places.cpu().numpy()]
+            part, failed, ordinary = self._attempt(self._sequence, chosen, precision, kept, self.group)
+            block = part if block is None or places is None else block.patched(places, part)
             in_range &= ordinary
             if failed is None:
                 break
-            chosen = failed if chosen is None else chosen[failed]
+            if self.group == 1:  # otherwise the whole block is drawn again
+                places = failed if places is None else places[failed]
         assert block is not None
         if failed is not None or not in_range:
             require_range(self.packing.squares(block.packed))
         return block
 
-    def _attempt(self, batches: list[Batch]) -> tuple[Block, Tensor | None, bool]:
-        """The networks, those that need a finer precision, and whether the rest are well within range."""
-        precision, counts = batches[0].precision, [batch.draws for batch in batches]
-        packed = empty_result((sum(counts), self.packing.length), self.device, precision.dtype)
-        for batch, rows in zip(batches, packed.split(counts)):
-            grams = self._sampler.grams(batch)
-            torch.cat([strip.flatten(1) for strips in grams for strip in strips], 1, out=rows)
+    def _attempt(
+        self, sequence: NetworkSequence, networks: np.ndarray, precision: Precision, kept: int, group: int
+    ) -> _Attempt:
+        shape = (-(-len(networks) // group), *self.packing.shape)
+        packed, batches = empty_result(shape, self.device, precision.dtype), []
+        for start in range(0, len(networks), self._batch_size):
+            stream = sequence.stream(networks[start : start + self._batch_size])
+            rows = packed[start // group : (start + self._batch_size) // group]
+            batches.append(Batch(stream, precision, kept, rows, group))
+            self._sampler.draw(batches[-1])
+            batches[-1].finish()
         fields = [
-            Scaled(_joined([each.values for each in layer]), layer[0].scale)
-            for layer in (
-                [batch.neurons[number] for batch in batches]
-                for number in sorted(batches[0].neurons)
-            )
+            Scaled(_joined([batch.neurons[layer].values for batch in batches]), field.scale)
+            for layer, field in sorted(batches[0].neurons.items())
         ]
-        least = [each for batch in batches if (each := batch.least_pivots()) is not None]
-        pivots, squares = _joined(least) if least else None, self.packing.squares(packed)
+        pivots, squares = _joined([b.least_pivots for b in batches]), self.packing.squares(packed)
+        if group > 1:
+            pivots = pivots.min().expand(len(packed))
         failed, lowest, highest = summary(squares, pivots, precision, max(self.widths))
         if precision.dtype == torch.float32 and not self._sampler.fits_float32(lowest, highest):
             failed = torch.arange(len(packed), device=self.device)
-        ordinary = min(lowest) > SMALLEST_KERNEL and min(highest[1:]) > 0
-        ordinary &= max(highest) < LARGEST_KERNEL
-        return Block(packed, fields, batches[0].kept), failed, ordinary
+        is_well_in_range = min(lowest) > SMALLEST_KERNEL and min(highest[1:]) > 0
+        is_well_in_range &= max(highest) < LARGEST_KERNEL
+        return _Attempt(Block(packed, fields, kept), failed, is_well_in_range)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

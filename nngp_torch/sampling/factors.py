@@ -1,11 +1,15 @@
 """Matrices A with A Aᵀ = Σ. They are [draws, rows, columns], and a row is an input at a site."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ..networks.program.operations import Affine
+from ..networks.program.window import Window
+from ..primitives import triangles
+from ..primitives.bases import triangular_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,22 +21,27 @@ class AffinePlan:
     gain: float
     bias: float
     conditional: bool  # factor Σ, and don't draw the weights
-    may_be_silent: bool  # some rows of Σ may well be all zeros
+    reads: Tensor | None  # with a window: the source's rows [taps, rows]; one past the last is zeros
+
+    def source_rows(self, a: Tensor) -> Tensor:
+        """a [draws, P, *sites, n] as the rows that `reads` counts."""
+        rows = a.flatten(1, -2)
+        return rows if self.reads is None else torch.cat([rows, torch.zeros_like(rows[:, :1])], 1)
 
     def rows(self, a: Tensor) -> Tensor:
-        """What each output site sees of a [draws, P, *sites, n], as [draws, rows, fan-in]."""
-        window = self.operation.window
-        return (window.patches(a).flatten(-2) if window else a).flatten(1, -2)
+        """What each output site sees of a, as [draws, rows, fan-in]."""
+        rows = self.source_rows(a)
+        return rows if self.reads is None else rows[:, self.reads.T].flatten(2)
 
-    def covariance(self, a_gram: Tensor) -> Tensor:
-        """Σ from the Gram matrix of the source's rows."""
-        if window := self.operation.window:
-            count, shape = len(window.sites), (-1, *window.sites)
-            axes = [(2 + axis, 3 + count + axis) for axis in range(count)]
-            summed = window.total(a_gram.unflatten(2, shape).unflatten(1, shape), axes)
-            a_gram = summed.flatten(2 + count).flatten(1, 1 + count)
-        covariance = a_gram * self.gain**2
-        return covariance.add_(self.bias**2) if self.bias else covariance
+    def gram(self, a: Tensor) -> Tensor:
+        """The triangle of the Gram matrix of `rows`."""
+        gram, window = triangles.grams(a.flatten(1, -2)), self.operation.window
+        if window is None:
+            return gram
+        count, shape = len(window.sites), (-1, *window.sites)
+        axes = [(2 + axis, 3 + count + axis) for axis in range(count)]
+        summed = window.total(triangles.whole(gram).unflatten(2, shape).unflatten(1, shape), axes)
+        return triangles.lower(summed.flatten(2 + count).flatten(1, 1 + count))
 
     def wide_factor(self, a: Tensor) -> Tensor:
         """The scaled activations, with a column for the bias."""
@@ -45,10 +54,10 @@ class AffinePlan:
         return triangular_factor(factor) if self.conditional else factor
 
 
-def triangular_factor(factor: Tensor) -> Tensor:
-    """Cholesky's factor of factor · factorᵀ, by QR. The padding treats silent rows as it does."""
-    silent = ~factor.any(-1)
-    padded = torch.cat([factor, torch.diag_embed(silent.to(factor.dtype))], -1)
-    factor = torch.linalg.qr(padded.mT, mode="r").R.mT
-    flipped = factor.diagonal(dim1=-2, dim2=-1)[:, None] < 0
-    return torch.where(flipped, -factor, factor) * ~silent[..., None]
+def rows_read(window: Window, points: int, device: torch.device) -> Tensor:
+    """`AffinePlan.reads`."""
+    count = points * math.prod(window.sites)
+    # Counted from 1, so that the padding's zero can become the row after the last.
+    numbers = torch.arange(1, count + 1, device="cpu").view(points, *window.sites, 1)
+    read = window.patches(numbers).view(-1, window.taps)
+    return ((read - 1) % (count + 1)).T.contiguous().to(device)

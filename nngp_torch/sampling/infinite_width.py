@@ -63,7 +63,7 @@ class _Extrapolation:
         """Each width gets neurons in proportion to its weight, which gives the least error."""
         for mean, multiple, weight in zip(self.means, _MULTIPLES, _QUADRATIC):
             share = abs(weight / _QUADRATIC[-1]) * _MULTIPLES[-1] / multiple
-            mean.draw_at_least(max(min(at_widest, _LEAST_DRAWS), math.ceil(share * at_widest)))
+            mean.draw_until(max(min(at_widest, _LEAST_DRAWS), math.ceil(share * at_widest)))
 
     def _combined(self, weights: list[float] | tuple[float, ...]) -> tuple[Tensor, Tensor]:
         moments = [mean.kernels for mean in self.means]

@@ -10,7 +10,6 @@ from ..networks.program import operations as ops
 from ..networks.program.program import Program
 from ..networks.program.window import central_site
 from .batch import Batch
-from .grams import Strips, gram, gram_strips
 from .plan import Plan, Step
 from .precision import PRECISIONS, fits_float32
 
@@ -22,13 +21,14 @@ class ProgramSampler:
         self._plan = plan = Plan(program.with_numbers(), x, width, method)
         self.widths = program.widths(width)
         first = plan.fixed[program.observations[0].kernel].flatten(2)
-        self.first_kernel = gram(first)[0] / first.shape[-1]
+        self.first_kernel = first[0] @ first[0].T / first.shape[-1]
         self.multipliers = [
             plan.scales[place] ** 2 / plan.channels[place] / math.prod(program.nodes[place].sites)
             for place in (each.kernel for each in program.observations[1:])
         ]
         self.largest_array = max((step.largest_array for step in plan.steps), default=first.numel())
         self.lasting = max((step.lasting for step in plan.steps), default=first.numel())
+        self.weights = max((step.weights for step in plan.steps), default=0)
         # A Gram matrix that gets factored shows its own loss of precision.
         self._factored = {
             step.operation.sources[0]
@@ -36,8 +36,13 @@ class ProgramSampler:
             if step.affine and step.affine.conditional and not step.affine.operation.tie
             if not program.nodes[step.operation.sources[0]].sites
         }
+        self.needs_each_gram = any(
+            step.affine and (step.affine.conditional or step.affine.operation.law.entries is None)
+            for step in plan.steps
+            if step.fixed_factor is None
+        )
 
-    def grams(self, batch: Batch) -> list[Strips]:
+    def draw(self, batch: Batch) -> None:
         plan, run = self._plan, _Run(self._plan, batch)
         for place, array in plan.fixed.items():
             if place in plan.kernel_layers or place in plan.neuron_layers:
@@ -49,7 +54,6 @@ class ProgramSampler:
             run.observe(step.place, array)
             if step.place in run.grams and step.place not in self._factored:
                 batch.check_gaps(run.grams[step.place])
-        return [run.grams[each.kernel] for each in plan.program.observations[1:]]
 
     def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:
         return fits_float32(self._plan, lowest, highest)
@@ -61,7 +65,7 @@ class _Run:
     def __init__(self, plan: Plan, batch: Batch) -> None:
         self._plan, self._batch = plan, batch
         self.arrays: dict[int, Tensor] = dict(plan.fixed)
-        self.grams: dict[int, Strips] = {}
+        self.grams: dict[int, Tensor] = {}
         self._shared: set[int] = set()  # values whose memory something else may still read
 
     def observe(self, place: int, array: Tensor) -> None:
@@ -69,8 +73,8 @@ class _Run:
             neurons = central_site(array, 2, array.ndim - 3)
             if self._batch.keep(layer, neurons, self._plan.scales[place]):
                 self._shared.add(place)
-        if place in self._plan.kernel_layers:
-            self.grams[place] = gram_strips(array.flatten(2))
+        for layer in self._plan.kernel_layers.get(place, ()):
+            self.grams[place] = self._batch.record_gram(layer, array.flatten(2))
 
     def _may_overwrite(self, step: Step, source: int) -> bool:
         # Other operations may return a view of their source, or the source itself.

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +13,21 @@ from torch import Tensor, nn
 from ..networks.module import FromModule
 from ..networks.program.window import central_site
 from .batch import Batch, Precision
-from .grams import Strips, gram, gram_strips
 from .module_layers import Outputs, checked_axis, growing_axes, layer_outputs
 
 _GLOBAL_GENERATOR = threading.Lock()  # a module's own initialisation draws from it
 _MODULES_OWN = vars(nn.Module()).keys() - {"training"}
 _LARGE_WIDTH = 512
+Result = TypeVar("Result")
 
 
 def _same_numbers(first: nn.Module, second: nn.Module) -> bool:
     return all(map(torch.equal, first.parameters(), second.parameters()))
+
+
+def _stacked(by_module: list[Outputs]) -> Outputs:
+    by_layer = (zip(*each) for each in zip(*by_module))
+    return [(torch.stack(h), torch.stack(a)) for h, a in by_layer]
 
 
 def _outline(module: nn.Module) -> list[Any]:
@@ -48,12 +53,13 @@ def _outline(module: nn.Module) -> list[Any]:
 
 class ModuleSampler:
     precisions = (Precision(torch.float64, by_qr=True),)
+    weights, needs_each_gram = 0, True
 
     def __init__(self, net: FromModule, x: Tensor, width: int, method: str) -> None:
         if method == "conditional":
             raise ValueError("method conditional needs a known architecture, not a FromModule")
         self._net, self._width, self._x = net, width, x
-        self.first_kernel = gram(x.flatten(1)[None])[0] / x[0].numel()
+        self.first_kernel = x.flatten(1) @ x.flatten(1).T / x[0].numel()
         self._dtype: torch.dtype | None = torch.float64
         try:
             modules, outputs = self._trial()
@@ -86,26 +92,31 @@ class ModuleSampler:
             return (modules := self._build(2)), self._one_by_one(modules)
 
         try:
-            return self._seeded(0, two)
+            return self._as_a_trial(two)
         except RuntimeError:  # it may hold float32 tensors that aren't parameters or buffers
             self._dtype = None
-            return self._seeded(0, two)
+            return self._as_a_trial(two)
 
-    def _seeded(self, seed: int, work: Callable[[], Any]) -> Any:
+    def _seeded(self, seeds: list[int], work: Callable[[int], Result]) -> list[Result]:
+        """work(0), work(1), …, each with torch's own generators at its seed."""
         devices = [self._x.device] if self._x.is_cuda else []
+        generators = [torch.default_generator, *(torch.cuda.default_generators[d.index] for d in devices)]
+        results = []
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices):
-            for generator in (
-                torch.default_generator,
-                *(torch.cuda.default_generators[d.index] for d in devices),
-            ):
-                generator.manual_seed(seed)
-            return work()
+            for number, seed in enumerate(seeds):
+                for generator in generators:
+                    generator.manual_seed(seed)
+                results.append(work(number))
+        return results
+
+    def _as_a_trial(self, work: Callable[[], Result]) -> Result:
+        return self._seeded([0], lambda _: work())[0]
 
     def _shapes_at_another_width(self) -> list[torch.Size]:
         """Of each layer's h. Doubling keeps a width divisible by the heads; halving saves memory."""
 
         def shapes_at(width: int) -> list[torch.Size]:
-            outputs = self._seeded(0, lambda: self._one_by_one(self._build(1, width)))
+            outputs = self._as_a_trial(lambda: self._one_by_one(self._build(1, width)))
             return [h.shape[1:] for h, _ in outputs]
 
         if self._width > _LARGE_WIDTH:
@@ -136,10 +147,11 @@ class ModuleSampler:
         x = self._x.to(self._dtype or torch.get_default_dtype(), copy=True)
         return layer_outputs(module, self._net.names, x, state)
 
+    def _run(self, module: nn.Module) -> Outputs:
+        return self._forward(module.to(self._x.device, self._dtype))
+
     def _one_by_one(self, modules: list[nn.Module]) -> Outputs:
-        modules = [module.to(self._x.device, self._dtype) for module in modules]
-        by_layer = zip(*map(self._forward, modules))
-        return [(torch.stack(h), torch.stack(a)) for h, a in (zip(*each) for each in by_layer)]
+        return _stacked([self._run(module) for module in modules])
 
     def _together(self, modules: list[nn.Module]) -> Outputs:
         states = [
@@ -156,25 +168,25 @@ class ModuleSampler:
         """Not if it is random, lazy, branches on its data, or has operations that vmap only loops over."""
         try:
             with warnings.catch_warnings(action="error"):
-                together = self._together(self._seeded(0, partial(self._build, 2)))
+                together = self._together(self._as_a_trial(partial(self._build, 2)))
         except (RuntimeError, ValueError, Warning):
             return False
         return all(torch.allclose(a, b, atol=0) for (_, a), (_, b) in zip(together, outputs))
 
-    def grams(self, batch: Batch) -> list[Strips]:
-        def build() -> tuple[list[nn.Module], Outputs | None]:
-            modules = self._build(batch.draws)
-            # vmap runs the first module's code for all, so they may differ only in their tensors.
-            outline = _outline(modules[0])
-            alike = self._batched and all(_outline(module) == outline for module in modules[1:])
-            return modules, None if alike else self._one_by_one(modules)
-
-        modules, outputs = self._seeded(batch.stream.small_seed, build)
-        outputs = outputs or self._together(modules)
-        for layer, ((h, _), axis) in enumerate(zip(outputs, self._axes), start=1):
-            # [draws, P, neurons], at the central site
+    def draw(self, batch: Batch) -> None:
+        seeds = batch.stream.small_seeds()
+        modules = self._seeded(seeds, lambda _: self._build(1)[0])
+        # vmap runs the first module's code for all, so they may differ only in their tensors.
+        outline = _outline(modules[0])
+        if self._batched and all(_outline(module) == outline for module in modules[1:]):
+            outputs = self._together(modules)
+        else:
+            # Seeds half their range away, so that dropout doesn't repeat the weights' numbers.
+            others = [seed ^ 2**31 for seed in seeds]
+            outputs = _stacked(self._seeded(others, lambda n: self._run(modules[n])))
+        for layer, ((h, a), axis) in enumerate(zip(outputs, self._axes), start=1):
             batch.keep(layer, central_site(h.movedim(1 + axis, -1), 2, h.ndim - 3), 1.0)
-        return [gram_strips(a.flatten(2).double()) for _, a in outputs]
+            batch.record_gram(layer, a.flatten(2).double())
 
     def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:
         return False

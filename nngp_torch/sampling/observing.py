@@ -1,6 +1,7 @@
 """The `observe` hook: from a function of a chunk to accumulators."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import torch
@@ -9,10 +10,18 @@ from .accumulators import Accumulator, Moments, Tally
 from .chunk import Chunk
 
 Observer = Callable[[Chunk], Any]
+_MOST_MATRICES = 30_000  # CUDA's batched eigenvalue routines can fail on more
 
 
 def observed(observe: Observer, chunk: Chunk) -> Tally:
     """`observe` returns named tensors [len(chunk), ...], or one that takes the function's name."""
+    if isinstance(chunk, Chunk) and chunk.device.type == "cuda":
+        most = max(1, _MOST_MATRICES // (len(chunk.widths) + 1))
+        return reduce(Tally.merged, (_observed_whole(observe, part) for part in chunk.parts(most)))
+    return _observed_whole(observe, chunk)
+
+
+def _observed_whole(observe: Observer, chunk: Chunk) -> Tally:
     results = observe(chunk)
     if not isinstance(results, Mapping):
         results = {getattr(observe, "__name__", "value"): results}

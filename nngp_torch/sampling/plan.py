@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from ..networks.program import operations as ops
-from ..networks.program.chain import DenseChain
 from ..networks.program.program import Program
-from ..primitives import is_large
-from .factors import AffinePlan
+from ..primitives.arrays import is_large
+from .factors import AffinePlan, rows_read
 from .scales import held_scales, needs_true_values, typical_squares
 
 
@@ -25,6 +24,7 @@ class Step:
     finished: tuple[int, ...]  # the sources that no later step reads
     largest_array: int
     lasting: int  # the numbers that outlive a tile, as a tied matrix does
+    weights: int = 0  # and patches, which compiled code never holds whole
     affine: AffinePlan | None = None
     fixed_factor: Tensor | None = None  # of Σ, where that is the same in every network
 
@@ -34,6 +34,7 @@ class Plan:
 
     def __init__(self, program: Program, x: Tensor, width: int, method: str) -> None:
         self.program, self._points, self._method = program, len(x), method
+        self._device = x.device
         self.channels = program.channels(width)
         self.fixed = fixed_values(program, x)
         largest, self.least_fixed_squares = {}, {}
@@ -49,9 +50,6 @@ class Plan:
         for layer, observation in enumerate(program.observations[1:], start=1):
             self.kernel_layers[observation.kernel].append(layer)
             self.neuron_layers[observation.neurons].append(layer)
-        self._rows_are_alive = DenseChain.of(program) is not None and bool(
-            x.flatten(1).any(1).all()
-        )
         hidden = enumerate(program.nodes[:-1])
         self.steps = [self._step(place) for place, node in hidden if node.random]
 
@@ -101,10 +99,10 @@ class Plan:
             )
         if self._method != "auto":
             return self._method == "conditional"
-        # Sites pay extra for their Gram matrix, a tied matrix for its reflections, and a large Σ of
-        # barely full rank for its conditioning.
+        # Sites pay extra for their Gram matrix, and a tied matrix for its basis. A Σ of barely full
+        # rank is ill-conditioned, and would often have to be drawn again.
         has_sites = bool(self.program.nodes[affine.sources[0]].sites)
-        margin = 2.5 if has_sites or affine.tie else 1.5 if is_large(rows) else 1
+        margin = 2.5 if has_sites or affine.tie else 1.5 if is_large(rows) else 2
         return affine.law.gaussian and fan_in + bool(affine.bias_var) > margin * directions
 
     def _with_weights(self, step: Step, affine: ops.Affine) -> Step:
@@ -119,19 +117,20 @@ class Plan:
             gain=self.scales[source] / scale * math.sqrt(affine.weight_var / fan_in),
             bias=math.sqrt(affine.bias_var) / scale,
             conditional=self._is_conditional(affine, rows, directions, fan_in),
-            may_be_silent=not affine.bias_var and not self._rows_are_alive,
+            reads=affine.window and rows_read(affine.window, self._points, self._device),
         )
         factor = None
         if source in self.fixed and affine.law.gaussian and not affine.tie:
             factor = plan.exact_factor(self.fixed[source])
         draws_few_rows = plan.conditional or affine.law.entries is None
         rank = min(directions, fan_in) if draws_few_rows else fan_in
-        arrays = rows * max(neurons, rank, fan_in if affine.window else 0)
+        arrays = rows * max(neurons, rank if plan.conditional else 0)
         return replace(
             step,
             affine=plan,
             fixed_factor=factor,
-            largest_array=max(arrays, rank * neurons),
+            largest_array=arrays,
+            weights=max(rank * neurons, rows * fan_in if affine.window else 0),
             lasting=max(arrays, rank * (neurons + fan_in) if affine.tie else 0),
         )
 

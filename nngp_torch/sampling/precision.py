@@ -74,17 +74,16 @@ def _within(low: float, high: float, least: float, most: float) -> bool:
 
 
 def summary(
-    squares: Tensor, pivots: Tensor | None, precision: Precision, widest: int
+    squares: Tensor, pivots: Tensor, precision: Precision, widest: int
 ) -> tuple[Tensor | None, list[float], list[float]]:
     """Which networks lost precision, if any; and the extremes of the others' nonzero diagonals.
 
     `squares` are those diagonals, [layers, P, draws]. Unless a network lost precision, this is a
     block's one read from the device.
     """
-    sound = squares.sum((0, 1)).isfinite()
-    if pivots is not None:
-        # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
-        sound &= pivots > 100 * torch.finfo(precision.dtype).eps * math.sqrt(widest)
+    # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
+    sound = pivots > 100 * torch.finfo(precision.dtype).eps * math.sqrt(widest)
+    sound &= squares.sum((0, 1)).isfinite()
     squares = torch.where(sound, squares, 0.0).flatten(1)
     lowest, highest = torch.where(squares > 0, squares, math.inf).amin(1), squares.amax(1)
     all_sound, low, high = torch.stack([sound.all().expand_as(lowest), lowest, highest]).tolist()

@@ -21,28 +21,36 @@ class RunningMean:
         estimator: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self._ensemble, self._observe, self._estimator = ensemble, observe, estimator
-        self._own, self.observed, self.draws = Tally(), Tally(), 0
+        self._kernels: Moments | None = None
+        self.observed, self.draws, self._groups = Tally(), 0, 0
 
-    def _measure(self, chunk: Chunk) -> tuple[Tally, Tally]:
-        values = self._estimator(chunk.kernels) if self._estimator else chunk.packed
+    def _measure(self, chunk: Chunk) -> tuple[Moments, int, Tally]:
+        if self._estimator:
+            kernels = Moments.of(self._estimator(chunk.kernels))
+        else:
+            kernels = Moments.of_sums(chunk.packed, self._ensemble.group, len(chunk))
         users = observed(self._observe, chunk) if self._observe else Tally()
-        return Tally(kernels=Moments.of(values)), users
+        return kernels, len(chunk.packed), users
 
-    def _receive(self, parts: tuple[Tally, Tally]) -> None:
-        own, users = parts
-        self._own, self.observed = self._own.merged(own), self.observed.merged(users)
+    def _receive(self, parts: tuple[Moments, int, Tally]) -> None:
+        kernels, groups, users = parts
+        self._kernels = self._kernels.merge(kernels) if self._kernels else kernels
+        self._groups, self.observed = self._groups + groups, self.observed.merged(users)
 
-    def draw_at_least(self, wanted: int, most: float = math.inf) -> None:
-        """Whole blocks, unless that would make more than `most` draws."""
-        ensemble = self._ensemble
-        blocks = ensemble.blocks(wanted)[len(ensemble.blocks(self.draws)) :]
-        if blocks:
-            self.draws = int(min(most, blocks.stop * ensemble.block_size))
-            ensemble.run(self._measure, self._receive, self.draws, blocks)
+    def draw_until(self, draws: int) -> None:
+        if not self.draws and not self._observe and not self._estimator:
+            self._ensemble.sum_in_groups(draws)
+        if draws > self.draws:
+            self._ensemble.run(self._measure, self._receive, range(self.draws, draws))
+            self.draws = draws
 
     @property
     def kernels(self) -> Moments:
-        moments = self._own["kernels"]
+        moments = self._kernels
+        assert moments is not None
+        if self._groups < self.draws:  # the spread between groups has fewer degrees of freedom
+            spread = moments.spread * math.sqrt((self.draws - 1) / (self._groups - 1))
+            moments = Moments(moments.count, moments.mean, spread)
         return moments if self._estimator else self._ensemble.packing.moments(moments)
 
 

@@ -6,7 +6,6 @@ from typing import Protocol
 from torch import Tensor
 
 from .batch import Batch, Precision
-from .grams import Strips
 
 
 class Sampler(Protocol):
@@ -15,10 +14,12 @@ class Sampler(Protocol):
     multipliers: list[float]  # from each layer's Gram matrix to its kernel
     precisions: Sequence[Precision]  # to try in turn
     largest_array: int  # numbers for one network
-    lasting: int  # and those that it holds throughout
+    weights: int  # those of its largest random matrix, if that is drawn whole
+    needs_each_gram: bool  # false if the Gram matrices of several networks may be summed at once
+    lasting: int  # those that it holds throughout
 
-    def grams(self, batch: Batch) -> list[Strips]:
-        """Draw the batch, keep its neurons, and return the Gram matrices of layers 1 … L."""
+    def draw(self, batch: Batch) -> None:
+        """Draw the batch's networks, and give it each layer's neurons and Gram matrix."""
 
     def fits_float32(self, lowest: list[float], highest: list[float]) -> bool:
         """From the extremes of the nonzero diagonals of K⁰ … Kᴸ."""

@@ -145,7 +145,10 @@ def tail(
         excess = min(_MOST_GROWTH, max(for_the_target, for_its_error))
         return math.ceil(1.2 * excess * found.draws) if excess > 1 else 0
 
-    ensemble.run_until(lambda chunk: Tally(shares=Moments.of(chunk.shares)), receive, most, needed)
+    drawn = 0
+    while (wanted := min(most, needed())) > drawn:
+        ensemble.run(lambda chunk: Tally(shares=Moments.of(chunk.shares)), receive, range(drawn, wanted))
+        drawn = wanted
     result = log_mean(total["shares"], ensemble.log_unit)
     if result.effective_sample_size < LEAST_EFFECTIVE or result.stderr > target:
         raise AccuracyError(

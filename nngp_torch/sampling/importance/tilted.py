@@ -8,11 +8,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...networks.activations import Activation
 from ...networks.program.chain import DenseChain
+from ...primitives.streams import NetworkSequence
 from ...theory.field.paths import KernelPath
 from ..blocks import Blocks
 from .alias import DiscreteLaws
@@ -97,24 +99,25 @@ class TiltedEnsemble(Blocks):
         ]
         fitting = self._limits.tile // 2 // max(self._widths, default=1)
         self.block_size = max(1, min(self._limits.draws, fitting))
+        widest = max(self._widths, default=1)
+        self._sequence = NetworkSequence(self.seed, (self.width, 2), self.device, widest)
 
     def bytes_for_a_block(self, kept: int) -> int:
         return 64 * self.block_size * max(self._widths, default=1)
 
-    def _chunk(self, number: int, count: int) -> WeightedDraws:
+    def _chunk(self, networks: range) -> WeightedDraws:
         layers = self._proposal.chain.layers
-        stream = self._stream(torch.float64, 2, number)
-        draws = self.block_size
-        choice = torch.searchsorted(self._mixture.cumsum(0)[:-1], stream.uniform(draws))
+        stream, draws = self._sequence.stream(np.array(networks)), len(networks)
+        choice = torch.searchsorted(self._mixture.cumsum(0)[:-1], stream.uniforms())
         kernel = self._mixture.new_full((draws,), self._first)
         log_prior = torch.zeros_like(kernel)
         log_components = self._mixture.log()[:, None].repeat(1, draws)
         for layer, tables, n in zip(layers, self._histograms, self._widths):
-            bins = tables.laws.draw(choice, stream.uniform(draws, n))
-            z = tables.low.take(bins).addcmul_(tables.sizes.take(bins), stream.uniform(draws, n))
+            bins = tables.laws.draw(choice, stream.uniforms(n))
+            z = tables.low.take(bins).addcmul_(tables.sizes.take(bins), stream.uniforms(n))
             log_prior -= (z.square().sum(1) + n * math.log(2 * math.pi)) / 2
             log_components += torch.stack([each.take(bins).sum(1) for each in tables.log_density])
             scale = layer.affine.covariance(kernel).sqrt()
             kernel = layer.activation(z.mul_(scale[:, None])).square().mean(1)
         log_share = log_prior - log_components.logsumexp(0) + self._proposal.log_value(kernel)
-        return WeightedDraws((log_share - self.log_unit).exp()[:count])
+        return WeightedDraws((log_share - self.log_unit).exp())

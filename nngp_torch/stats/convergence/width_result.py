@@ -14,10 +14,10 @@ from ...sampling.accumulators import Tally
 from ..dependence import hsic_test, kernel_features
 from ..gaussianity import Outcome, mahalanobis_test, marginal_test, whitener
 from . import characteristic
-from .measurement import KernelErrors, correlations
 from .layer_facts import LayerFacts
-from .reference import Reference
+from .measurement import KernelErrors, correlations
 from .neuron_moments import moment_statistics
+from .reference import Reference
 
 GAUSSIANITY, INDEPENDENCE = "gaussianity", "independence"
 _MOMENT_TESTS = {

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...networks.activations import Activation
-from ...primitives import asin_
+from ...primitives.arrays import asin_
 from ...transforms import only_to_order
 
 _PARALLEL = 1 - 1e-14  # beyond it, 1 − |ρ| is rounding

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...inputs import reciprocal
-from ...primitives import asin_
+from ...primitives.arrays import asin_
 from ..gaussian.adaptive_quadrature import refine
 from .pair_pass import PairPass
 from .pairs import Pairs

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...inputs import mirrored
 from ...memory import require_memory
-from ...primitives import empty_result
+from ...primitives.arrays import empty_result
 from ...workers import run_in_order
 
 Tile = tuple[slice, slice]

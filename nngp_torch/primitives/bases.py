@@ -1,0 +1,56 @@
+"""Orthonormal rows, for many matrices at once. On a GPU, torch's QR would loop over the matrices."""
+
+import torch
+from torch import Tensor
+
+from . import triangles
+
+_DEPENDENT = 1e-14  # a row with a smaller share of its length left has no direction of its own
+_FEW_ROWS = 32
+
+
+def _across(rows: Tensor, basis: Tensor) -> Tensor:
+    """What is left of the rows outside the basis. A second pass removes the first one's rounding."""
+    for _ in range(2 if basis.shape[1] else 0):
+        rows = torch.baddbmm(rows, rows @ basis.mT, basis, alpha=-1)
+    return rows
+
+
+def new_directions(rows: Tensor, basis: Tensor, least: Tensor | None) -> Tensor:
+    """Gram and Schmidt's directions [matrices, rows, n] for the rows, after those of `basis`.
+
+    A row that adds none gets zeros. With `least`, they come from a Cholesky factor, which is faster
+    but squares the rounding; `least` falls as in `triangles.cholesky`, so that the caller can tell.
+    """
+    if least is None:
+        return _one_at_a_time(rows, basis)
+    rest = _across(rows, basis)
+    factor = triangles.cholesky(triangles.grams(rest), least)
+    pivots, squares = factor.diagonal(dim1=1, dim2=2), torch.linalg.vecdot(rows, rows)
+    shares = torch.where(squares > 0, pivots.square() / squares, 1.0)
+    least.copy_(torch.minimum(least, shares.amin(1)))
+    pivots += pivots == 0
+    identity = torch.eye(rows.shape[1], dtype=rows.dtype, device=rows.device)
+    return torch.linalg.solve_triangular(factor, identity, upper=False) @ rest
+
+
+def _one_at_a_time(rows: Tensor, basis: Tensor) -> Tensor:
+    known, whole = basis.shape[1], torch.cat([basis, torch.zeros_like(rows)], 1)
+    for place, row in enumerate(rows.split(1, 1), start=known):
+        row = row / row.abs().amax(2, keepdim=True).clamp(min=1e-300)  # so its square is in range
+        rest = _across(row, whole[:, :place])
+        length = rest.norm(dim=2, keepdim=True)
+        is_new = length > _DEPENDENT * row.norm(dim=2, keepdim=True)
+        whole[:, place : place + 1] = torch.where(is_new, rest / length, 0.0)
+    return whole[:, known:]
+
+
+def triangular_factor(factor: Tensor) -> Tensor:
+    """Cholesky's factor of factor · factorᵀ, without forming that, so that it exists if it is singular."""
+    if factor.shape[1] <= _FEW_ROWS and factor.device.type != "cpu":
+        return (factor @ _one_at_a_time(factor, factor[:, :0]).mT).tril_()
+    silent = ~factor.any(-1)  # the padding gives such rows zeros, as `triangles.cholesky` does
+    padded = torch.cat([factor, torch.diag_embed(silent.to(factor.dtype))], -1)
+    factor = torch.linalg.qr(padded.mT, mode="r").R.mT
+    flipped = factor.diagonal(dim1=-2, dim2=-1)[:, None] < 0
+    return torch.where(flipped, -factor, factor) * ~silent[..., None]

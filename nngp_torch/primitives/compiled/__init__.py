@@ -1,0 +1,1 @@
+"""The CPU forms of the primitives, compiled by numba. They know nothing of networks."""

@@ -1,0 +1,108 @@
+"""Random numbers that are a function of their place: Philox4x32-10 (Salmon et al. 2011).
+
+The 64-bit key and three words of the counter name a stream, and the fourth word counts along it.
+"""
+
+import math
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from . import vectors as v
+from .compiler import compiled, inlined, shared
+
+BLOCK = 64  # normals from sixteen counters
+SPARE = 2 * BLOCK  # an array that is filled needs this many more numbers at its end
+_LOW = np.uint64(2**32 - 1)
+_ROOT_HALF = np.float32(0.5**0.5).view(np.int32)
+_SIGN = np.int32(-(2**31))
+
+
+def _fitted(function, degree, low, high):
+    """Its polynomial's coefficients, from the highest power down."""
+    series = Chebyshev.interpolate(function, degree, [low, high]).convert(kind=Polynomial)
+    return tuple(np.float32(each) for each in series.coef[::-1])
+
+
+# Each is right to float32's rounding.
+_LOG = _fitted(lambda m: -2 * np.log1p(m) / m, 9, 0.5**0.5 - 1, 2**0.5 - 1)
+_SINE = _fitted(lambda q: np.sin(q**0.5) / q**0.5, 4, 0, math.pi**2 / 4)
+_COSINE = _fitted(lambda q: np.cos(q**0.5), 5, 0, math.pi**2 / 4)
+
+
+@inlined
+def _polynomial(coefficients, x):
+    total = v.multiply_add(x, coefficients[0], coefficients[1])
+    for index in range(2, len(coefficients)):
+        total = v.multiply_add(total, x, coefficients[index])
+    return total
+
+
+@inlined
+def philox(stream, network, block, zero):
+    """Two vectors of 64-bit words. `stream` holds the key's two words and one of the counter's."""
+    # Each 32-bit word has a 64-bit lane, which can hold a product; its upper half is ignored.
+    a = v.lane_numbers(zero) + BLOCK // 4 * block
+    b, c = zero + stream[2], zero + network
+    d = (a >> 32 << 8) | (network >> 32)  # networks take 40 bits, and places along a stream 56
+    first_key, second_key = stream[0], stream[1]
+    for _ in range(10):
+        left, right = (a & _LOW) * 0xD2511F53, (c & _LOW) * 0xCD9E8D57
+        a, b, c, d = (right >> 32) ^ b ^ first_key, right, (left >> 32) ^ d ^ second_key, left
+        first_key, second_key = first_key + np.uint64(0x9E3779B9), second_key + np.uint64(0xBB67AE85)
+    return (a & _LOW) | (b << 32), (c & _LOW) | (d << 32)
+
+
+@inlined
+def _box_muller(for_radius, for_angle, deviation):
+    """Two vectors of normals, from two of random bits. They reach 6.76 deviations."""
+    whole = v.converted(v.reinterpreted(for_radius, np.uint32), np.float32)
+    uniform = v.multiply_add(whole, 2.0**-32, 2.0**-33)
+    # uniform = 2^exponent (1 + m), with 1 + m between √½ and √2.
+    bits = v.reinterpreted(uniform, np.int32) - _ROOT_HALF
+    m = v.reinterpreted((bits & 0x7FFFFF) + _ROOT_HALF, np.float32) - 1
+    of_exponent = v.converted(bits >> 23, np.float32) * (-2 * math.log(2))
+    radius = v.sqrt(v.absolute(v.multiply_add(_polynomial(_LOG, m), m, of_exponent))) * deviation
+    # The top bit chooses the half plane, and the others an angle within it.
+    bits = v.reinterpreted(for_angle, np.int32)
+    angle = v.converted((bits << 1) | 1, np.float32) * (math.pi * 2.0**-32)
+    square = angle * angle
+    cosine = v.reinterpreted(radius * _polynomial(_COSINE, square), np.int32) ^ (bits & _SIGN)
+    return radius * angle * _polynomial(_SINE, square), v.reinterpreted(cosine, np.float32)
+
+
+@inlined
+def _normals(stream, network, block, deviation, out, zero):
+    for_radius, for_angle = philox(stream, network, block, zero)
+    sines, cosines = _box_muller(for_radius, for_angle, deviation)
+    return v.converted(v.interleaved(sines, cosines), out)
+
+
+@shared
+def write_normals(stream, network, first_block, count, deviation, out, start):
+    """`count` of them into out[start:], and up to a block more."""
+    one_block, two_blocks, done = v.zeros(stream, 128), v.zeros(stream, 256), 0
+    while count - done > BLOCK:  # two at once keep the processor busier
+        block = first_block + done // BLOCK
+        v.store(out, start + done, _normals(stream, network, block, deviation, out, two_blocks))
+        done += 2 * BLOCK
+    if done < count:
+        block = first_block + done // BLOCK
+        v.store(out, start + done, _normals(stream, network, block, deviation, out, one_block))
+
+
+@compiled
+def fill_normals(stream, networks, count, out):
+    """`count` for each network, end to end."""
+    for index in range(len(networks)):
+        write_normals(stream, networks[index], np.int64(0), count, np.float64(1), out, index * count)
+
+
+@compiled
+def fill_bits(stream, networks, count, out):
+    """`count` 64-bit words for each network, end to end."""
+    for index in range(len(networks)):
+        for block in range((count + 31) // 32):
+            first, second = philox(stream, networks[index], block, v.zeros(stream, 128))
+            v.store(out, index * count + 32 * block, first)
+            v.store(out, index * count + 32 * block + 16, second)

@@ -1,0 +1,300 @@
+"""Short vectors for compiled code, so that its speed doesn't rest on the compiler's guesses.
+
+They are LLVM's portable vectors, which it lowers to whatever registers the processor has. Each
+function here runs while compiling: it takes types, and returns a signature and the code to emit.
+Arrays must be contiguous, and are indexed as if they were flat.
+"""
+
+import operator
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Builder = ir.IRBuilder
+
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+REGISTERS = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
+
+
+class Vector(types.Type):
+    def __init__(self, dtype, lanes):
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager, vector):
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _numbers(values, bits=32):
+    values = list(values)
+    return ir.Constant(ir.VectorType(ir.IntType(bits), len(values)), values)
+
+
+def _repeated(builder, value, lanes):
+    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
+    first = builder.insert_element(empty, value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, _numbers([0] * lanes))
+
+
+def _as_vector(context, builder, value, given, vector):
+    """A scalar in every lane; a vector as it is."""
+    if isinstance(given, Vector):
+        return value
+    return _repeated(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
+
+
+def _llvm(builder, name, vector, result, arguments):
+    kind = "f" if isinstance(vector.dtype, types.Float) else "i"
+    name = name.format(f"v{vector.lanes}{kind}{vector.dtype.bitwidth}")
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _address(context, builder, array_type, array, index, vector):
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
+
+
+def _first_lanes(builder, count, lanes):
+    limit = ir.IntType(64)(lanes)
+    count = builder.select(builder.icmp_signed("<", count, limit), count, limit)
+    counts = _repeated(builder, builder.trunc(count, ir.IntType(32)), lanes)
+    return builder.icmp_signed("<", _numbers(range(lanes)), counts)
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_, array, size):
+    """A vector of `size` bytes, a constant, with the array's dtype."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, 8 * size.literal_value // array.dtype.bitwidth)
+    return vector(array, size), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic
+def lanes(_, vector):
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
+
+
+@intrinsic
+def lane_numbers(_, like):
+    """0, 1, 2, …, for a vector of integers."""
+    return like(like), lambda *_: _numbers(range(like.lanes), like.dtype.bitwidth)
+
+
+@intrinsic
+def load(_, array, index, like):
+    vector = Vector(array.dtype, like.lanes)
+
+    def code(context, builder, _, values):
+        return builder.load(_address(context, builder, array, *values[:2], vector), align=1)
+
+    return vector(array, types.intp, like), code
+
+
+@intrinsic
+def store(_, array, index, vector):
+    def code(context, builder, _, values):
+        builder.store(values[2], _address(context, builder, array, *values[:2], vector), align=1)
+
+    return (types.none(array, types.intp, vector), code) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def load_first(_, array, index, like, count):
+    """`count` numbers at most, and zeros in the other lanes. It reads nothing beyond them."""
+    vector = Vector(array.dtype, like.lanes)
+
+    def code(context, builder, _, values):
+        address = _address(context, builder, array, *values[:2], vector)
+        mask, rest = _first_lanes(builder, values[3], like.lanes), context.get_value_type(vector)(None)
+        arguments = [address, ir.IntType(32)(1), mask, rest]
+        return _llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
+
+    return vector(array, types.intp, like, types.intp), code
+
+
+@intrinsic
+def store_first(_, array, index, vector, count):
+    def code(context, builder, _, values):
+        address = _address(context, builder, array, *values[:2], vector)
+        mask = _first_lanes(builder, values[3], vector.lanes)
+        arguments = [values[2], address, ir.IntType(32)(1), mask]
+        _llvm(builder, "llvm.masked.store.{}.p0", vector, ir.VoidType(), arguments)
+
+    signature = types.none(array, types.intp, vector, types.intp)
+    return (signature, code) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def multiply_add(_, a, b, c):
+    """a b + c, where some may be scalars."""
+    vector = next(each for each in (a, b, c) if isinstance(each, Vector))
+
+    def code(context, builder, _, values):
+        vectors = [_as_vector(context, builder, *each, vector) for each in zip(values, (a, b, c))]
+        return _llvm(builder, "llvm.fmuladd.{}", vector, vectors[0].type, vectors)
+
+    return vector(a, b, c), code
+
+
+def _of_each_lane(name):
+    @intrinsic
+    def function(_, vector):
+        def code(context, builder, _, values):
+            return _llvm(builder, name, vector, values[0].type, values)
+
+        return vector(vector), code
+
+    return function
+
+
+sqrt, absolute = _of_each_lane("llvm.sqrt.{}"), _of_each_lane("llvm.fabs.{}")
+
+
+def _define(functions, for_floats, for_integers):
+    """Give Python's operators to vectors, by the builder's instructions. One side may be a scalar."""
+
+    def result_type(a, b):
+        return next((each for each in (a, b) if isinstance(each, Vector)), None)
+
+    def code(context, builder, signature, values):
+        vector = signature.return_type
+        sides = (_as_vector(context, builder, *each, vector) for each in zip(values, signature.args))
+        if isinstance(vector.dtype, types.Float):
+            return for_floats(builder, *sides)
+        keeps_the_sign = for_integers is Builder.lshr and vector.dtype.signed
+        return (Builder.ashr if keeps_the_sign else for_integers)(builder, *sides)
+
+    for function in functions:
+        type_callable(function)(lambda _: result_type)
+        for sides in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(function, *sides)(code)
+
+
+def _selecting(comparison):
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+def minimum(a, b):
+    """Of each lane; in compiled code only."""
+
+
+def maximum(a, b):
+    """Of each lane; in compiled code only."""
+
+
+_define([minimum], _selecting("<"), None)
+_define([maximum], _selecting(">"), None)
+_define([operator.add, operator.iadd], Builder.fadd, Builder.add)
+_define([operator.sub], Builder.fsub, Builder.sub)
+_define([operator.mul, operator.imul], Builder.fmul, Builder.mul)
+_define([operator.and_], None, Builder.and_)
+_define([operator.or_], None, Builder.or_)
+_define([operator.xor], None, Builder.xor)
+_define([operator.lshift], None, Builder.shl)
+_define([operator.rshift], None, Builder.lshr)
+
+
+def _dtype(kind):
+    """From a NumPy scalar type, or from an array."""
+    return kind.dtype if isinstance(kind, types.Array) else kind.instance_type
+
+
+@intrinsic
+def reinterpreted(_, vector, kind):
+    """The same bits as another dtype."""
+    result = Vector(_dtype(kind), vector.lanes * vector.dtype.bitwidth // _dtype(kind).bitwidth)
+
+    def code(context, builder, _, values):
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(vector, kind), code
+
+
+@intrinsic
+def converted(_, vector, kind):
+    """The same numbers as floats of this dtype, which is no narrower."""
+    result = Vector(_dtype(kind), vector.lanes)
+
+    def code(context, builder, _, values):
+        if isinstance(vector.dtype, types.Integer):
+            cast = builder.sitofp if vector.dtype.signed else builder.uitofp
+        else:
+            cast = builder.fpext
+        return values[0] if result == vector else cast(values[0], context.get_value_type(result))
+
+    return result(vector, kind), code
+
+
+@intrinsic
+def totals(_, vectors):
+    """The sum of each of a tuple of vectors, as one vector. The tuple's length is a power of two."""
+    count, vector = vectors.count, vectors.dtype
+
+    def code(context, builder, _, values):
+        parts, remaining = cgutils.unpack_tuple(builder, values[0]), count * vector.lanes
+        # Each round adds neighbouring lanes, and packs two vectors' results into one.
+        while remaining > count:
+            size = parts[0].type.count * min(2, len(parts))
+            even, odd = _numbers(range(0, size, 2)), _numbers(range(1, size, 2))
+            parts = [
+                builder.fadd(builder.shuffle_vector(a, b, even), builder.shuffle_vector(a, b, odd))
+                for a, b in zip(parts[::2], parts[1::2] or parts)
+            ]
+            remaining //= 2
+        while len(parts) > 1:
+            both = _numbers(range(2 * parts[0].type.count))
+            parts = [builder.shuffle_vector(a, b, both) for a, b in zip(parts[::2], parts[1::2])]
+        return parts[0]
+
+    return Vector(vector.dtype, count)(vectors), code
+
+
+@intrinsic
+def lane(_, vector, index):
+    def code(context, builder, _, values):
+        return builder.extract_element(*values)
+
+    return vector.dtype(vector, types.intp), code
+
+
+@intrinsic
+def quarters(_, vector):
+    size = vector.lanes // 4
+    result = types.UniTuple(Vector(vector.dtype, size), 4)
+
+    def code(context, builder, _, values):
+        spans = (_numbers(range(part * size, (part + 1) * size)) for part in range(4))
+        return context.make_tuple(builder, result, [builder.shuffle_vector(values[0], values[0], s) for s in spans])
+
+    return result(vector), code
+
+
+@intrinsic
+def element(_, array, index):
+    """One number, without the test for a negative index."""
+
+    def code(context, builder, _, values):
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.load(builder.gep(data, [values[1]]))
+
+    return array.dtype(array, types.intp), code
+
+
+@intrinsic
+def interleaved(_, a, b):
+    def code(context, builder, _, values):
+        order = (lane + a.lanes * side for lane in range(a.lanes) for side in range(2))
+        return builder.shuffle_vector(*values, _numbers(order))
+
+    return Vector(a.dtype, 2 * a.lanes)(a, b), code

@@ -1,0 +1,44 @@
+"""Sampled kernels as they are drawn: the lower triangles of unscaled Gram matrices."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..primitives import triangles
+from ..primitives.arrays import empty_result
+from .accumulators import Moments
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How an array [draws, L, P (P + 1) / 2] holds the kernels of layers 1 … L."""
+
+    first: Tensor  # K⁰ of the distinct inputs
+    multipliers: Tensor  # [L], from Gram matrices to kernels
+    index: Tensor | None  # restores repeated inputs
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.multipliers), triangles.entries_of(len(self.first))
+
+    def squares(self, packed: Tensor) -> Tensor:
+        """The diagonals [L+1, P, draws] of the distinct inputs' K⁰ … Kᴸ."""
+        result = self.first.new_empty(len(self.multipliers) + 1, len(self.first), len(packed))
+        result[0] = self.first.diagonal()[:, None]
+        result[1:].copy_(triangles.diagonal(packed).permute(1, 2, 0))
+        result[1:].mul_(self.multipliers[:, None, None])
+        return result
+
+    def kernels(self, packed: Tensor) -> Tensor:
+        """K⁰ … Kᴸ [draws, L+1, P, P] in float64."""
+        result = empty_result((len(packed), self.shape[0] + 1, *self.first.shape), packed.device)
+        result[:, 0] = self.first
+        result[:, 1:] = triangles.whole(packed)
+        result[:, 1:].mul_(self.multipliers[:, None, None])
+        return result if self.index is None else result[:, :, self.index[:, None], self.index]
+
+    def moments(self, of_packed: Moments) -> Moments:
+        """Those of the kernels."""
+        mean, spread = (self.kernels(each[None])[0] for each in (of_packed.mean, of_packed.spread))
+        spread[0] = 0
+        return Moments(of_packed.count, mean, spread)
