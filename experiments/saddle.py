@@ -65,8 +65,7 @@ class Saddle(Experiment):
         if not multiples or not all(low < each < high and each != 1 for each in multiples):
             raise ArgumentError(
                 "multiples",
-                f"must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, "
-                "and not be 1",
+                f"must lie between {low:.3g} and {high:.3g}, where Kᴸ can be, and not be 1",
             )
         return multiples
 

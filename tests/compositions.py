@@ -10,6 +10,7 @@ from nngp_torch import layers as nl
 VECTORS, SIGNALS = normal_inputs(3, 4), normal_inputs(2, 12).view(2, 2, 6)
 IMAGES, VOLUMES = normal_inputs(2, 40).view(2, 2, 5, 4), normal_inputs(2, 36).view(2, 2, 3, 2, 3)
 TOKENS = torch.tensor([[0, 2, 2, 1], [0, 1, 4, 1]], dtype=torch.float64)
+WIDE = nl.Dense(ratio=2)
 DENSE, CONV = nl.Dense(1.8, 0.2), nl.Conv(weight_var=1.8, bias_var=0.2)
 
 
@@ -32,7 +33,7 @@ EVERY_LAYER = {
     "Flatten": around(nl.Flatten(), "erf", x=SIGNALS),
     "Aggregate": around(nl.Aggregate(normal_inputs(3, 2, seed=5)), "relu", x=SIGNALS, channels="last"),
     "Residual": around(nl.Residual("relu", DENSE, scale=0.5), "tanh"),
-    "Residual, with a skip": around("relu", nl.Residual(nl.Dense(ratio=2), "relu", skip=[nl.Dense(ratio=2), "cos"])),
+    "Residual, with a skip": around("relu", nl.Residual(WIDE, "relu", skip=[WIDE, "cos"])),
     "Residual, correlated": around(nl.Residual("relu")),
     "Concat": around(nl.Concat(["relu", nl.Dense(4, ratio=2)], []), "erf"),
     "LayerNorm": around("relu", nl.LayerNorm(), x=SIGNALS),

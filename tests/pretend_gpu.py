@@ -96,6 +96,9 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=8e10)
     )
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8 * 10**10, 8 * 10**10))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 0)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 0)
     monkeypatch.setattr(
         torch, "Generator", type("Generator", (generator,), {"__new__": lambda *_: generator()})
     )

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from conftest import analyse, job_config, normal_inputs
@@ -112,8 +113,9 @@ def test_experiments(choice, small_blocks):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_layer_loop_never_waits_for_the_device(name, level, gpu):
     ensemble = Ensemble(NETWORKS[name][0], inputs(NETWORKS[name][1]), 64, device="cuda")
+    grams = torch.empty(4, *ensemble.packing.shape, dtype=level.dtype, device=GPU)
     before = PretendGpu.reads
-    grams = ensemble._sampler.grams(Batch(ensemble._stream(torch.float32, 0), 4, level, 2**20, 2))
+    ensemble._sampler.draw(Batch(ensemble._sequence.stream(np.arange(4)), level, 2, grams))
     assert PretendGpu.reads == before
     grams[-1][0].sum().item()
     assert PretendGpu.reads == before + 1

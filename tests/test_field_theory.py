@@ -192,7 +192,9 @@ def test_tail_errors_are_honest_at_depth_three(name, threshold):
     net = nngp.MLP(3, name, weight_var=2 if name == "relu" else 1)
     ensemble = TiltedEnsemble(tail_proposal(net, ONE, threshold, threshold > 1), 64, 0, "cpu")
     parts = []
-    ensemble.run(lambda chunk: Moments.of(chunk.shares), parts.append, 30 * ensemble.block_size)
+    ensemble.run(
+        lambda chunk: Moments.of(chunk.shares), parts.append, range(30 * ensemble.block_size)
+    )
     found = [log_mean(part, ensemble.log_unit) for part in parts]
     exact = exact_log_tail(name, 3, 64, threshold)
     assert is_uniform(

@@ -93,8 +93,7 @@ def test_many_inputs_with_one_close_pair(width):
     x = normal_inputs(128, 130)
     net, apart = nngp.MLP(2, "identity"), nngp.estimate(nngp.MLP(2), x, width, 100)
     assert (
-        (apart.mean - nngp.kernels(nngp.MLP(2), x)).abs()
-        <= MANY_BOUND * apart.stderr + 1 / width
+        (apart.mean - nngp.kernels(nngp.MLP(2), x)).abs() <= MANY_BOUND * apart.stderr + 1 / width
     ).all()
     x[1] = x[0] + 1e-5
     kernels = nngp.sample(net, x, width, 60, neurons=0).kernels[:, -1]
@@ -105,7 +104,9 @@ def test_many_inputs_with_one_close_pair(width):
 
 def test_only_the_networks_that_need_it_are_drawn_again():
     ensemble = Ensemble(nngp.MLP(4, weight_var=2), normal_inputs(4, 8), 12, device="cpu")
-    mixed, exact = (ensemble._block(range(2), levels, 2) for levels in (PRECISIONS, PRECISIONS[-1:]))
+    mixed, exact = (
+        ensemble._block(range(2), levels, 2) for levels in (PRECISIONS, PRECISIONS[-1:])
+    )
     found, expected = (ensemble.packing.kernels(block.packed) for block in (mixed, exact))
     assert 0 < (found == expected).flatten(1).all(1).double().mean() < 0.9
     assert torch.allclose(found, expected, atol=1e-2, rtol=1e-2)

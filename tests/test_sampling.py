@@ -8,9 +8,7 @@ import torch
 from conftest import normal_inputs
 from hypothesis import given
 from hypothesis import strategies as st
-from laws import Z_BOUND, features, is_uniform, largest_z, plain_mlp, sampled_features, z_of_mean
-from nngp_torch.sampling.grams import gram_strips, least_gap
-from nngp_torch.sampling.streams import open_stream
+from laws import Z_BOUND, features, largest_z, plain_mlp, sampled_features, z_of_mean
 
 import nngp_torch as nngp
 from nngp_torch.sampling.accumulators import JointMoments, Moments
@@ -57,19 +55,6 @@ def test_kurtosis_and_atom_at_width_ten():
     h = nngp.sample(nngp.MLP(2, weight_var=2), [[1.0]], 10, 10**6, neurons=1).neurons[2].flatten()
     assert z_of_mean(h**4 / 4, 4.5) < Z_BOUND
     assert z_of_mean((h == 0).double(), 2**-10) < Z_BOUND
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_streams_are_normal_and_distinct(dtype, device):
-    def normals(seed, *key):
-        return open_stream(seed, key, dtype, torch.device(device)).normal(2**18 + 1).double().cpu()
-
-    z = normals(1, 0)
-    assert is_uniform(torch.special.ndtr(z))
-    assert not is_uniform(torch.special.ndtr(1.03 * z))
-    assert z_of_mean(z[: 2**17] ** 2 * z[2**17 : -1] ** 2, 1) < Z_BOUND
-    for other in (normals(2**32 + 1, 0), normals(1, 1), normals(1, 0, 0)):
-        assert z_of_mean(z * other, 0) < Z_BOUND
 
 
 @pytest.mark.parametrize(
@@ -124,15 +109,6 @@ def test_large_kernels_are_those_of_the_neurons(width, device):
     result = nngp.estimate(net, x, width, 19, device=device)
     assert torch.allclose(result.mean, samples.kernels.mean(0), atol=1e-14)
     assert torch.allclose(result.stderr, samples.kernels.std(0) / 19**0.5, atol=1e-14)
-
-
-@given(st.integers(2, 600), st.data())
-def test_the_least_gap_is_found_in_any_strip(rows, data):
-    a = normal_inputs(rows, 40)[None]
-    first, second = data.draw(st.permutations(range(rows)))[:2]
-    a[0, first] = -3 * a[0, second] + 0.01
-    cosine = torch.cosine_similarity(a[0, first], a[0, second], dim=0)
-    assert torch.allclose(least_gap(gram_strips(a)), 1 + cosine)
 
 
 @pytest.mark.parametrize(
@@ -190,15 +166,6 @@ def test_merging_equals_one_pass(cut, exponent):
     assert torch.allclose(merged.std / 10.0**exponent, values.std(0), rtol=1e-9)
     joint = JointMoments.of(values[:cut]).merge(JointMoments.of(values[cut:]))
     assert torch.allclose(joint.covariance, values.T.cov(), rtol=1e-9)
-
-
-def test_both_kinds_of_processor_draw_the_same_networks(monkeypatch):
-    def kernels(avx512, seed=0):
-        monkeypatch.setattr("nngp_torch.primitives._AVX512", avx512)
-        return nngp.sample(nngp.MLP(2), X, 64, 50, seed, device="cpu").kernels
-
-    assert torch.allclose(kernels(True), kernels(False), atol=1e-4)
-    assert not torch.allclose(kernels(True), kernels(False, seed=1), atol=1e-4)
 
 
 @pytest.mark.parametrize(("points", "width"), [(9, 16), (100, 24), (300, 5)])

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -38,6 +39,7 @@ def observe(chunk):
 
 # Networks and inputs are made inside each call, and so in the mode under test.
 CALLS = {
+    "entry_sizes": lambda: nngp.entry_sizes(x() @ x().T),
     "kernel": lambda: [nngp.kernel(net, x(), x(2), readout=True) for net in (smooth(), own())],
     "kernels": lambda: nngp.kernels(nngp.ConvNet(), x(8).view(2, 1, 4, 4).float()),
     "ntk": lambda: [nngp.ntk(net, x()) for net in (smooth(), own())],
@@ -108,8 +110,9 @@ def settings():
 
 
 def test_every_public_function_is_listed():
-    functions = {name for name in nngp.__all__ if not isinstance(getattr(nngp, name), type)}
-    assert functions == set(CALLS)
+    functions = {name for name in nngp.__all__ if inspect.isfunction(getattr(nngp, name))}
+    only_describe_networks = {"as_law", "as_mlp", "dense_chain"}
+    assert functions - only_describe_networks == set(CALLS)
 
 
 def numbers(result):

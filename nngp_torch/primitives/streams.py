@@ -111,7 +111,9 @@ class CompiledStream(Stream):
         bits = np.empty(networks * count + compiled_normals.SPARE, np.uint64)
         compiled_normals.fill_bits(self._next_step(), self.networks, count, bits)
         bits >>= 11
-        return torch.from_numpy(bits.view(np.int64)[: networks * count] * 2.0**-53).view(networks, *shape)
+        return torch.from_numpy(bits.view(np.int64)[: networks * count] * 2.0**-53).view(
+            networks, *shape
+        )
 
     def product(
         self,
@@ -170,14 +172,18 @@ class TorchStream(Stream):
                 parts.append((group, places, torch.from_numpy(ours).to(self._sequence.device)))
         return parts
 
-    def _filled(self, shape: tuple[int, ...], dtype: torch.dtype, fill: Callable[..., Tensor]) -> Tensor:
+    def _filled(
+        self, shape: tuple[int, ...], dtype: torch.dtype, fill: Callable[..., Tensor]
+    ) -> Tensor:
         self._step += 1
         device, (first, second, _) = self._sequence.device, self._sequence.words
         out = torch.empty((len(self.networks), *shape), dtype=dtype, device=device)
         generator = torch.Generator(device)
         for group, places, ours in self._parts:
             words = [first, second, self._step, group.start % 2**32, group.start >> 32]
-            generator.manual_seed(int(np.random.SeedSequence(words).generate_state(1, np.uint64)[0]))
+            generator.manual_seed(
+                int(np.random.SeedSequence(words).generate_state(1, np.uint64)[0])
+            )
             if ours is None:
                 fill(out[places], generator=generator)
             else:

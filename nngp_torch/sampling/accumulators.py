@@ -60,7 +60,9 @@ class Moments:
             return cls.of(sums)
         whole, rest = divmod(count, group)
         if whole and rest:
-            return cls.of_sums(sums[:-1], group, whole * group).merge(cls.of_sums(sums[-1:], rest, rest))
+            return cls.of_sums(sums[:-1], group, whole * group).merge(
+                cls.of_sums(sums[-1:], rest, rest)
+            )
         size, moments = rest or group, cls.of(sums)
         return cls(count, moments.mean.div_(size), moments.spread.div_(size**0.5))
 

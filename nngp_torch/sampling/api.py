@@ -170,7 +170,9 @@ def _chosen_layers(layers: int | Sequence[int] | None, depth: int) -> list[int] 
     return [number % (depth + 1) for number in numbers]
 
 
-def _drawn(running: RunningMean, draws: int | None, target_error: float | None, layers: list[int] | slice) -> Moments:
+def _drawn(
+    running: RunningMean, draws: int | None, target_error: float | None, layers: list[int] | slice
+) -> Moments:
     most = draws or (10_000 if target_error is None else 10**9)
     wanted = most if target_error is None else min(most, _PILOT_DRAWS)
     while True:

@@ -42,7 +42,12 @@ class Batch:
         self, stream: Stream, precision: Precision, kept: int, packed: Tensor, group: int = 1
     ) -> None:
         """It holds `kept` neurons of each layer. `packed` takes their Gram matrices, summed by `group`."""
-        self.stream, self.precision, self.dtype, self.kept = stream, precision, precision.dtype, kept
+        self.stream, self.precision, self.dtype, self.kept = (
+            stream,
+            precision,
+            precision.dtype,
+            kept,
+        )
         self.draws, self._packed, self._group = len(stream.networks), packed, group
         self.neurons: dict[int, Scaled] = {}  # by layer
         # The least share of a variance that a pivot kept, which says how much rounding has grown.
@@ -92,13 +97,18 @@ class Batch:
         if law.entries is None:
             h = self._rotated(plan.rows(a), plan.neurons).mul_(plan.gain)
         else:
-            rows, entries = plan.source_rows(a.to(self.dtype)), None if law.gaussian else law.entries
+            rows, entries = (
+                plan.source_rows(a.to(self.dtype)),
+                None if law.gaussian else law.entries,
+            )
             h = self.stream.product(rows, plan.neurons, plan.gain, plan.reads, entries=entries)
         return h.add_(self.normals(1, plan.neurons), alpha=plan.bias) if plan.bias else h
 
     def multiply(self, factor: Tensor, plan: AffinePlan) -> Tensor:
         """A Z, for a factor of Σ."""
-        return self.stream.product(factor.to(self.dtype), plan.neurons, is_triangular=plan.conditional)
+        return self.stream.product(
+            factor.to(self.dtype), plan.neurons, is_triangular=plan.conditional
+        )
 
     def _by_a_tied_matrix(self, plan: AffinePlan, a: Tensor) -> Tensor:
         tie = str(plan.operation.tie)

@@ -27,7 +27,10 @@ from .packing import Packing
 from .precision import require_range, summary
 from .sampler import Sampler
 
-_PILOT_DRAWS, _PILOT_NUMBERS = 32, 2**19  # the most networks for a pilot, and numbers in their arrays
+_PILOT_DRAWS, _PILOT_NUMBERS = (
+    32,
+    2**19,
+)  # the most networks for a pilot, and numbers in their arrays
 _MOST_IN_A_GROUP, _LEAST_GROUPS = 16, 32
 
 
@@ -77,7 +80,9 @@ class Ensemble(Blocks):
         ]
         normal_dtype = torch.float64 if dtype == "float64" else torch.float32
         size = self._sampler.largest_array + self._sampler.weights
-        self._sequence = NetworkSequence(self.seed, (self.width, 0), self.device, size, normal_dtype)
+        self._sequence = NetworkSequence(
+            self.seed, (self.width, 0), self.device, size, normal_dtype
+        )
         is_compiled = self.device.type == "cpu" and dtype != "float64"
         self._holds_weights = not (is_compiled and program and program.gaussian_weights)
         self.group, self._kept, self._piloted = 1, 0, False
@@ -97,7 +102,9 @@ class Ensemble(Blocks):
         batch = max(1, min(limits.draws, limits.tile // largest, most))
         block = min(limits.batches * min(batch, limits.tile / largest), most, 4 * limits.draws)
         if is_large(points):  # merging large kernels costs as much as drawing a few networks
-            roomy = min(4 * limits.stored // (of_neurons + of_kernels), 256 * limits.tile // largest)
+            roomy = min(
+                4 * limits.stored // (of_neurons + of_kernels), 256 * limits.tile // largest
+            )
             block = max(block, min(16, points // 16, roomy), 4 * self.group)
         batch = self.group * max(1, batch // self.group)
         return batch, batch * max(1, int(block // batch))
@@ -136,7 +143,9 @@ class Ensemble(Blocks):
         sequence = replace(self._sequence, key=(self.width, 1))
         with exact_arithmetic():
             while len(self._precisions) > 1:
-                failed = self._attempt(sequence, trials, self._precisions[0], kept=0, group=1).failed
+                failed = self._attempt(
+                    sequence, trials, self._precisions[0], kept=0, group=1
+                ).failed
                 if failed is None or 4 * len(failed) <= len(trials):
                     break
                 del self._precisions[0]
@@ -155,7 +164,9 @@ class Ensemble(Blocks):
         block, places, in_range = None, None, True
         for precision in precisions:
             chosen = numbers if places is None else numbers[places.cpu().numpy()]
-            part, failed, ordinary = self._attempt(self._sequence, chosen, precision, kept, self.group)
+            part, failed, ordinary = self._attempt(
+                self._sequence, chosen, precision, kept, self.group
+            )
             block = part if block is None or places is None else block.patched(places, part)
             in_range &= ordinary
             if failed is None:
@@ -168,7 +179,12 @@ class Ensemble(Blocks):
         return block
 
     def _attempt(
-        self, sequence: NetworkSequence, networks: np.ndarray, precision: Precision, kept: int, group: int
+        self,
+        sequence: NetworkSequence,
+        networks: np.ndarray,
+        precision: Precision,
+        kept: int,
+        group: int,
     ) -> _Attempt:
         shape = (-(-len(networks) // group), *self.packing.shape)
         packed, batches = empty_result(shape, self.device, precision.dtype), []

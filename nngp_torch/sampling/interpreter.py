@@ -1,6 +1,7 @@
 """Drawing networks by running their program."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from scipy import special
@@ -9,13 +10,13 @@ from torch import Tensor
 from ..networks.program import operations as ops
 from ..networks.program.program import Program
 from ..networks.program.window import central_site
-from .batch import Batch
+from .batch import Batch, Precision
 from .plan import Plan, Step
 from .precision import PRECISIONS, fits_float32
 
 
 class ProgramSampler:
-    precisions = PRECISIONS
+    precisions: Sequence[Precision] = PRECISIONS
 
     def __init__(self, program: Program, x: Tensor, width: int, method: str) -> None:
         self._plan = plan = Plan(program.with_numbers(), x, width, method)

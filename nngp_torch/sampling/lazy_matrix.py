@@ -16,7 +16,9 @@ class LazyMatrix:
     which is cheaper when the rows will span most of the space. `least` is as in `new_directions`.
     """
 
-    def __init__(self, normals: Callable[[int], Tensor], explicit: bool, least: Tensor | None) -> None:
+    def __init__(
+        self, normals: Callable[[int], Tensor], explicit: bool, least: Tensor | None
+    ) -> None:
         self._normals, self._explicit, self._least = normals, explicit, least
         self._basis: Tensor | None = None  # [draws, directions, fan-in]
         self._images: Tensor | None = None  # basis · W

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -52,7 +52,7 @@ def _outline(module: nn.Module) -> list[Any]:
 
 
 class ModuleSampler:
-    precisions = (Precision(torch.float64, by_qr=True),)
+    precisions: Sequence[Precision] = (Precision(torch.float64, by_qr=True),)
     weights, needs_each_gram = 0, True
 
     def __init__(self, net: FromModule, x: Tensor, width: int, method: str) -> None:
@@ -100,7 +100,10 @@ class ModuleSampler:
     def _seeded(self, seeds: list[int], work: Callable[[int], Result]) -> list[Result]:
         """work(0), work(1), …, each with torch's own generators at its seed."""
         devices = [self._x.device] if self._x.is_cuda else []
-        generators = [torch.default_generator, *(torch.cuda.default_generators[d.index] for d in devices)]
+        generators = [
+            torch.default_generator,
+            *(torch.cuda.default_generators[d.index] for d in devices),
+        ]
         results = []
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices):
             for number, seed in enumerate(seeds):

@@ -117,7 +117,7 @@ class Plan:
             gain=self.scales[source] / scale * math.sqrt(affine.weight_var / fan_in),
             bias=math.sqrt(affine.bias_var) / scale,
             conditional=self._is_conditional(affine, rows, directions, fan_in),
-            reads=affine.window and rows_read(affine.window, self._points, self._device),
+            reads=rows_read(affine.window, self._points, self._device) if affine.window else None,
         )
         factor = None
         if source in self.fixed and affine.law.gaussian and not affine.tie:

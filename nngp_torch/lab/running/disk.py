@@ -63,11 +63,7 @@ def _still_needed(setup: Setup, folder: Folder, is_sweep: bool) -> float:
     job, tallies = setup.job, _measured_sizes(setup)
     state = tables = 0.0
     for study, size in zip(setup.studies.values(), tallies):
-        block = job.draws if study.proposal else _block_size(setup, study)
-        whole_blocks, remainder = divmod(job.draws, block)
-        state += size * min(job.config["shards"], whole_blocks)  # a file for each shard
-        if remainder:
-            state += size  # and one for the draws beyond the last whole block
+        state += size * (job.config["shards"] + 1)  # a file for each, and for a part of a block
         rows = (study.net.depth + 1) * min(len(study.x) ** 2, _KERNEL_ROWS)
         tables += min(rows * _KERNEL_ROW, _TEXT_TO_BINARY * size)
     if is_sweep:
@@ -75,13 +71,6 @@ def _still_needed(setup: Setup, folder: Folder, is_sweep: bool) -> float:
     stored = sum(path.stat().st_size for path in folder.path.glob("state/*/*.npz"))
     arrays = sum(tallies)  # no larger than the tallies, and while sampling, room to replace those
     return max(0, state - stored) + arrays + tables + job.data.x.nbytes + _FIGURES
-
-
-def _block_size(setup: Setup, study: Study) -> int:
-    try:
-        return setup.ensemble(study, "cpu").block_size
-    except ValueError:  # too large for this machine, which only submits it
-        return 1
 
 
 def _measured_sizes(setup: Setup) -> list[float]:

@@ -24,5 +24,5 @@ def sampled_tally(setup: Setup, study: Study, draws: int, device: str | None = N
     parts: list[Tally] = []
     ensemble = setup.ensemble(study, device)
     ensemble.keep(setup.experiment.neurons)
-    ensemble.run(setup.measure, parts.append, draws)
+    ensemble.run(setup.measure, parts.append, range(draws))
     return reduce(Tally.merged, parts)

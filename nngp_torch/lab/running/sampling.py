@@ -27,7 +27,10 @@ def stores(setup: Setup, folder: Folder) -> dict[StudyKey, Store]:
 class _Recorder:
     """Merges consecutive blocks, and keeps a copy on disk."""
 
-    def __init__(self, store: Store, segment: Segment, tally: Tally) -> None:
+    def __init__(
+        self, store: Store, segment: Segment, tally: Tally, block: int, draws: int
+    ) -> None:
+        self._block, self._draws = block, draws
         self._store, self._saved, self._saved_at = store, segment, time.monotonic()
         self._state = segment, tally  # one attribute, so that Ctrl-C can't split an update
 
@@ -35,12 +38,13 @@ class _Recorder:
         segment, tally = self._state
         if not tally:  # only now is the size of users' observables known
             require_space(self._store.path, bytes_of(part))
-        if count < segment.block:
+        stop = segment.stop + count
+        if stop == self._draws and stop % self._block:
             # Kept apart: if `draws` is raised, this block is drawn again in full.
             self.save()
-            self._store.save(replace(segment, start=segment.stop, stop=segment.stop + count), part)
+            self._store.save(Segment(segment.stop, stop, self._block, segment.device), part)
             return
-        self._state = replace(segment, stop=segment.stop + count), tally.merged(part)
+        self._state = replace(segment, stop=stop, block=1), tally.merged(part)
         if time.monotonic() - self._saved_at > SAVE_EVERY:
             self.save()
 
@@ -60,7 +64,7 @@ def sample_missing(setup: Setup, folder: Folder, shard: int, device: str, advanc
         ensemble = setup.ensemble(setup.studies[key], device)
         ensemble.keep(setup.experiment.neurons)
         part = (shard + number) % shards  # rotated, so that no shard always gets the remainder
-        own = _part_of_the_draws(ensemble, draws, part, shards)
+        own = range(draws * part // shards, draws * (part + 1) // shards)
         gaps = store.missing(own.start, own.stop, draws)
         share_of_study = ensemble.width / total_width
         share_of_draw = share_of_study / max(1, len(own))
@@ -68,18 +72,10 @@ def sample_missing(setup: Setup, folder: Folder, shard: int, device: str, advanc
         for gap in gaps:
             recorder = _resume(store, ensemble, own.start, gap.start, draws)
             receive = partial(_receive, recorder, advance, share_of_draw)
-            blocks = ensemble.blocks(gap.stop)[gap.start // ensemble.block_size :]
             try:
-                ensemble.run(partial(_measure, setup), receive, draws, blocks)
+                ensemble.run(partial(_measure, setup), receive, gap)
             finally:
                 recorder.save()
-
-
-def _part_of_the_draws(ensemble: Blocks, draws: int, part: int, parts: int) -> range:
-    """The parts are nearly equal, and begin at whole blocks."""
-    blocks = len(ensemble.blocks(draws))
-    start, stop = (blocks * n // parts * ensemble.block_size for n in (part, part + 1))
-    return range(min(draws, start), min(draws, stop))
 
 
 class _Measured(NamedTuple):
@@ -98,13 +94,13 @@ def _receive(recorder: _Recorder, advance: Advance, share_of_draw: float, block:
 
 def _resume(store: Store, ensemble: Blocks, own_from: int, start: int, draws: int) -> _Recorder:
     """Continue the segment that ends at `start`, so that sums keep the order of a single run."""
-    fresh = Segment(start, start, ensemble.block_size, ensemble.device.type)
+    device, block = ensemble.device, ensemble.block_size
     for segment in store.cover(draws):
-        if (segment.block, segment.device) != (fresh.block, fresh.device):
+        if segment.device != device.type:
             raise ValueError(
-                f"device: the stored networks were drawn on {segment.device} in blocks of "
-                f"{segment.block}, and can't be continued on {fresh.device} in blocks of {fresh.block}"
+                f"device: the stored networks were drawn on {segment.device}, and can't be "
+                f"continued on {device.type}"
             )
         if segment.stop == start and segment.start >= own_from:
-            return _Recorder(store, segment, store.load(segment).to(ensemble.device))
-    return _Recorder(store, fresh, Tally())
+            return _Recorder(store, segment, store.load(segment).to(device), block, draws)
+    return _Recorder(store, Segment(start, start, 1, device.type), Tally(), block, draws)

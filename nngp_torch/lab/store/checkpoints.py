@@ -20,7 +20,7 @@ DRAW_AGAIN = "repeat the run's command with the same out= to draw what is missin
 
 @dataclass(frozen=True)
 class Segment:
-    """Draws start … stop − 1, made in blocks of `block` on a kind of `device`."""
+    """Draws start … stop − 1, made on a kind of `device`. `block` is 1 unless it ends within one."""
 
     start: int
     stop: int
@@ -47,7 +47,7 @@ class Store:
         """Files of other names, such as a sync tool's copies, are not ours."""
         names = (_NAME.fullmatch(file.name) for file in self.path.glob("*.npz") if file.is_file())
         found = (Segment(int(m[1]), int(m[2]), int(m[3]), m[4]) for m in names if m)
-        return [each for each in found if each.start < each.stop and each.start % each.block == 0]
+        return [each for each in found if each.start < each.stop]
 
     def _address(self, segment: Segment) -> str:
         """Kept in the file, so that one from another run, study or range can't pass for it."""

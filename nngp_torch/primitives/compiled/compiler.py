@@ -1,17 +1,23 @@
 """Compiling once for each machine, and keeping the result on disk."""
 
+import logging
 import os
 import tempfile
+import zlib
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from functools import cache
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import numba
+from numba.core import event
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # Nothing is allocated inside, so arrays need no reference counts, which would cost more than a tile.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -20,22 +26,23 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     numba caches it beside the source or else in the user's cache folder, keyed by the processor,
     and writes atomically, so parallel jobs can share that.
     """
+    # The cache is named after the function, and wouldn't notice a change in a file that it calls.
+    function.__qualname__ += f"_{_SOURCES:08x}"
     try:
-        return cast(Callable[Arguments, Result], numba.njit(cache=True, **_OPTIONS)(function))
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither can be written to
         numba.config.CACHE_DIR = _private_folder()
-        return cast(Callable[Arguments, Result], numba.njit(cache=True, **_OPTIONS)(function))
+        return numba.njit(cache=True, **_OPTIONS)(function)
 
 
 def shared(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """For a large helper of compiled functions."""
-    return cast(Callable[Arguments, Result], numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """For a helper in an inner loop."""
-    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
-    return cast(Callable[Arguments, Result], numba.njit(**options)(function))
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def _private_folder() -> str:
@@ -45,3 +52,22 @@ def _private_folder() -> str:
     status = os.lstat(folder)
     is_private = status.st_uid == os.getuid() and not status.st_mode & 0o077
     return folder if is_private else tempfile.mkdtemp()
+
+
+@cache
+def _explain_the_wait() -> None:
+    logging.getLogger("nngp_torch").info(
+        "Compiling for this processor; later commands won't need to."
+    )
+
+
+class _Listener(event.Listener):
+    def on_start(self, compilation: Any) -> None:
+        if compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+            _explain_the_wait()
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Listener())

@@ -18,7 +18,9 @@ def _less_products(value, factor, first, second, count):
         return value
     total, whole = zero, count - count % v.lanes(zero)
     for k in range(0, whole, v.lanes(zero)):
-        total = v.multiply_add(v.load(factor, first + k, zero), v.load(factor, second + k, zero), total)
+        total = v.multiply_add(
+            v.load(factor, first + k, zero), v.load(factor, second + k, zero), total
+        )
     left = v.load_first(factor, first + whole, zero, count - whole)
     total = v.multiply_add(left, v.load_first(factor, second + whole, zero, count - whole), total)
     return value - v.lane(v.totals((total,)), 0)

@@ -49,12 +49,15 @@ def philox(stream, network, block, zero):
     for _ in range(10):
         left, right = (a & _LOW) * 0xD2511F53, (c & _LOW) * 0xCD9E8D57
         a, b, c, d = (right >> 32) ^ b ^ first_key, right, (left >> 32) ^ d ^ second_key, left
-        first_key, second_key = first_key + np.uint64(0x9E3779B9), second_key + np.uint64(0xBB67AE85)
+        first_key, second_key = (
+            first_key + np.uint64(0x9E3779B9),
+            second_key + np.uint64(0xBB67AE85),
+        )
     return (a & _LOW) | (b << 32), (c & _LOW) | (d << 32)
 
 
 @inlined
-def _box_muller(for_radius, for_angle, deviation):
+def box_muller(for_radius, for_angle, deviation):
     """Two vectors of normals, from two of random bits. They reach 6.76 deviations."""
     whole = v.converted(v.reinterpreted(for_radius, np.uint32), np.float32)
     uniform = v.multiply_add(whole, 2.0**-32, 2.0**-33)
@@ -74,7 +77,7 @@ def _box_muller(for_radius, for_angle, deviation):
 @inlined
 def _normals(stream, network, block, deviation, out, zero):
     for_radius, for_angle = philox(stream, network, block, zero)
-    sines, cosines = _box_muller(for_radius, for_angle, deviation)
+    sines, cosines = box_muller(for_radius, for_angle, deviation)
     return v.converted(v.interleaved(sines, cosines), out)
 
 
@@ -95,7 +98,9 @@ def write_normals(stream, network, first_block, count, deviation, out, start):
 def fill_normals(stream, networks, count, out):
     """`count` for each network, end to end."""
     for index in range(len(networks)):
-        write_normals(stream, networks[index], np.int64(0), count, np.float64(1), out, index * count)
+        write_normals(
+            stream, networks[index], np.int64(0), count, np.float64(1), out, index * count
+        )
 
 
 @compiled

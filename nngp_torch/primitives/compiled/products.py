@@ -22,8 +22,14 @@ def _tile(a, sources, z, z_start, z_step, terms, out, targets, count, is_first, 
     """out[targets[i]:][:count] += Σ_k a[sources[i] + k] z[z_start + k z_step:], for four rows i."""
     s0 = s1 = s2 = s3 = zero
     if not is_first:
-        s0, s1 = v.load_first(out, targets[0], zero, count), v.load_first(out, targets[1], zero, count)
-        s2, s3 = v.load_first(out, targets[2], zero, count), v.load_first(out, targets[3], zero, count)
+        s0, s1 = (
+            v.load_first(out, targets[0], zero, count),
+            v.load_first(out, targets[1], zero, count),
+        )
+        s2, s3 = (
+            v.load_first(out, targets[2], zero, count),
+            v.load_first(out, targets[3], zero, count),
+        )
     for k in range(terms):
         row = v.load(z, z_start + k * z_step, zero)
         s0 = v.multiply_add(v.element(a, sources[0] + k), row, s0)
@@ -43,7 +49,12 @@ def _four_rows(first, count):
 
 @inlined
 def _places(start, step, rows):
-    return start + step * rows[0], start + step * rows[1], start + step * rows[2], start + step * rows[3]
+    return (
+        start + step * rows[0],
+        start + step * rows[1],
+        start + step * rows[2],
+        start + step * rows[3],
+    )
 
 
 @compiled
@@ -61,21 +72,55 @@ def gaussian_product(a, reads, is_triangular, deviation, stream, networks, z, ou
             for tap in range(len(reads)):
                 for top in range(0, rank, _PATCH_ROWS):
                     down, is_first = min(_PATCH_ROWS, rank - top), tap == 0 and top == 0
-                    write_normals(stream, networks[index], block, down * across, deviation, z, np.int64(0))
+                    write_normals(
+                        stream, networks[index], block, down * across, deviation, z, np.int64(0)
+                    )
                     block += (down * across + BLOCK - 1) // BLOCK
                     for row in range(top if is_triangular else 0, rows, 4):
                         own = _four_rows(row, rows)
-                        read = reads[tap, own[0]], reads[tap, own[1]], reads[tap, own[2]], reads[tap, own[3]]
+                        read = (
+                            reads[tap, own[0]],
+                            reads[tap, own[1]],
+                            reads[tap, own[2]],
+                            reads[tap, own[3]],
+                        )
                         sources = _places(a_start + top, rank, read)
-                        terms, done = min(down, row + 4 - top) if is_triangular else down, np.int64(0)
+                        terms, done = (
+                            min(down, row + 4 - top) if is_triangular else down,
+                            np.int64(0),
+                        )
                         while done < across:
                             count = across - done
                             targets = _places(index * rows * columns + left + done, columns, own)
                             if 2 * count > v.lanes(wide):
-                                _tile(a, sources, z, done, across, terms, out, targets, count, is_first, wide)
+                                _tile(
+                                    a,
+                                    sources,
+                                    z,
+                                    done,
+                                    across,
+                                    terms,
+                                    out,
+                                    targets,
+                                    count,
+                                    is_first,
+                                    wide,
+                                )
                                 done += v.lanes(wide)
                             else:
-                                _tile(a, sources, z, done, across, terms, out, targets, count, is_first, narrow)
+                                _tile(
+                                    a,
+                                    sources,
+                                    z,
+                                    done,
+                                    across,
+                                    terms,
+                                    out,
+                                    targets,
+                                    count,
+                                    is_first,
+                                    narrow,
+                                )
                                 done += v.lanes(narrow)
 
 
@@ -130,7 +175,10 @@ def lower_grams(a, group, out, step):
         first, last = index * group, min(matrices, (index + 1) * group)
         for matrix in range(first, last, at_once):
             for column in range(0, columns, _GRAM_COLUMNS):
-                a_start, count = matrix * rows * columns + column, min(_GRAM_COLUMNS, columns - column)
+                a_start, count = (
+                    matrix * rows * columns + column,
+                    min(_GRAM_COLUMNS, columns - column),
+                )
                 is_first, together = matrix == first and column == 0, min(at_once, last - matrix)
                 for band in range(0, rows, _GRAM_ROWS):
                     for i in range(band, rows, 4):

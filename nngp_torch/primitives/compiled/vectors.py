@@ -116,7 +116,10 @@ def load_first(_, array, index, like, count):
 
     def code(context, builder, _, values):
         address = _address(context, builder, array, *values[:2], vector)
-        mask, rest = _first_lanes(builder, values[3], like.lanes), context.get_value_type(vector)(None)
+        mask, rest = (
+            _first_lanes(builder, values[3], like.lanes),
+            context.get_value_type(vector)(None),
+        )
         arguments = [address, ir.IntType(32)(1), mask, rest]
         return _llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
 
@@ -169,7 +172,9 @@ def _define(functions, for_floats, for_integers):
 
     def code(context, builder, signature, values):
         vector = signature.return_type
-        sides = (_as_vector(context, builder, *each, vector) for each in zip(values, signature.args))
+        sides = (
+            _as_vector(context, builder, *each, vector) for each in zip(values, signature.args)
+        )
         if isinstance(vector.dtype, types.Float):
             return for_floats(builder, *sides)
         keeps_the_sign = for_integers is Builder.lshr and vector.dtype.signed
@@ -275,7 +280,9 @@ def quarters(_, vector):
 
     def code(context, builder, _, values):
         spans = (_numbers(range(part * size, (part + 1) * size)) for part in range(4))
-        return context.make_tuple(builder, result, [builder.shuffle_vector(values[0], values[0], s) for s in spans])
+        return context.make_tuple(
+            builder, result, [builder.shuffle_vector(values[0], values[0], s) for s in spans]
+        )
 
     return result(vector), code
 

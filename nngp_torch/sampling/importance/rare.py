@@ -147,7 +147,9 @@ def tail(
 
     drawn = 0
     while (wanted := min(most, needed())) > drawn:
-        ensemble.run(lambda chunk: Tally(shares=Moments.of(chunk.shares)), receive, range(drawn, wanted))
+        ensemble.run(
+            lambda chunk: Tally(shares=Moments.of(chunk.shares)), receive, range(drawn, wanted)
+        )
         drawn = wanted
     result = log_mean(total["shares"], ensemble.log_unit)
     if result.effective_sample_size < LEAST_EFFECTIVE or result.stderr > target:
