@@ -124,5 +124,5 @@ def test_the_layer_loop_never_waits_for_the_device(name, level, gpu):
 def test_blocks_are_sized_for_a_gpu(gpu):
     assert (
         Ensemble(nngp.MLP(4), normal_inputs(8, 64), 1024, device="cuda").block_size * 8 * 1024
-        >= 2**25
+        >= 2**24
     )

@@ -105,7 +105,7 @@ def test_many_inputs_with_one_close_pair(width):
 def test_only_the_networks_that_need_it_are_drawn_again():
     ensemble = Ensemble(nngp.MLP(4, weight_var=2), normal_inputs(4, 8), 12, device="cpu")
     mixed, exact = (
-        ensemble._block(range(2), levels, 2) for levels in (PRECISIONS, PRECISIONS[-1:])
+        ensemble._block(range(4000), levels, 2) for levels in (PRECISIONS, PRECISIONS[-1:])
     )
     found, expected = (ensemble.packing.kernels(block.packed) for block in (mixed, exact))
     assert 0 < (found == expected).flatten(1).all(1).double().mean() < 0.9

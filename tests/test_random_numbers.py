@@ -108,7 +108,8 @@ def test_lanes_are_independent():
     z = draw(2**22).view(-1, 128)  # two blocks of the generator
     bound = stats.norm.isf(1e-4 / (2 * 3 * 128 * 64))
     both = torch.cat([z, (z * z - 1) / 2**0.5], 1)
-    assert (both.T @ both / len(z) ** 0.5).triu(1).abs().max() < bound
+    of_two_lanes = torch.eye(128).repeat(2, 2) == 0
+    assert (both.T @ both / len(z) ** 0.5)[of_two_lanes].abs().max() < bound
     assert dependence(z[:, :1], (z[:, :1] * z[:, 1:2].sign())) > bound
 
 

@@ -45,8 +45,10 @@ def test_imports_run_one_way():
             is_top_level = path.parent.name == "nngp_torch" and path.stem in ("__init__", "layers")
             if parts[0] == "nngp_torch" and not is_top_level:
                 assert rank(parts) <= own, (path, parts)
-            if parts[0] in ("hydra", "omegaconf", "pandas", "matplotlib", "pathlib", "sklearn"):
+            if parts[0] in ("hydra", "omegaconf", "pandas", "matplotlib", "sklearn"):
                 assert own == ORDER.index("lab"), (path, parts)
+            if parts[0] in ("numba", "llvmlite"):
+                assert path.parent.name == "compiled", (path, parts)
 
 
 def test_no_imports_form_a_cycle():

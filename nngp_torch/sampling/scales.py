@@ -7,6 +7,8 @@ their arrays are drawn at unit size, and the true value is the array times its s
 import math
 from collections.abc import Sequence
 
+import torch
+
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ..networks.program import operations as ops
 from ..networks.program.program import Program
@@ -16,7 +18,7 @@ def mean_square(operation: ops.Operation, of_sources: Sequence[float]) -> float:
     """Roughly that of the result. It need only be right to a few orders of magnitude."""
     match operation:
         case ops.Affine():
-            return float(operation.covariance(of_sources[0]))
+            return float(operation.covariance(torch.tensor(of_sources[0], dtype=torch.float64)))
         case ops.Add():
             return sum(c * c * square for c, square in zip(operation.coefficients, of_sources))
         case ops.Pointwise(activation=activation):

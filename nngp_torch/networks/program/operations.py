@@ -49,7 +49,7 @@ class Affine(Operation):
     def taps(self) -> int:
         return self.window.taps if self.window else 1
 
-    def covariance(self, kernel: Tensor | float) -> Tensor:
+    def covariance(self, kernel: Tensor) -> Tensor:
         """Σ from the source's kernel, which for a window is the mean over the taps."""
         scaled = self.weight_var * kernel
         if isinstance(self.bias_var, Tensor):
