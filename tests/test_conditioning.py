@@ -80,6 +80,12 @@ PROBLEMS = {  # a network, its inputs, and the time up to which it must answer
     "few on a line": (ERF, line(8), math.inf),
     "sin": (nngp.MLP(1, "sin", bias_var=0.5), line(20, 1), 1e6),
     "nearly linear": (nngp.MLP(1, "erf"), 1e-4 * line(6) + 1e-5, 1e6),
+    "tiny": (nngp.MLP(1, "erf"), f64([[1e-7], [2e-7]]), 1e6),
+    "tiny weights": (nngp.MLP(1, "erf", weight_var=1e-9), f64([[1e-3], [2e-3]]), 1e6),
+    "tiny beside others": (nngp.MLP(1, "sin"), f64([[1e-15], [1], [2]]), 1e6),
+    "tiny beside a bias": (RELU, f64([[1e-16], [2e-16], [1]]), 1e3),
+    "tiny without a bias": (nngp.MLP(1), f64([[1e-16, 0], [0, 1], [1, 1]]), 1e3),
+    "repeats but for the last digit": (ERF, f64([[1], [1 + 1e-15], [2]]), 1e6),
     "relu": (RELU, CLOUD, math.inf),
     "relu on a line": (RELU, line(20), math.inf),
     "repeats": (RELU, CLOUD[[0, 1, 2, 3, 1, 1]], math.inf),
@@ -151,3 +157,38 @@ def test_a_singular_posterior_has_gradients():
 
     leaves = f64(1.5).requires_grad_(), normal_inputs(2, 3, seed=1).requires_grad_()
     assert torch.autograd.gradcheck(outputs, leaves)
+
+
+def test_tiny_inputs_are_not_taken_for_dependent_ones():
+    with pytest.raises(nngp.AccuracyError, match=r"^noise_var"):
+        nngp.posterior(nngp.MLP(1, "erf"), [[1e-6], [2e-6]], [1, 2], [[1.0]])
+
+
+SINGULAR = {
+    "repeats": (ERF, CLOUD[[0, 1, 2, 1, 1]]),
+    "linear": (nngp.MLP(1, "identity"), CLOUD[:5]),
+}
+
+
+@pytest.mark.parametrize("name", SINGULAR)
+@pytest.mark.parametrize("way", ["autograd", "jacrev", "jacfwd"])
+def test_derivatives_of_a_singular_posterior_are_those_of_little_noise_or_raise(name, way):
+    net, x = SINGULAR[name]
+    given = {"x_train": x, "y_train": x @ f64([1, -2, 0.5]), "x_test": CLOUD[-2:]}
+
+    def slope(key, noise):
+        arguments = given | {"noise_var": f64(noise)}
+
+        def outputs(value):
+            fit = nngp.posterior(net, **arguments | {key: value})
+            return torch.cat([fit.mean, fit.variance, fit.log_evidence[None]])
+
+        if way == "autograd":
+            return torch.autograd.functional.jacobian(outputs, arguments[key])
+        return getattr(torch.func, way)(outputs)(arguments[key])
+
+    for key in ("y_train", "x_test"):
+        assert torch.allclose(slope(key, 0), slope(key, 1e-8), atol=1e-5)
+    for key in ("noise_var", "x_train"):
+        with pytest.raises(ValueError, match="no derivative"):
+            slope(key, 0)

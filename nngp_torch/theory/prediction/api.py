@@ -12,15 +12,15 @@ from torch import Tensor
 
 from ...arguments import as_list, finite_number, positive_number
 from ...inputs import as_float64, distinct_rows, first_places, require_same_rows
-from ...networks.network import Inputs, Network
+from ...networks.network import Inputs, Network, prepared
 from ...networks.program.program import Program
 from ...torch_settings import in_any_mode
 from ...transforms import check_values, is_transformed, only_to_order
 from ..limit.api import problem_of
 from ..limit.matrices import Limit, as_scalar
 from ..limit.recomputed import Part, with_derivatives
-from .conditioning import Posterior, condition, flow
-from .rounding import exact_nullity, kernel_rounding, tangent_rounding
+from .conditioning import Posterior, condition, flow, with_zero_added
+from .rounding import kernel_rounding, tangent_rounding, zeros_are_exact
 
 
 class _Task(NamedTuple):
@@ -34,7 +34,9 @@ def _task(net: Network, x_train: Inputs, y_train: Tensor | ArrayLike, x_test: In
     if x_test is None:
         raise ValueError("x_test must be an array of inputs; got None")
     program, both, split = problem_of(net, x_train, x_test, ("x_train", "x_test"))
-    x, y = both[:split], as_float64("y_train", y_train).to(both.device)
+    # Not a slice of `both`, so that a derivative in x_test isn't taken for one in x_train.
+    x = prepared(net, x_train, "x_train")[1]
+    y = as_float64("y_train", y_train).to(x.device)
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.numel():
         raise ValueError(
             f"y_train must have shape [{len(x)}] or [{len(x)}, outputs]; got {list(y.shape)}"
@@ -44,14 +46,24 @@ def _task(net: Network, x_train: Inputs, y_train: Tensor | ArrayLike, x_test: In
 
 
 def _once_each(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Without noise, a repeated example says nothing new."""
+    """Without noise, a repeated example says nothing new. Its copies share the targets' derivative."""
     _, index = distinct_rows(x.detach())
     if index is None:
         return x, y
     first = first_places(index)
     if not torch.allclose(y, y[first[index]], rtol=1e-12, atol=0):
         raise ValueError("y_train gives one input two different targets, which needs noise_var > 0")
-    return x[first], y[first]
+    copies = index.bincount().reshape(-1, *[1] * (y.ndim - 1))
+    return x[first], torch.zeros_like(y[first]).index_add(0, index, y) / copies
+
+
+def _refusing_derivatives(*tensors: Tensor) -> Tensor:
+    """A zero for a singular posterior, which jumps when one of these raises the kernel's rank."""
+    why = (
+        "the training kernel is singular, as with a repeated example, so the posterior has no "
+        "derivative in x_train, noise_var or a variance that is 0; raise noise_var"
+    )
+    return only_to_order(0, why, *tensors)
 
 
 @in_any_mode
@@ -80,6 +92,9 @@ def posterior(
 def _posterior(task: _Task, noise_var: Tensor | float) -> Posterior:
     program, x, y, test = task
     noise = positive_number("noise_var", noise_var, or_zero=True)
+    noise_tensor = as_scalar(noise_var, x)
+    zero_variances = [as_scalar(each, x) for each in program.tensors if each == 0]
+    if_singular = partial(_refusing_derivatives, x, noise_tensor, *zero_variances)
     if not noise and program.inputs_are_separate:
         x, y = _once_each(x, y)
     both = Limit(program, torch.cat([x, test]))
@@ -88,10 +103,13 @@ def _posterior(task: _Task, noise_var: Tensor | float) -> Posterior:
         both.kernel(len(x), readout=True),
         both.readout_variances(len(x)),
         y.reshape(len(y), -1),
-        as_scalar(noise_var, x) if isinstance(noise_var, Tensor) else noise,
+        noise_tensor,
         kernel_rounding(program),
-        partial(exact_nullity, program, x, tangent=False),
+        partial(zeros_are_exact, program=program, x=x, tangent=False),
+        if_singular,
     )
+    if len(x) < len(task.x):
+        fit = with_zero_added(fit, if_singular())
     return fit if y.ndim == 2 else replace(fit, mean=fit.mean[:, 0])
 
 
@@ -138,6 +156,6 @@ def gradient_flow(
         y.reshape(len(y), -1),
         times / len(x),
         tangent_rounding(program, x, test),
-        partial(exact_nullity, program, x, tangent=True),
+        partial(zeros_are_exact, program=program, x=x, tangent=True),
     )
     return mean.reshape(*np.shape(time), -1, *y.shape[1:])

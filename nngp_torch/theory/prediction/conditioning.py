@@ -21,8 +21,8 @@ _MARGIN = 2  # between an estimated error and the tolerance
 _SAFE_PIVOT = 1e-10  # below this share of its diagonal entry, a Cholesky pivot may be rounding
 _FITTED = 1e-7  # the share of the targets that may go unexplained, as if they were float32
 
-# How many of a training kernel's eigenvalues are exactly zero. Called only if some may be.
-Nullity = Callable[[], int]
+# Whether so many of a training kernel's eigenvalues are exactly zero. Called only if some may be.
+Nullity = Callable[[int], bool]
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Posterior:
     mean: Tensor  # [test] or [test, outputs], like the targets
     variance: Tensor  # [test], without noise, shared by all outputs
     log_evidence: Tensor  # summed over outputs
+
+
+def with_zero_added(fit: Posterior, zero: Tensor) -> Posterior:
+    return Posterior(fit.mean + zero, fit.variance + zero, fit.log_evidence + zero)
 
 
 def _size(kernel: Tensor) -> Tensor:
@@ -66,7 +70,7 @@ class Spectrum:
     def null_is_exact(self, nullity: Nullity | None) -> bool:
         """Whether leaving the null directions out loses nothing. A tiny eigenvalue may matter."""
         count = int(self.null.sum(-1).max())
-        return count == 0 or (nullity is not None and count == nullity())
+        return count == 0 or (nullity is not None and nullity(count))
 
 
 def _singular(why: str) -> AccuracyError:
@@ -83,11 +87,13 @@ def condition(
     noise: float | Tensor,
     rounding: float | None,
     nullity: Nullity | None = None,
+    if_singular: Callable[[], Tensor] | None = None,
 ) -> Posterior:
     """The posterior from covariances [..., P, P], [..., P, T] and [..., T], with means [..., T, outputs].
 
     It refuses what a relative error of `rounding` in the covariances would decide. With None it
-    refuses nothing, and fits a singular kernel by least squares.
+    refuses nothing, and fits a singular kernel by least squares. `if_singular` makes a zero that is
+    added to a singular kernel's results, to refuse the derivatives that they lack.
     """
     covariance = train.clone()
     covariance.diagonal(dim1=-2, dim2=-1).add_(noise)
@@ -95,11 +101,12 @@ def condition(
     both = torch.cat([y.expand(*train.shape[:-2], -1, -1), cross], -1)
     factor, failed = torch.linalg.cholesky_ex(covariance)
     pivots, diagonal = (each.diagonal(dim1=-2, dim2=-1) for each in (factor, covariance))
-    basis, unexplained = None, torch.zeros_like(size)
+    basis, unexplained, is_singular = None, torch.zeros_like(size), False
     if not failed.any() and (pivots.square() > _SAFE_PIVOT * diagonal).all():
         log_normaliser = (2 * pivots.log() + math.log(2 * math.pi)).sum(-1)
     else:
         spectrum = Spectrum(covariance.detach(), rounding or EPS)
+        is_singular = bool(spectrum.null.any())
         if rounding is not None:
             unexplained = spectrum.null_lengths(y)
             if (unexplained > _FITTED * _lengths(y)).any():
@@ -130,11 +137,12 @@ def condition(
         surely_tolerable = _tolerable(error * longest[..., None], y)
         if not surely_tolerable and not _tolerable(error * _lengths(weights(tests))[..., None], y):
             raise _singular("or so nearly that rounding would decide the predictions")
-    return Posterior(
+    fit = Posterior(
         tests.mT @ targets,
         (prior - tests.square().sum(-2)).clamp(min=0),
         -(targets.square().sum((-2, -1)) + outputs * log_normaliser) / 2,
     )
+    return with_zero_added(fit, if_singular()) if is_singular and if_singular else fit
 
 
 def flow(

@@ -19,6 +19,7 @@ from .conditioning import Spectrum
 _UNRELATED = 8  # inputs of each kind, which test whether a direction is exactly null
 _UNSEEN = 100  # within this many times the least resolved eigenvalue, a component is rounding
 _COLLAPSED = 1e-6  # a kernel that varies by a smaller share hardly tells inputs apart
+_BENDING = (2.0, 5.0)  # sizes of an argument over which activations are far from linear
 
 
 def _activations(program: Program) -> set[Activation]:
@@ -64,14 +65,51 @@ def tangent_rounding(program: Program, x: Tensor, test: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def exact_nullity(program: Program, x: Tensor, tangent: bool) -> int:
-    """How many eigenvalues of the readout's covariance, or of the NTK, are exactly zero; 0 if in doubt.
+def zeros_are_exact(apparent: int, program: Program, x: Tensor, tangent: bool) -> bool:
+    """Whether all the `apparent` zero eigenvalues of the readout's covariance, or the NTK, are exact.
 
-    They come from inputs with dependent features: repeats, or more than a linear network has
-    dimensions. An eigenvalue λ that is merely tiny still shows, at about √λ, in the kernel with
-    unrelated inputs, unless the network gives all inputs nearly the same features.
+    Those come from inputs with dependent features: repeats, mirror images, or more than a linear
+    network has dimensions. Tiny or close inputs can look dependent to the last digit, but unlike the
+    others they no longer do once they are spread out.
     """
     x = x.detach()
+    repeats = len(x) - len(distinct_rows(x)[0]) if program.inputs_are_separate else 0
+    if apparent == repeats:
+        return True
+    program = program.with_numbers()
+    return all(
+        _unseen_directions(program, inputs, tangent) == apparent
+        for inputs in (x, _spread_out(program, x))
+    )
+
+
+def _spread_out(program: Program, x: Tensor) -> Tensor:
+    """Inputs with the exact dependences of x, but of ordinary sizes and distances."""
+    activations = _activations(program)
+    affines = [affine for _, affine in program.affines()] + [program.readout]
+    are_tokens = program.features(x, 0).numel() > x.numel()
+    if are_tokens or not x.any():
+        return x
+    if all(phi.degree is not None for phi in activations):
+        if not any(affine.bias_var for affine in affines):  # an input's size then only rescales it
+            rows = x.flatten(1)
+            return (rows * reciprocal(rows.abs().amax(1, keepdim=True))).view_as(x)
+        if all(phi.is_identity for phi in activations):
+            return x / x.abs().max()
+    # What is left is entries that are equal or opposite, and their ranks keep that.
+    magnitudes, ranks = x.abs().unique(return_inverse=True)
+    evenly = x.sign() * (ranks + 0.5 * bool(magnitudes[0]))
+    gain = math.sqrt(affines[0].weight_var) or 1.0
+    size = (gain * x.square().mean().sqrt()).clamp(*_BENDING) / gain
+    return evenly * (size / evenly.square().mean().sqrt())
+
+
+def _unseen_directions(program: Program, x: Tensor, tangent: bool) -> int:
+    """How many eigenvalues seem to be exactly zero; 0 if in doubt.
+
+    An eigenvalue λ that is merely tiny still shows, at about √λ, in the kernel with unrelated
+    inputs, unless the network gives all inputs nearly the same features.
+    """
     generator, shape = np.random.default_rng(0), (_UNRELATED, *x.shape[1:])
     sizes = (float(x.square().mean().sqrt()), 1.0, 3.0)  # of x, and where activations bend
     normals = [x.new_tensor(size * generator.standard_normal(shape)) for size in sizes]
