@@ -165,6 +165,45 @@ def test_data_that_resembles_a_header_or_an_index_is_kept(text, content, expecte
     assert np.array_equal(text(content).x, expected)
 
 
+@pytest.mark.parametrize("labels", [[1, 0, 1, 1], [0.5, 1.5, 0.25, 2.5], ["a", "b", "a", "c"]])
+@pytest.mark.parametrize("x", [X, X.round().astype(int), X[:, :2], X[:, :1]])
+@pytest.mark.parametrize("place", [0, -1])
+@pytest.mark.parametrize("index", [False, True])
+def test_the_header_of_joined_frames_is_never_an_input(text, labels, x, place, index):
+    parts = [pd.DataFrame(x), pd.Series(labels)]
+    content = pd.concat(parts if place else parts[::-1], axis=1).to_csv(index=index)
+    try:
+        data = text(content, labels=place)
+    except ValueError as error:
+        asked = str(error)
+        assert "data.header" in asked
+        assert x is not X
+        data = text(content, labels=place, header=True)
+    assert np.array_equal(data.x, x)
+    assert data.y.tolist() == labels
+
+
+@pytest.mark.parametrize("marked", [[0], [2], [0, 1, 2, 3]])
+@pytest.mark.parametrize("separator", ",; ")
+@pytest.mark.parametrize("header", [False, True])
+def test_rows_that_start_like_comments_are_not_dropped(text, marked, separator, header):
+    labels = ["# 1" if row in marked else "cat" for row in range(4)]
+    content = FRAME.set_axis(labels).rename_axis("kind").to_csv(sep=separator, header=header)
+    with pytest.raises(ValueError, match=r"data\.comments"):
+        text(content, labels=0)
+    data = text(content, labels=0, comments=False)
+    assert np.array_equal(data.x, X)
+    assert data.y.tolist() == labels
+
+
+def test_comments_among_the_rows(text):
+    table = FRAME.to_csv(index=False)
+    assert np.array_equal(text(table + "# checked on day 3, twice, by hand\n").x, X)
+    with pytest.raises(ValueError, match=r"row 6 .*data\.comments"):
+        text(table + "# 1.5,2.5,3.5\n")
+    assert np.array_equal(text(table + "# 1.5,2.5,3.5\n", comments=True).x, X)
+
+
 @pytest.mark.parametrize("separator", ",;\t|")
 @pytest.mark.parametrize("mark", ",;\t| ")
 @pytest.mark.parametrize("header", [False, True])

@@ -12,5 +12,6 @@ header: null
 index: null # true, false, or a number of leading columns
 separator: null
 decimal: null
+comments: null # whether rows that start with "# " are skipped
 skip_rows: 0
 encoding: utf-8-sig

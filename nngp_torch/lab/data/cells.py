@@ -66,9 +66,12 @@ def _rough_split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def find_separator(lines: list[str]) -> str:
+def find_separator(lines: list[str], comments: bool) -> str:
     """One that splits the data: like the header if it can, and with fewest digits left in text."""
-    lines = [line for line in lines if line.strip() and not _COMMENT.match(line)]
+    lines = [line for line in lines if line.strip()]
+    written = [line for line in lines if not _COMMENT.match(line)]
+    if comments and any(re.search(r"\d", line) for line in written):
+        lines = written
     data = [line for line in lines[-SAMPLE:] if re.search(r"\d", line)]
     stray_digits, fits_header = {}, {}
     for separator in SEPARATORS.values():
@@ -86,7 +89,7 @@ def find_separator(lines: list[str]) -> str:
     )
 
 
-def split_rows(text: str, separator: str, skipped: int) -> list[Row]:
+def split_rows(text: str, separator: str, skipped: int, comments: bool) -> list[Row]:
     """The rows that hold anything."""
     if separator == " ":
         text = "\n".join(line.replace("\t", " ").strip() for line in text.split("\n"))
@@ -97,7 +100,7 @@ def split_rows(text: str, separator: str, skipped: int) -> list[Row]:
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            comment = bool(cells and _COMMENT.match(cells[0]))
+            comment = bool(comments and cells and _COMMENT.match(cells[0]))
             if comment:
                 cells = cells[1:] if separator == " " else [cells[0][1:].strip(), *cells[1:]]
             if any(cells) or (raw == [""] and has_quoted_gap):

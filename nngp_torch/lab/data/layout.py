@@ -95,7 +95,7 @@ def _is_numbered_header(body: list[Row], ask: bool) -> bool:
         return False
     first, columns = body[0].cells, _columns(body[0], body[1:])
     numbers = [cell for cell in first if is_number(cell)]
-    from_zero = bool(numbers) and numbers == [str(n) for n in range(len(numbers))]  # as in pandas
+    from_zero = _numbered_by_pandas(numbers)
     if not columns:
         return from_zero and len(first) == len(body[1].cells) - 1
     words = [column for column in columns if is_text(column.top)]
@@ -108,11 +108,13 @@ def _is_numbered_header(body: list[Row], ask: bool) -> bool:
     over_floats = sum(column.floats for column in numbered) > 1
     if names_index and (from_zero or _counts(columns[0].below)) and len(first) > 1:
         return True
-    if from_zero and (names_labels or over_floats or (misplaced and len(numbers) > 1)):
+    over_text = any(all(map(is_text, column.below)) for column in numbered)
+    if from_zero and (names_labels or over_floats or over_text or (misplaced and len(numbers) > 1)):
         return True
     # A single 0 is common in data, unless it is alone above a column of floats.
     like_pandas = from_zero and (len(numbers) > 1 or (len(first) == 1 and columns[0].floats))
-    if ask and (like_pandas or misplaced or names_labels or _could_be_names(numbered)):
+    unlike_the_rest = _could_be_names(numbered) or _could_be_renumbered(numbered)
+    if ask and (like_pandas or misplaced or names_labels or unlike_the_rest):
         cause = "its numbers could be names"
         if misplaced:
             cause = f"column {first.index(misplaced[0]) + 1} has the text {misplaced[0]!r}"
@@ -122,6 +124,25 @@ def _is_numbered_header(body: list[Row], ask: bool) -> bool:
             "set data.header=true or data.header=false",
         )
     return False
+
+
+def _numbered_by_pandas(numbers: list[str]) -> bool:
+    """0, 1, 2, … In frames that were joined, each starts at 0 again; but 0, 1, 0 is common data."""
+    counts_once = numbers == [str(n) for n in range(len(numbers))]
+    if counts_once or not all(map(is_whole, numbers)):
+        return counts_once and bool(numbers)
+    counts_or_restarts = all(int(b) in (0, int(a) + 1) for a, b in pairwise(numbers))
+    return numbers[0] == "0" and "2" in numbers and counts_or_restarts
+
+
+def _could_be_renumbered(columns: list[Column]) -> bool:
+    """Whether the top numbers could be pandas' names, after columns were moved, dropped or joined."""
+    tops = [column.top for column in columns]
+    over_floats = [column.top for column in columns if column.floats]
+    names = {top for top in over_floats if top.isdecimal()}
+    all_but_one = len(names) >= max(2, len(over_floats) - 1)  # the labels' name may be a repeat
+    narrow_frames = tops in (["0", "0"], ["0", "0", "1"], ["0", "1", "0", "1"])
+    return (all_but_one and "0" in tops) or (narrow_frames and bool(over_floats))
 
 
 def _could_be_names(columns: list[Column]) -> bool:

@@ -133,11 +133,13 @@ def file(
     decimal: str | None,
     skip_rows: int,
     encoding: str,
+    comments: bool | None = None,
 ) -> Dataset:
     source = Path(str(path)).expanduser()
     if not source.is_file():
         raise DataError("path", f"there is no file {source}")
-    options = [columns, labels, key, header, index, separator, decimal, skip_rows, encoding]
+    layout = [header, index, separator, decimal, skip_rows, encoding, comments]
+    options = [columns, labels, key, *layout]
     x, y, remarks = _read(source, source.stat().st_mtime_ns, json.dumps(options))
     return chosen(x, y, source.name, points, preprocess, dimension_ratio, remarks)
 

@@ -13,6 +13,7 @@ from ...arguments import as_list, choice, flag, whole_number
 from . import cells as reading
 from .cells import Row
 from .columns import Columns, split_columns
+from .comments import require_plain_comments
 from .errors import DataError
 from .layout import index_columns, split_header
 
@@ -30,6 +31,7 @@ class TableOptions:
     decimal: str | None = None
     skip_rows: int = 0
     encoding: str = "utf-8-sig"
+    comments: bool | None = None
 
 
 def _mark(name: str, value: str | None, marks: dict[str, str]) -> str | None:
@@ -63,11 +65,14 @@ def _rows(path: Path, options: TableOptions, decimal: str | None) -> tuple[list[
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):  # Excel's own first line
         separator, skipped = separator or declared[1], max(1, skipped)
     lines = lines[skipped:]
+    comments = options.comments is None or flag("comments", options.comments)
     if separator is None:
-        separator = reading.find_separator(lines)
+        separator = reading.find_separator(lines, comments)
         if separator == "," and _is_one_column(lines, decimal):
             separator = ";"
-    rows = reading.split_rows("\n".join(lines), separator, skipped)
+    rows = reading.split_rows("\n".join(lines), separator, skipped, comments)
+    if options.comments is None:
+        require_plain_comments(rows)
     if not any(any(map(reading.is_number, row.cells)) for row in rows if not row.comment):
         raise DataError("path", f"{path.name} has no rows of numbers")
     return _without_empty_columns(rows), separator
