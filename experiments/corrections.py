@@ -18,6 +18,7 @@ from .figures.corrections import plot
 
 MARGIN = 0.1  # of the largest coefficient
 NEGLIGIBLE = 1e-6  # a coefficient that the theory can't tell from zero
+_INTEGRATION_MARGIN = 4  # from the estimated error of an integral to a bound on it
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Measurements:
     kernel_bias: Estimates  # the shift along its predicted direction
     shift_remainder: Estimates  # that, less the prediction
     covariance_remainder: Estimates  # the sum of the diagonal's variances, less the prediction
+    remainder_floor: np.ndarray  # the theory's own error in that, which its `errors` include
 
 
 @dataclass
@@ -147,6 +149,8 @@ class Corrections(Experiment):
         is_diagonal_variance = (first == second) & diagonal[first]
         predicted_variances = self.theory.covariance.numpy()[:, is_diagonal_variance].sum(1) / n
         predicted_bias = self.theory.shift.norm(dim=1).numpy() / n
+        integration = self.theory.covariance_error.numpy()[:, is_diagonal_variance]
+        floor = (NEGLIGIBLE + _INTEGRATION_MARGIN * integration).sum(1) / n
         return Measurements(
             shift=Estimates(
                 n_by_entry * shift.values, n_by_entry * (shift.errors + THEORY_ERROR) + NEGLIGIBLE
@@ -155,8 +159,9 @@ class Corrections(Experiment):
                 n_by_entry * covariance, n_by_entry * products.errors + NEGLIGIBLE
             ),
             kernel_bias=bias,
-            shift_remainder=Estimates(bias.values - predicted_bias, bias.errors),
-            covariance_remainder=Estimates(variances - predicted_variances, trace.errors),
+            shift_remainder=Estimates(bias.values - predicted_bias, bias.errors + NEGLIGIBLE / n),
+            covariance_remainder=Estimates(variances - predicted_variances, trace.errors + floor),
+            remainder_floor=floor,
         )
 
     def _order_rows(self, widths: list[int], found: Measurements) -> Iterator[Row]:
@@ -208,12 +213,14 @@ class Corrections(Experiment):
             yield tends_to("The shift's remainder is of higher order", times_n, size)
         covariance = self.theory.covariance[layer - 1].numpy()
         if np.abs(covariance).max() > NEGLIGIBLE:
-            error = 4 * float(self.theory.covariance_error[layer - 1].max())
+            error = _INTEGRATION_MARGIN * float(self.theory.covariance_error[layer - 1].max())
             statement = "N × covariance tends to the prediction"
             yield tends_to(statement, found.covariance.of_layer(layer), covariance, error)
-            if self.chain.observed[layer] > 1:  # in the first layer, the 1/N term is exact
+            # The 1/N term is exact in the first layer, and wherever the activation saturates.
+            remainder = found.covariance_remainder.of_layer(layer)
+            is_exact = (np.abs(remainder.values) <= found.remainder_floor[:, layer - 1]).all()
+            if self.chain.observed[layer] > 1 and not is_exact:
                 statement = "The covariance's remainder falls as 1/N²"
-                remainder = found.covariance_remainder.of_layer(layer)
                 yield falls_as(statement, "covariance_remainder", remainder, -2)
 
 

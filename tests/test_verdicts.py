@@ -128,6 +128,9 @@ def test_a_slice_of_the_calibration(number):
         "experiment=posterior data=circle network.activation=identity network.weight_var=1 "
         "widths=[256,512,1024] draws=10000",
         "experiment=corrections data=pair data.correlation=0.99 network.activation=sign draws=50000",
+        "experiment=corrections network.activation=sign widths=[32,64,128,256] draws=2000",
+        "experiment=corrections network.activation=sin network.weight_var=100 network.depth=2 "
+        "widths=[32,64,128,256] draws=2000",
         "experiment=universality experiment.laws=[student_t2.2] draws=500",
     ],
 )
