@@ -114,6 +114,11 @@ COMPOSITIONS = {  # a network, its inputs, and the same in plain torch
         VECTORS[[0, 0, 1]],
         lambda p, x: layer_norm(p.dropout(p.dense(x), 0.4).cos()),
     ),
+    "an activation after dropout and layer norm": (
+        nngp.Sequential(dense(), nl.Dropout(0.4), nl.LayerNorm(), "cos"),
+        VECTORS[[0, 0, 1]],
+        lambda p, x: layer_norm(p.dropout(p.dense(x), 0.4)).cos(),
+    ),
     "flattened beside pooled": (
         nngp.Sequential(
             dense(),

@@ -20,6 +20,7 @@ from .rules.base import Rule
 from .rules.channels import ChannelAverage, Gram, Sum, Weights
 from .rules.nonlinear import Activate, Centre, Drop, Rescale
 from .rules.sites import CentralSite, FixedMap, Repeat, SiteAverage, TiedAttention
+from .summands import independent_summands
 
 _SAME_SHARE = 1e-12
 
@@ -143,8 +144,7 @@ class _Planner:
             case operations.Mask():
                 return value.with_rules([self._drop(a, 1 - operation.rate) for a in rules])
             case operations.Mix():
-                fields = {"sites": node.sites, "source_sites": rules[0].sites, "mix": operation}
-                return value.with_rules([self._add(FixedMap, [a], **fields) for a in rules])
+                return self._mixed(value, operation)
             case operations.Flatten():
                 return replace(value, interleaving=(rules[0].sites, value.shares))
             case operations.Normalise():
@@ -212,20 +212,37 @@ class _Planner:
         uncentred = tuple(i for i, rule in enumerate(rules) if not rule.centred)
         return self._add(Sum, rules, coefficients=coefficients, uncentred=uncentred)
 
-    def _added(self, operation: operations.Add) -> _Channels:
-        if not operation.independent:
+    def _mixed(self, value: _Channels, mix: operations.Mix) -> _Channels:
+        fields = {"sites": mix.output, "source_sites": value.groups[0].rule.sites, "mix": mix}
+        return value.with_rules([self._add(FixedMap, [a], **fields) for a, _ in value.groups])
+
+    def _summands(self, operation: operations.Add) -> list[tuple[_Channels, float]]:
+        """Independent values, and their coefficients."""
+        if operation.independent:
+            return [(self.values[p], c) for p, c in zip(operation.sources, operation.coefficients)]
+        summands = independent_summands(self.program, self.place)
+        if summands is None:
             raise self._refusal(
-                "it adds branches that share their last weights or mask, which has no formula here"
+                "it adds branches that are correlated and not linear in each other, which has no "
+                "formula here"
             )
-        values = [self.values[place] for place in operation.sources]
+        sites = self.program.nodes[self.place].sites
+        return [
+            (self._mixed(self.values[place], operations.Mix((place,), (factor,), sites)), 1.0)
+            if isinstance(factor, torch.Tensor)
+            else (self.values[place], factor)
+            for place, factor in summands.items()
+        ]
+
+    def _added(self, operation: operations.Add) -> _Channels:
+        values, coefficients = zip(*self._summands(operation))
         orders = {value.interleaving for value in values if not value.is_uniform}
         if len(orders) > 1:
             raise self._refusal(
                 "it adds channels that were flattened in different ways, which has no formula here"
             )
         groups = (
-            _Group(self._sum(rules, operation.coefficients), share)
-            for rules, share in _overlaps(values)
+            _Group(self._sum(rules, coefficients), share) for rules, share in _overlaps(values)
         )
         return _Channels(tuple(groups), next(iter(orders), None))
 
@@ -271,6 +288,13 @@ class _Planner:
             case Drop():
                 fill = float(phi(torch.tensor([rule.fill], dtype=torch.float64, device="cpu")))
                 return self._filled(self._activate(source, phi), rule.keep, fill)
+            case Rescale() if isinstance(source, Drop) and source.fill == 0:
+                # The gain is a number in the limit, so it may act before the mask.
+                fields = {"whole": rule.whole, "eps": rule.eps, "share": rule.share * source.keep}
+                rescaled = self._add(
+                    Rescale, [self.rules[source.sources[0]]], argument=None, **fields
+                )
+                return self._activate(self._filled(rescaled, source.keep, 0.0), phi)
         raise self._refusal(
             "it has a formula only for a Gaussian input, as after a Dense or a Conv"
         )
