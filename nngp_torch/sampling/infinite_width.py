@@ -25,6 +25,7 @@ _MULTIPLES = (1, 8, 64)
 _LINEAR, _QUADRATIC = (0, -1 / 7, 8 / 7), (1 / 441, -72 / 441, 512 / 441)
 _LEAST_DRAWS = 50  # for an honest standard error
 _WIDENINGS = 4
+_SIGNIFICANT = 4  # standard errors
 
 
 def has_formula(net: Network, x: Tensor) -> bool:
@@ -51,7 +52,9 @@ def _narrowest(net: Network, x: Tensor) -> int:
             step = math.lcm(
                 step, (Fraction(ratio).limit_denominator(16) / width.multiple).denominator
             )
-    least = max(16, 2 * sum(1 / width.ratio for width in widths))
+    # The inputs' own channels, where Concat has put them beside wide ones, must be the fewer.
+    beside = (2 * node.width.fixed / node.width.ratio for node in program.nodes if node.width.ratio)
+    least = max(16, 2 * sum(1 / width.ratio for width in widths), *beside)
     return step * math.ceil(least / step)
 
 
@@ -78,7 +81,12 @@ class _Extrapolation:
         last_order, noise = self._combined([a - b for a, b in zip(_QUADRATIC, _LINEAR)])
         limit[0] = self.means[-1].kernels.mean[0]
         last_order[0] = 0
-        return limit, stderr, (last_order.abs() - noise).clamp(min=0)
+        return limit, stderr, (last_order.abs() - noise).clamp(min=0) + self._slower_than_assumed()
+
+    def _slower_than_assumed(self) -> Tensor:
+        """Under 1/N the second step in width changes the mean by an eighth of the first's change."""
+        (first, _), (second, noise) = self._combined((1, -1, 0)), self._combined((0, 1, -1))
+        return (second.abs() - first.abs() / 4 - _SIGNIFICANT * noise).clamp(min=0)
 
 
 def sampled_limit(
