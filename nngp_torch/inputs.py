@@ -85,9 +85,8 @@ def as_inputs(name: str, values: Any, axes: dict[int, str] | None = None) -> Ten
     axes = axes or {2: "[inputs, dimension]"}
     x = as_float64(name, values)
     if x.ndim not in axes or not x.numel():
-        raise ValueError(
-            f"{name} must have shape {' or '.join(axes.values())}; got {list(x.shape)}"
-        )
+        shapes = " or ".join(dict.fromkeys(axes.values()))
+        raise ValueError(f"{name} must have shape {shapes}; got {list(x.shape)}")
     check_values(_require_range, name, x)
     return x
 

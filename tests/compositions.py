@@ -11,6 +11,7 @@ VECTORS, SIGNALS = normal_inputs(3, 4), normal_inputs(2, 12).view(2, 2, 6)
 IMAGES, VOLUMES = normal_inputs(2, 40).view(2, 2, 5, 4), normal_inputs(2, 36).view(2, 2, 3, 2, 3)
 TOKENS = torch.tensor([[0, 2, 2, 1], [0, 1, 4, 1]], dtype=torch.float64)
 WIDE = nl.Dense(ratio=2)
+SMALL = IMAGES[..., :3, :2]
 DENSE, CONV = nl.Dense(1.8, 0.2), nl.Conv(weight_var=1.8, bias_var=0.2)
 
 
@@ -26,7 +27,7 @@ EVERY_LAYER = {
     "Conv, dilated": around(nl.Conv(3, 1, "circular", 2), "erf", x=SIGNALS),
     "Conv, valid": around("relu", nl.Conv(2, 1, "valid", (2, 1, 1)), nl.GlobalAvgPool(), x=VOLUMES),
     "ConvTranspose": around("relu", nl.ConvTranspose(3, 2, bias_var=0.1), "relu", x=SIGNALS),
-    "ConvTranspose, valid": around(nl.ConvTranspose(2, (2, 1), "valid", 2), nl.AvgPool(2), x=IMAGES),
+    "ConvTranspose, valid": around(nl.ConvTranspose(2, (2, 1), "valid", 2), nl.AvgPool(2), x=SMALL),
     "AvgPool": around("relu", nl.AvgPool((3, 2), 2), CONV, nl.AvgPool(2), "relu", x=IMAGES),
     "MaxPool": around("relu", nl.MaxPool(3, 2), x=SIGNALS),
     "GlobalAvgPool": around("gelu", nl.GlobalAvgPool(), x=IMAGES),

@@ -100,5 +100,5 @@ def test_exact_zeros_have_no_exponent():
 def test_heavy_tails_are_not_resolved():
     result = findings("data=pair", "network.depth=60", "widths=[16,24,32]", "draws=500")
     last = [verdict for verdict in result.verdicts if verdict.layer == 60]
-    assert all(v.verdict == "not resolved" and "heavy-tailed" in v.reason for v in last)
+    assert {(v.verdict, "heavy-tailed" in v.reason) for v in last} == {("not resolved", True)}
     assert "fails" not in statuses(result)

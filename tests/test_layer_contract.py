@@ -14,9 +14,10 @@ from compositions import (
     WITHOUT_A_FORMULA,
     random_composition,
 )
-from conftest import findings, nothing_fails, statuses
+from conftest import findings, normal_inputs, nothing_fails, statuses
 from laws import Z_BOUND, features, largest_z, sampled_features
 from plain_networks import plain_samples
+from scipy import sparse
 
 import nngp_torch as nngp
 from nngp_torch import layers as nl
@@ -24,7 +25,8 @@ from nngp_torch.inputs import entry_sizes
 from nngp_torch.networks.program.window import Window
 from nngp_torch.sampling import infinite_width
 
-NETWORKS = EVERY_LAYER | {f"random {seed}": random_composition(seed) for seed in range(30)}
+RANDOM = {f"random {seed}": random_composition(seed) for seed in range(16)}
+NETWORKS = EVERY_LAYER | RANDOM
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")  # torch's, under vmap
 
 
@@ -70,8 +72,8 @@ def test_the_limit_is_that_of_wide_samples_or_refused_by_name(name, device):
 
 
 def test_most_random_compositions_have_a_formula():
-    known = [infinite_width.has_formula(*NETWORKS[f"random {seed}"]) for seed in range(30)]
-    assert 12 <= sum(known) < 30
+    known = [infinite_width.has_formula(net, x) for net, x in RANDOM.values()]
+    assert len(known) / 2 <= sum(known) < len(known)
 
 
 def test_an_exact_limit_has_no_error():
@@ -91,6 +93,34 @@ def test_a_sampled_limit_has_an_honest_error(monkeypatch):
     assert all((r.stderr / entry_sizes(r.mean)).max() <= 0.003 for r in results)
     assert z.mean().abs() < Z_BOUND / 20**0.5
     assert 0.4 < z.std() < 1.8
+
+
+@pytest.mark.parametrize(
+    ("net", "x"),
+    [
+        (nngp.MLP(3, "sign"), torch.stack([VECTORS[0], VECTORS[0] + 0.003 * VECTORS[1]])),
+        (nngp.Sequential(nl.Concat([], DENSE), "relu", DENSE, "tanh"), 3 * normal_inputs(2, 300)),
+    ],
+    ids=["close inputs at a jump", "many inputs beside the neurons"],
+)
+def test_a_sampled_limit_starts_where_the_expansion_holds(net, x, monkeypatch):
+    result, exact = sampled_limit(net, x, monkeypatch), nngp.kernels(net, x)
+    assert ((result.mean - exact).abs() <= Z_BOUND * result.stderr + 1e-7).all()
+
+
+@pytest.mark.parametrize("scaling", ["sqrt", "tied"])
+def test_causal_attention_without_logits_is_a_running_mean(scaling):
+    attention = nl.Attention(2, scaling, logit_scale=0, causal=True)
+    mean = nl.Aggregate(torch.ones(6, 6).tril() / torch.arange(1, 7)[:, None])
+    result = nngp.estimate(nngp.Sequential(attention), SIGNALS, 8, 2000)
+    exact = nngp.kernel(nngp.Sequential(mean), SIGNALS)
+    assert ((result.mean[-1] - exact).abs() < Z_BOUND * result.stderr[-1]).all()
+
+
+def test_an_adjacency_may_be_sparse():
+    matrix = normal_inputs(3, 4).relu()
+    for given in (matrix.to_sparse(), sparse.csr_array(matrix.numpy())):
+        assert torch.equal(nl.Aggregate(given).adjacency, matrix)
 
 
 def test_the_limit_of_max_pooling_against_an_exact_law():

@@ -46,6 +46,20 @@ def test_a_file_gives_the_reference_kernel(case):
     assert kernel_error(kernel, f64(case["kernel"])) < 1e-4
 
 
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("layers: [Dense, relu]", (64,)),
+        ("layers: [Flatten, Dense, relu]", (64,)),
+        ("layers: [Dense, relu, Flatten]", (1, 8, 8)),
+        ("{channels: last, layers: [Dense, relu]}", (8, 8)),
+    ],
+)
+def test_images_keep_their_sites_for_a_network_that_is_written_for_them(text, shape):
+    Path("net.yaml").write_text(text)
+    assert job_of("network=net.yaml").inputs().shape[1:] == shape
+
+
 def test_overrides_reach_their_layers_alone():
     layers = job_of(
         "network=myrtle5",

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from conftest import f64, findings, normal_inputs, reference, statuses
+from conftest import f64, findings, normal_inputs, nothing_fails, reference
 from scipy import integrate, stats
 from sklearn.datasets import load_digits
 
@@ -99,4 +99,4 @@ def test_the_experiment_classifies_digits():
         == (predicted.numpy() == labels[375:]).mean()
         > accuracy[0]["estimate"]
     )
-    assert "fails" not in statuses(result)
+    assert nothing_fails(result)

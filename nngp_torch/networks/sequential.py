@@ -11,6 +11,7 @@ from ..arguments import choice
 from . import variances
 from .architectures import as_images, as_sequences
 from .layers.base import LayerLike, as_layers, through
+from .layers.pooling import Flatten
 from .layers.weighted import Dense, Embedding
 from .network import Network
 from .program.builder import Builder, LayerError, NoSites
@@ -98,11 +99,15 @@ class Sequential(Network):
         return self.replace(weights="gaussian")
 
     def reshaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        """Rows stay plain vectors, unless a layer needs sites."""
+        """Rows stay plain vectors, unless the network is written for sites."""
+        with_sites = as_images(x, shape) if self.channels == "first" else as_sequences(x, shape)
+        flattens_later = any(isinstance(layer, Flatten) for layer in self.layers[1:])
+        if shape and (self.channels == "last" or flattens_later):
+            return with_sites
         try:
             self.program(x)
         except NoSites:
-            return as_images(x, shape) if self.channels == "first" else as_sequences(x, shape)
+            return with_sites
         except LayerError:
             pass  # it is raised again when the network is used
         return x

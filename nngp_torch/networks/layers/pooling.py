@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
+from scipy import sparse
 from torch import Tensor
 
 from ...arguments import ArgumentError
@@ -66,10 +67,15 @@ class Flatten(Layer):
 class Aggregate(Layer):
     """out_i = Σ_j adjacency_ij in_j over the sites, which count row by row: graphs and resizing.
 
-    adjacency: [outputs, sites]. A square one keeps the shape of the sites; any other leaves a row.
+    adjacency: [outputs, sites], dense or sparse. A square one keeps the shape of the sites; any
+        other leaves a row.
     """
 
     def __init__(self, adjacency: Tensor | ArrayLike) -> None:
+        if isinstance(adjacency, Tensor):
+            adjacency = adjacency.to_dense()
+        elif isinstance(adjacency, sparse.sparray | sparse.spmatrix):
+            adjacency = adjacency.toarray()
         self.adjacency = as_float64("adjacency", adjacency).detach().cpu().clone()
         if self.adjacency.ndim != 2 or not self.adjacency.numel():
             raise ArgumentError(

@@ -177,7 +177,8 @@ class Attend(Deterministic):
         by_head = (a.flatten(0, 1).flatten(1, -2).unflatten(-1, (-1, size)) for a in arrays)
         queries, keys, values = (a.transpose(1, 2) for a in by_head)
         scale = self.logit_scale / (math.sqrt(size) if self.head_dim else size)
+        # torch's own `scale` also multiplies the causal mask, which gives NaN unless it is positive.
         mixed = functional.scaled_dot_product_attention(
-            queries, keys, values, is_causal=self.causal, scale=scale
+            queries * scale, keys, values, is_causal=self.causal, scale=1.0
         )
         return mixed.transpose(1, 2).reshape(shape)
