@@ -32,23 +32,26 @@ def _places(rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 def lower(squares: Tensor) -> Tensor:
-    return squares.flatten(-2).index_select(-1, _places(squares.shape[-1], squares.device)[0])
+    return _taken(squares.flatten(-2), _places(squares.shape[-1], squares.device)[0])
+
+
+def _taken(array: Tensor, places: Tensor) -> Tensor:
+    """array[..., places]. NumPy's gather is several times faster than torch's on the CPU."""
+    if not runs_compiled(array):
+        return array.index_select(-1, places)
+    taken = empty_result((*array.shape[:-1], len(places)), array.device, array.dtype)
+    np.take(array.numpy(), places.numpy(), -1, taken.numpy(), "wrap")
+    return taken
 
 
 def whole(triangles: Tensor) -> Tensor:
     rows = rows_of(triangles)
-    places = _places(rows, triangles.device)[1]
-    if runs_compiled(triangles):  # NumPy's gather is several times faster
-        flat = empty_result((*triangles.shape[:-1], rows * rows), triangles.device, triangles.dtype)
-        np.take(triangles.numpy(), places.numpy(), -1, flat.numpy(), "wrap")
-    else:
-        flat = triangles.index_select(-1, places)
-    return flat.unflatten(-1, (rows, rows))
+    return _taken(triangles, _places(rows, triangles.device)[1]).unflatten(-1, (rows, rows))
 
 
 def diagonal(triangles: Tensor) -> Tensor:
     row = torch.arange(rows_of(triangles), device=triangles.device)
-    return triangles[..., row * (row + 3) // 2]
+    return _taken(triangles, row * (row + 3) // 2)
 
 
 def _as_rows(triangles: Tensor) -> tuple[np.ndarray, int]:

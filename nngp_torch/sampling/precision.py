@@ -84,8 +84,12 @@ def summary(
     # Rounding must stay a hundred times below the sampling noise, gap / √n, of any direction.
     sound = pivots > 100 * torch.finfo(precision.dtype).eps * math.sqrt(widest)
     sound &= squares.sum((0, 1)).isfinite()
-    squares = torch.where(sound, squares, 0.0).flatten(1)
-    lowest, highest = torch.where(squares > 0, squares, math.inf).amin(1), squares.amax(1)
+    # The others become zeros, and zeros become huge for the minimum. `where` would be slower.
+    squares = (squares * sound).nan_to_num_(0.0).flatten(1)
+    highest = squares.amax(1)
+    lowest = squares.add_(squares.sign().neg_().add_(1), alpha=torch.finfo(squares.dtype).max).amin(
+        1
+    )
     all_sound, low, high = torch.stack([sound.all().expand_as(lowest), lowest, highest]).tolist()
     return None if all_sound[0] else (~sound).nonzero()[:, 0], low, high
 

@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Array = np.ndarray
+Vector = Any  # of vectors.py, which exists only in compiled code
 
 # Nothing is allocated inside, so arrays need no reference counts, which would cost more than a tile.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

@@ -3,13 +3,13 @@
 import math
 
 from . import vectors as v
-from .compiler import compiled, inlined
+from .compiler import Array, compiled, inlined
 
 _NARROW = v.REGISTER_BYTES
 
 
 @inlined
-def _less_products(value, factor, first, second, count):
+def _less_products(value: float, factor: Array, first: int, second: int, count: int) -> float:
     """value − Σ factor[first + k] factor[second + k] over `count` terms."""
     zero = v.zeros(factor, _NARROW)
     if count < v.lanes(zero):
@@ -27,7 +27,7 @@ def _less_products(value, factor, first, second, count):
 
 
 @compiled
-def cholesky(lower, step, scale_and_shift, factors, least):
+def cholesky(lower: Array, step: int, scale_and_shift: Array, factors: Array, least: Array) -> None:
     """Factors of scale · G + shift, where the Gs' lower triangles are `step` apart in `lower`.
 
     A row of zeros stays so. `least` falls to the least share of a variance that a pivot kept, and to
@@ -58,7 +58,7 @@ def cholesky(lower, step, scale_and_shift, factors, least):
 
 
 @compiled
-def least_gaps(lower, step, inverse, least):
+def least_gaps(lower: Array, step: int, inverse: Array, least: Array) -> None:
     """`least` falls to 1 − |G_ij| inverse_i inverse_j of any i > j."""
     zero = v.zeros(lower, _NARROW)
     for index in range(len(least)):

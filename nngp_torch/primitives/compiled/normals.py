@@ -4,12 +4,15 @@ The 64-bit key and three words of the counter name a stream, and the fourth word
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from . import vectors as v
-from .compiler import compiled, inlined, shared
+from .compiler import Array, Vector, compiled, inlined, shared
+
+Coefficients = tuple[np.float32, ...]
 
 BLOCK = 64  # normals from sixteen counters
 SPARE = 2 * BLOCK  # an array that is filled needs this many more numbers at its end
@@ -18,7 +21,9 @@ _ROOT_HALF = np.float32(0.5**0.5).view(np.int32)
 _SIGN = np.int32(-(2**31))
 
 
-def _fitted(function, degree, low, high):
+def _fitted(
+    function: Callable[[Array], Array], degree: int, low: float, high: float
+) -> Coefficients:
     """Its polynomial's coefficients, from the highest power down."""
     series = Chebyshev.interpolate(function, degree, [low, high]).convert(kind=Polynomial)
     return tuple(np.float32(each) for each in series.coef[::-1])
@@ -31,7 +36,7 @@ _COSINE = _fitted(lambda q: np.cos(q**0.5), 5, 0, math.pi**2 / 4)
 
 
 @inlined
-def _polynomial(coefficients, x):
+def _polynomial(coefficients: Coefficients, x: Vector) -> Vector:
     total = v.multiply_add(x, coefficients[0], coefficients[1])
     for index in range(2, len(coefficients)):
         total = v.multiply_add(total, x, coefficients[index])
@@ -39,7 +44,7 @@ def _polynomial(coefficients, x):
 
 
 @inlined
-def philox(stream, network, block, zero):
+def philox(stream: Array, network: int, block: int, zero: Vector) -> tuple[Vector, Vector]:
     """Two vectors of 64-bit words. `stream` holds the key's two words and one of the counter's."""
     # Each 32-bit word has a 64-bit lane, which can hold a product; its upper half is ignored.
     a = v.lane_numbers(zero) + BLOCK // 4 * block
@@ -57,7 +62,7 @@ def philox(stream, network, block, zero):
 
 
 @inlined
-def box_muller(for_radius, for_angle, deviation):
+def box_muller(for_radius: Vector, for_angle: Vector, deviation: float) -> tuple[Vector, Vector]:
     """Two vectors of normals, from two of random bits. They reach 6.76 deviations."""
     whole = v.converted(v.reinterpreted(for_radius, np.uint32), np.float32)
     uniform = v.multiply_add(whole, 2.0**-32, 2.0**-33)
@@ -75,36 +80,48 @@ def box_muller(for_radius, for_angle, deviation):
 
 
 @inlined
-def _normals(stream, network, block, deviation, out, zero):
+def _normals(
+    stream: Array, network: int, block: int, deviation: float, out: Array, zero: Vector
+) -> Vector:
     for_radius, for_angle = philox(stream, network, block, zero)
     sines, cosines = box_muller(for_radius, for_angle, deviation)
     return v.converted(v.interleaved(sines, cosines), out)
 
 
 @shared
-def write_normals(stream, network, first_block, count, deviation, out, start):
-    """`count` of them into out[start:], and up to a block more."""
-    one_block, two_blocks, done = v.zeros(stream, 128), v.zeros(stream, 256), 0
-    while count - done > BLOCK:  # two at once keep the processor busier
-        block = first_block + done // BLOCK
-        v.store(out, start + done, _normals(stream, network, block, deviation, out, two_blocks))
-        done += 2 * BLOCK
-    if done < count:
-        block = first_block + done // BLOCK
-        v.store(out, start + done, _normals(stream, network, block, deviation, out, one_block))
+def write_normals(
+    stream: Array,
+    networks: Array,
+    first: int,
+    last: int,
+    first_block: int,
+    count: int,
+    deviation: float,
+    out: Array,
+    step: int,
+) -> None:
+    """`count` for each of networks[first:last], `step` apart in `out`, and up to a block more."""
+    one_block, two_blocks = v.zeros(stream, 128), v.zeros(stream, 256)
+    for index in range(first, last):
+        network, start, done = v.element(networks, index), (index - first) * step, 0
+        while count - done > BLOCK:  # two at once keep the processor busier
+            block = first_block + done // BLOCK
+            v.store(out, start + done, _normals(stream, network, block, deviation, out, two_blocks))
+            done += 2 * BLOCK
+        if done < count:
+            block = first_block + done // BLOCK
+            v.store(out, start + done, _normals(stream, network, block, deviation, out, one_block))
 
 
 @compiled
-def fill_normals(stream, networks, count, out):
+def fill_normals(stream: Array, networks: Array, count: int, out: Array) -> None:
     """`count` for each network, end to end."""
-    for index in range(len(networks)):
-        write_normals(
-            stream, networks[index], np.int64(0), count, np.float64(1), out, index * count
-        )
+    zero = len(networks) * 0  # a constant would have `write_normals` compiled again for its value
+    write_normals(stream, networks, zero, len(networks), zero, count, zero + 1.0, out, count)
 
 
 @compiled
-def fill_bits(stream, networks, count, out):
+def fill_bits(stream: Array, networks: Array, count: int, out: Array) -> None:
     """`count` 64-bit words for each network, end to end."""
     for index in range(len(networks)):
         for block in range((count + 31) // 32):

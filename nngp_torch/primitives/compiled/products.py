@@ -1,10 +1,11 @@
 """Products of many matrices, four rows at a time. A last tile repeats a row to fill its four."""
 
-import numpy as np
-
 from . import vectors as v
-from .compiler import compiled, inlined
+from .compiler import Array, Vector, compiled, inlined
 from .normals import BLOCK, SPARE, write_normals
+
+Four = tuple[int, int, int, int]
+FourVectors = tuple[Vector, Vector, Vector, Vector]
 
 _NARROW = v.REGISTER_BYTES
 _WIDE = v.REGISTER_BYTES * v.REGISTERS // 8  # four such rows of sums fill half the registers
@@ -18,7 +19,19 @@ _GRAM_ROWS = 64  # that many rows of those stay in the second cache
 
 
 @inlined
-def _tile(a, sources, z, z_start, z_step, terms, out, targets, count, is_first, zero):
+def _tile(
+    a: Array,
+    sources: Four,
+    z: Array,
+    z_start: int,
+    z_step: int,
+    terms: int,
+    out: Array,
+    targets: Four,
+    count: int,
+    is_first: bool,
+    zero: Vector,
+) -> None:
     """out[targets[i]:][:count] += Σ_k a[sources[i] + k] z[z_start + k z_step:], for four rows i."""
     s0 = s1 = s2 = s3 = zero
     if not is_first:
@@ -43,12 +56,12 @@ def _tile(a, sources, z, z_start, z_step, terms, out, targets, count, is_first, 
 
 
 @inlined
-def _four_rows(first, count):
+def _four_rows(first: int, count: int) -> Four:
     return first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
 
 
 @inlined
-def _places(start, step, rows):
+def _places(start: int, step: int, rows: Four) -> Four:
     return (
         start + step * rows[0],
         start + step * rows[1],
@@ -58,74 +71,85 @@ def _places(start, step, rows):
 
 
 @compiled
-def gaussian_product(a, reads, is_triangular, deviation, stream, networks, z, out):
+def gaussian_product(
+    a: Array,
+    reads: Array,
+    is_triangular: bool,
+    deviation: float,
+    stream: Array,
+    networks: Array,
+    z: Array,
+    out: Array,
+) -> None:
     """out[b, r] = Σ_t a[b, reads[t, r]] Z_t, where the Z_t are normal and never whole in memory.
 
     `a` may have one matrix for all networks. `z` is room for `SCRATCH` numbers.
     """
     (_, rows, columns), (matrices, source_rows, rank) = out.shape, a.shape
-    narrow, wide = v.zeros(out, _NARROW), v.zeros(out, _WIDE)
-    for index in range(len(networks)):
-        a_start, block = (index if matrices > 1 else 0) * source_rows * rank, np.int64(0)
+    a_step = source_rows * rank if matrices > 1 else 0
+    # Small patches are drawn for several networks first, so that their chains of rounds overlap.
+    room = min(_PATCH_ROWS, rank) * min(_PATCH_COLUMNS, columns) + BLOCK
+    together = max(1, min(16, (SCRATCH - SPARE) // (4 * room)))
+    for first in range(0, len(networks), together):
+        last, block = min(len(networks), first + together), first * 0  # not a constant
         for left in range(0, columns, _PATCH_COLUMNS):
             across = min(_PATCH_COLUMNS, columns - left)
             for tap in range(len(reads)):
                 for top in range(0, rank, _PATCH_ROWS):
                     down, is_first = min(_PATCH_ROWS, rank - top), tap == 0 and top == 0
-                    write_normals(
-                        stream, networks[index], block, down * across, deviation, z, np.int64(0)
-                    )
-                    block += (down * across + BLOCK - 1) // BLOCK
+                    count = down * across
+                    write_normals(stream, networks, first, last, block, count, deviation, z, room)
+                    block += (count + BLOCK - 1) // BLOCK
                     for row in range(top if is_triangular else 0, rows, 4):
-                        own = _four_rows(row, rows)
-                        read = (
-                            reads[tap, own[0]],
-                            reads[tap, own[1]],
-                            reads[tap, own[2]],
-                            reads[tap, own[3]],
-                        )
-                        sources = _places(a_start + top, rank, read)
-                        terms, done = (
-                            min(down, row + 4 - top) if is_triangular else down,
-                            np.int64(0),
-                        )
-                        while done < across:
-                            count = across - done
-                            targets = _places(index * rows * columns + left + done, columns, own)
-                            if 2 * count > v.lanes(wide):
-                                _tile(
-                                    a,
-                                    sources,
-                                    z,
-                                    done,
-                                    across,
-                                    terms,
-                                    out,
-                                    targets,
-                                    count,
-                                    is_first,
-                                    wide,
-                                )
-                                done += v.lanes(wide)
-                            else:
-                                _tile(
-                                    a,
-                                    sources,
-                                    z,
-                                    done,
-                                    across,
-                                    terms,
-                                    out,
-                                    targets,
-                                    count,
-                                    is_first,
-                                    narrow,
-                                )
-                                done += v.lanes(narrow)
+                        own, terms = _four_rows(row, rows), down
+                        if is_triangular:
+                            terms = min(down, row + 4 - top)
+                        read = _elements(reads, _places(tap * rows, 1, own))
+                        for index in range(first, last):
+                            sources = _places(index * a_step + top, rank, read)
+                            targets = _places(index * rows * columns + left, columns, own)
+                            start = (index - first) * room
+                            _tiles(a, sources, z, start, across, terms, out, targets, is_first)
 
 
 @inlined
-def _four_vectors(a, places, shift, count, zero):
+def _elements(array: Array, places: Four) -> Four:
+    return (
+        v.element(array, places[0]),
+        v.element(array, places[1]),
+        v.element(array, places[2]),
+        v.element(array, places[3]),
+    )
+
+
+@inlined
+def _tiles(
+    a: Array,
+    sources: Four,
+    z: Array,
+    z_start: int,
+    across: int,
+    terms: int,
+    out: Array,
+    targets: Four,
+    is_first: bool,
+) -> None:
+    """Four rows times a patch of Z, in wide tiles while they are more than half full."""
+    narrow, wide, done = v.zeros(out, _NARROW), v.zeros(out, _WIDE), 0
+    while done < across:
+        count, places = across - done, _places(done, 1, targets)
+        if 2 * count > v.lanes(wide):
+            _tile(a, sources, z, z_start + done, across, terms, out, places, count, is_first, wide)
+            done += v.lanes(wide)
+        else:
+            _tile(
+                a, sources, z, z_start + done, across, terms, out, places, count, is_first, narrow
+            )
+            done += v.lanes(narrow)
+
+
+@inlined
+def _four_vectors(a: Array, places: Four, shift: int, count: int, zero: Vector) -> FourVectors:
     if count >= v.lanes(zero):
         return (
             v.load(a, places[0] + shift, zero),
@@ -142,7 +166,7 @@ def _four_vectors(a, places, shift, count, zero):
 
 
 @inlined
-def _plus_products(sums, left, rights):
+def _plus_products(sums: FourVectors, left: Vector, rights: FourVectors) -> FourVectors:
     return (
         v.multiply_add(left, rights[0], sums[0]),
         v.multiply_add(left, rights[1], sums[1]),
@@ -152,7 +176,9 @@ def _plus_products(sums, left, rights):
 
 
 @inlined
-def _dot_products(a, lefts, rights, count, matrices, matrix_size):
+def _dot_products(
+    a: Array, lefts: Four, rights: Four, count: int, matrices: int, matrix_size: int
+) -> Vector:
     """Of four rows with four others, over `count` columns of some consecutive matrices: 16 lanes."""
     zero = v.zeros(a, _NARROW)
     s0 = s1 = s2 = s3 = zero, zero, zero, zero
@@ -167,19 +193,23 @@ def _dot_products(a, lefts, rights, count, matrices, matrix_size):
 
 
 @compiled
-def lower_grams(a, group, out, step):
+def lower_grams(a: Array, group: int, out: Array, step: int) -> None:
     """The lower triangle of Σ a aᵀ over each `group` of matrices, `step` apart in `out`."""
     matrices, rows, columns = a.shape
-    at_once = max(1, min(group, _GRAM_COLUMNS // columns))
+    if rows <= 4 and group == 1 and columns <= _GRAM_COLUMNS:  # one tile, cheaper than the loops
+        for matrix in range(matrices):
+            own = _places(matrix * rows * columns, columns, _four_rows(0, rows))
+            _put(out, matrix * step, 0, 0, rows, _dot_products(a, own, own, columns, 1, 0), True)
+        return
+    at_once, matrix = max(1, min(group, _GRAM_COLUMNS // columns)), 0
     for index in range((matrices + group - 1) // group):
-        first, last = index * group, min(matrices, (index + 1) * group)
-        for matrix in range(first, last, at_once):
+        first, last = matrix, min(matrices, matrix + group)
+        while matrix < last:
+            together = min(at_once, last - matrix)
             for column in range(0, columns, _GRAM_COLUMNS):
-                a_start, count = (
-                    matrix * rows * columns + column,
-                    min(_GRAM_COLUMNS, columns - column),
-                )
-                is_first, together = matrix == first and column == 0, min(at_once, last - matrix)
+                a_start = matrix * rows * columns + column
+                count = min(_GRAM_COLUMNS, columns - column)
+                is_first = matrix == first and column == 0
                 for band in range(0, rows, _GRAM_ROWS):
                     for i in range(band, rows, 4):
                         lefts = _places(a_start, columns, _four_rows(i, rows))
@@ -187,10 +217,11 @@ def lower_grams(a, group, out, step):
                             rights = _places(a_start, columns, _four_rows(j, rows))
                             sums = _dot_products(a, lefts, rights, count, together, rows * columns)
                             _put(out, index * step, i, j, rows, sums, is_first)
+            matrix += together
 
 
 @inlined
-def _put(out, start, i, j, rows, sums, is_first):
+def _put(out: Array, start: int, i: int, j: int, rows: int, sums: Vector, is_first: bool) -> None:
     """The part of a 4×4 tile that lies in a lower triangle."""
     quarters = v.quarters(sums)
     for down in range(4):
