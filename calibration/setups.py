@@ -1,8 +1,10 @@
 """Random legitimate setups: ones in which every claim that an experiment makes is true."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+from random_layers import layer_list, variance
 
 from nngp_torch.options import ACTIVATIONS
 
@@ -12,10 +14,6 @@ LAWS = ["uniform", "rademacher", "orthogonal", "student_t2.2", "student_t3", "st
 
 def listed(values):
     return f"[{','.join(map(str, values))}]"
-
-
-def variance(rng):
-    return f"{10 ** rng.uniform(-1, 2):.3g}"
 
 
 def widths(rng, narrowest, widest):
@@ -49,12 +47,19 @@ def inputs(rng, folder, points, repeats=True):
     return ["data=file", f"data.path={path}"]
 
 
-def network(rng, depths, activations=ACTIVATIONS, biases=True):
+def network(rng, depths, activations=ACTIVATIONS, biases=True, by_layer=False):
+    """With `by_layer`, some have variances of their own in each layer and the readout."""
+    depth = rng.choice(depths)
+    by_layer = by_layer and rng.random() < 0.3
+
+    def variances():
+        return listed(variance(rng) for _ in range(depth + 1)) if by_layer else variance(rng)
+
     return [
-        f"network.depth={rng.choice(depths)}",
+        f"network.depth={depth}",
         f"network.activation={rng.choice(activations)}",
-        f"network.weight_var={variance(rng)}",
-        f"network.bias_var={variance(rng) if biases and rng.random() < 0.4 else 0}",
+        f"network.weight_var={variances()}",
+        f"network.bias_var={variances() if biases and rng.random() < 0.4 else 0}",
     ]
 
 
@@ -65,13 +70,13 @@ def ratios(rng):
 def convergence(rng, folder):
     data = inputs(rng, folder, rng.integers(1, 5))
     sizes = widths(rng, [4, 16, 32, 64], 1024), draws(rng, 8000)
-    return [*network(rng, [1, 2, 3, 4, 8]), ratios(rng), *data, *sizes]
+    return [*network(rng, [1, 2, 3, 4, 8], by_layer=True), ratios(rng), *data, *sizes]
 
 
 def convergence_of_other_laws(rng, folder):
     weights = f"network.weights={listed(['gaussian', *rng.choice(LAWS, 2)])}"
     sizes = widths(rng, [8, 16, 32], 128), draws(rng, 2000)
-    return [*network(rng, [3]), weights, *inputs(rng, folder, 3), *sizes]
+    return [*network(rng, [3], by_layer=True), weights, *inputs(rng, folder, 3), *sizes]
 
 
 def convergence_of_resnets(rng, folder):
@@ -115,9 +120,38 @@ def convergence_of_modules(rng, folder):
     return [*module, "data.points=3", widths(rng, [8, 16], 128), draws(rng, 1000)]
 
 
+def composition(rng, folder, with_formula):
+    sites = [(), (6,), (4, 4)][rng.integers(3)]
+    points, channels = rng.integers(2, 4), rng.integers(1, 4)
+    is_sequence = len(sites) == 1
+    shape = (*sites, channels) if is_sequence else (channels, *sites)
+    x = rng.standard_normal((points, *shape))
+    if rng.random() < 0.3:
+        x[-1] = x[0] + rng.choice([0, 1e-3, 0.1]) * x[-1]
+    np.save(Path(folder, "inputs.npy"), x)
+    described = {
+        "_target_": "nngp_torch.Sequential",
+        "channels": "last" if is_sequence else "first",
+        "layers": layer_list(rng, sites, with_formula),
+    }
+    Path(folder, "network.yaml").write_text(json.dumps(described))
+    sizes = widths(rng, [8, 16, 32], 128 if sites else 512), draws(rng, 1500 if sites else 4000)
+    return [f"network={folder}/network.yaml", "data=file", f"data.path={folder}/inputs.npy", *sizes]
+
+
+def convergence_of_compositions(rng, folder):
+    return composition(rng, folder, with_formula=True)
+
+
+def convergence_without_a_formula(rng, folder):
+    # The default error takes minutes where the variances are large.
+    error = f"experiment.limit_error={rng.choice([0.003, 0.01])}"
+    return [*composition(rng, folder, with_formula=False), error]
+
+
 def corrections(rng, folder):
     data, sizes = inputs(rng, folder, rng.integers(1, 4)), widths(rng, [8, 16, 32, 64], 256)
-    net = network(rng, [1, 2, 3])
+    net = network(rng, [1, 2, 3], by_layer=True)
     # With a kink and no closed form, the control variate can need an integral for every draw.
     is_slow = net[1].endswith(("=elu", "=selu", "=hardtanh"))
     return ["experiment=corrections", *net, *data, sizes, draws(rng, 300 if is_slow else 10_000)]
@@ -145,11 +179,11 @@ def posterior(rng, folder):
     )
     data = inputs(rng, folder, train + 2, repeats=False)
     sizes = widths(rng, [8, 16, 32, 64], 256), draws(rng, 20_000)
-    return ["experiment=posterior", *network(rng, [1, 2]), *task, *data, *sizes]
+    return ["experiment=posterior", *network(rng, [1, 2], by_layer=True), *task, *data, *sizes]
 
 
 def prior(rng, folder):
-    net = network(rng, [1, 2, 5], ["identity", "relu", "abs"], biases=False)
+    net = network(rng, [1, 2, 5], ["identity", "relu", "abs"], biases=False, by_layer=True)
     return ["experiment=prior", *net, ratios(rng), widths(rng, [4, 8], 128), draws(rng, 50_000)]
 
 
@@ -168,7 +202,7 @@ def regression(rng, folder):
         f"experiment.noise_var={10 ** rng.uniform(-4, 0):.2g}",
     )
     sizes = widths(rng, [16, 64, 128], 2048), draws(rng, 1000)
-    return ["experiment=regression", *network(rng, [1, 2, 3]), *task, *data, *sizes]
+    return ["experiment=regression", *network(rng, [1, 2, 3], by_layer=True), *task, *data, *sizes]
 
 
 def saddle(rng, folder):
@@ -205,6 +239,9 @@ KINDS = [
     convergence,
     posterior,
     convergence_of_modules,
+    convergence_of_compositions,
+    convergence_without_a_formula,
+    convergence_of_compositions,
 ]
 
 
