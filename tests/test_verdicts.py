@@ -62,6 +62,16 @@ def test_verdicts_on_a_rate(power, noise, status, advice):
     assert advice in found.reason
 
 
+def test_a_crossover_does_not_pass_for_a_faster_rate():
+    """As after LayerNorm, where an error's 1/√N term is small beside its 1/N term."""
+    widths, rng = stats.Widths.of(N[:5], 1500, 5 / N[:5]), np.random.default_rng(0)
+    truth = np.sqrt(1 / N[:5] + 130 / N[:5] ** 2) * (1 + 100 / N[:5] ** 1.5)
+    for _ in range(30):
+        measured = rng.normal(truth, 0.022 * truth), 0.022 * truth
+        (found,) = stats.judge([stats.FallsAs("it", widths, *measured, exponent=-0.7)])
+        assert found.verdict != "holds"
+
+
 def test_exponent_errors_are_honest():
     truth, rng = 3 / N * np.exp(6 / N), np.random.default_rng(0)
     errors = 0.004 * truth * np.sqrt(N)

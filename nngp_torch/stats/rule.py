@@ -83,7 +83,7 @@ class _Checked:
     fit: Fit
     order: int
     checks: list[Fit]  # without the narrowest width, and with one more order
-    wider: list[Fit]  # all those that leave out more widths
+    others: list[Fit]  # those that leave out more widths; for a bare power law, any of first order
 
     def _drift_noise(self, other: Fit) -> np.ndarray:
         return np.linalg.norm(other.noise - self.fit.noise, axis=0)
@@ -95,7 +95,7 @@ class _Checked:
     def truncation(self, allowed_noise: float) -> np.ndarray:
         """What the neglected orders may add: as expected, or as the other fits show beyond noise."""
         shown = [self._drift(other, allowed_noise) for other in self.checks]
-        shown += [self._drift(other, _SURVIVES) for other in self.wider]
+        shown += [self._drift(other, _SURVIVES) for other in self.others]
         return np.max([np.full_like(self.fit.value, self.fit.next_order), *shown], axis=0)
 
     @property
@@ -134,8 +134,10 @@ def _checked_fits(claim: IsZero | TendsToZero | FallsAs, usable: np.ndarray) -> 
     for (dropped, order), fit in fits.items():
         checks = [(dropped + 1, order), (dropped, order + 1)]
         if all(check in fits for check in checks):
-            wider = [other for (d, o), other in fits.items() if d > dropped and o >= order]
-            yield _Checked(fit, order, [fits[check] for check in checks], wider)
+            others = [other for (d, o), other in fits.items() if d > dropped and o >= order]
+            if order == 0:  # the widths left out may show a first order far larger than expected
+                others += [other for (d, o), other in fits.items() if d < dropped and o == 1]
+            yield _Checked(fit, order, [fits[check] for check in checks], others)
 
 
 def _critical(level: float, draws: int) -> float:
