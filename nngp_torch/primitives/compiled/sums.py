@@ -1,0 +1,50 @@
+"""Sums along one axis of an array, each in one pass over it."""
+
+import numpy as np
+
+from . import vectors as v
+from .compiler import compiled
+
+_BYTES = v.REGISTER_BYTES
+_TERMS = 512  # summed in the array's own dtype; longer float32 sums would drop their small terms
+
+
+@compiled
+def power_sums(a, rows, factors, out):
+    """out[m, p − 1, r] = Σ_k (factors[r] a[m, rows[r], k])ᵖ, for p = 1 … 4."""
+    matrices, height, length = a.shape
+    zero = v.zeros(a, _BYTES)
+    for index in range(matrices):
+        for row in range(len(rows)):
+            start, sums = (index * height + rows[row]) * length, v.zeros(out, 32)
+            for first in range(0, length, _TERMS):
+                s1 = s2 = s3 = s4 = zero
+                for k in range(first, min(length, first + _TERMS), v.lanes(zero)):
+                    value = v.load_first(a, start + k, zero, length - k) * factors[row]
+                    square = value * value
+                    s1, s2 = s1 + value, s2 + square
+                    s3, s4 = v.multiply_add(square, value, s3), v.multiply_add(square, square, s4)
+                sums += v.converted(v.totals((s1, s2, s3, s4)), np.float64)
+            for power in range(4):
+                out[index, power, row] = v.lane(sums, power)
+
+
+@compiled
+def deviation_sums(a, factors, centres, out):
+    """out[m, r] += Σ d² and Σ d centres[r], where d = factors[r] a[m, r] − centres[r]."""
+    matrices, rows, length = a.shape
+    zero = v.zeros(out, _BYTES)
+    for row in range(rows):
+        for first in range(0, length, 8 * _TERMS):  # these centres stay in cache for all matrices
+            for index in range(matrices):
+                squares = products = zero
+                start = (index * rows + row) * length
+                for k in range(first, min(length, first + 8 * _TERMS), v.lanes(zero)):
+                    value = v.converted(v.load_first(a, start + k, zero, length - k), np.float64)
+                    centre = v.load_first(centres, row * length + k, zero, length - k)
+                    deviation = value * factors[row] - centre
+                    squares = v.multiply_add(deviation, deviation, squares)
+                    products = v.multiply_add(deviation, centre, products)
+                sums = v.totals((squares, products))
+                out[index, row, 0] += v.lane(sums, 0)
+                out[index, row, 1] += v.lane(sums, 1)
