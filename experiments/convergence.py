@@ -5,20 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 import nngp_torch as nngp
 from nngp_torch import stats, theory
 from nngp_torch.arguments import positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings, observable_rows
-from nngp_torch.sampling import ALL_NEURONS, Accumulator, Tally, require_memory
+from nngp_torch.lab import Experiment, Findings, Study, Symmetric, narrowed, observable_rows
+from nngp_torch.sampling import Accumulator, Summariser, Tally, require_memory
 from nngp_torch.stats import convergence
 
 from .figures.convergence import plot
 
 SCALING_COLUMNS = ["quantity", "layer", "exponent", "stderr", "expected", "low", "high"]
 LIMIT_ERROR = 1.5e-3
+_MOST_PREDICTED_INPUTS = 512  # the 1/N terms of a kernel take the memory of 80 kernels
 
 
 @dataclass
@@ -28,7 +30,6 @@ class Convergence(Experiment):
     theory_bias_var: float | None = None
     limit_error: float | None = None
 
-    neurons = ALL_NEURONS
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
@@ -47,7 +48,7 @@ class Convergence(Experiment):
 
     def check_memory(self) -> None:
         entries = (self.job.net.depth + 1) * len(self.job.data.x) ** 2
-        arrays = 6 * len(self.job.widths) + 8  # tallies, results and their temporaries
+        arrays = 2 * len(self.job.widths) + 4  # tallies, results and their temporaries
         reduce = "data.points, network.depth or the widths"
         require_memory(8 * entries * arrays, torch.device("cpu"), reduce)
 
@@ -65,13 +66,26 @@ class Convergence(Experiment):
     def prepare(self) -> None:
         _ = self.measurement
 
+    @cached_property
+    def facts(self) -> list[convergence.LayerFacts]:
+        return convergence.layer_facts(self.job.net, self.job.inputs())
+
+    def summariser(self, study: Study) -> Summariser:
+        stride = 1
+        if self.facts[0].in_a_chain:
+            stride = convergence.stride_for(len(study.x) * max(study.net.widths(study.width)))
+        return convergence.NeuronSummariser(self.measurement.reference, stride)
+
+    def upgraded(self, study: Study, stored: Tally) -> Tally:
+        reference = self.measurement.reference
+        return convergence.upgraded(stored, reference, study.net, study.x, study.width)
+
     def measure(self, chunk: nngp.Chunk) -> dict[str, Accumulator]:
         return self.measurement(chunk)
 
     def analyse(self, tallies: dict[Any, Tally]) -> Findings:
         net, x, reference = self.job.net, self.job.inputs(), self.measurement.reference
-        facts = convergence.layer_facts(net, x)
-        results = [convergence.WidthResult(reference, facts, n, t) for n, t in tallies.items()]
+        results = [convergence.WidthResult(reference, self.facts, n, t) for n, t in tallies.items()]
         limit_claims = convergence.LimitClaims(net, x, results)
         claims, (predictions, remarks) = list(limit_claims), self._predictions()
         own = convergence.tables.estimates(results, limit_claims, predictions)
@@ -87,15 +101,25 @@ class Convergence(Experiment):
             **convergence.tables.tests(results),
             **convergence.tables.marginals(results),
         }
-        arrays = {
-            "widths": list(tallies),
-            "kernel_estimate": torch.stack([tally["kernel"].mean for tally in tallies.values()]),
-            "kernel_stderr": torch.stack([tally["kernel"].stderr for tally in tallies.values()]),
-        }
-        if reference.is_limit:
-            arrays["kernel_theory"] = reference.kernels
+        arrays = {"widths": list(tallies), **self._kernel_arrays(results)}
         notes = [*self._notes(limit_claims.fixed_layers), *remarks]
         return Findings(tables, notes=notes, arrays=arrays, claims=claims)
+
+    def _kernel_arrays(self, results: list[convergence.WidthResult]) -> dict[str, Symmetric]:
+        reference = self.measurement.reference
+        limit = list(reference.triangles.numpy())
+        no_error, shape = np.zeros(()), (len(results), *reference.kernels.shape)
+        means, errors = [], []
+        for kernels in (result.kernels for result in results):
+            means += [limit[0], *map(narrowed, kernels.mean.numpy())]
+            errors += [no_error, *map(narrowed, kernels.stderr.numpy())]
+        arrays = {
+            "kernel_estimate": Symmetric(shape, means),
+            "kernel_stderr": Symmetric(shape, errors),
+        }
+        return arrays | (
+            {"kernel_theory": Symmetric(shape[1:], limit)} if reference.is_limit else {}
+        )
 
     def _predictions(self) -> tuple[dict[str, torch.Tensor], list[str]]:
         """The leading finite-width terms of a dense chain, or a note on why there are none."""
@@ -109,7 +133,14 @@ class Convergence(Experiment):
             if not own.program.gaussian_weights:
                 raise ValueError("those of other laws than the Gaussian differ")
             chain = nngp.dense_chain(self.theory, x, feature)[0]
-            return theory.leading_terms(chain, x, self.measurement.reference.tested), []
+            tested = self.measurement.reference.tested
+            if len(x) <= _MOST_PREDICTED_INPUTS:
+                return theory.leading_terms(chain, x, tested), []
+            terms = theory.leading_terms(chain, x[tested], torch.arange(len(tested)))
+            return {name: terms[name] for name in terms if not name.startswith("kernel")}, [
+                f"With over {_MOST_PREDICTED_INPUTS} inputs the kernel's error has no 1/N "
+                "prediction; nngp_torch.corrections gives it."
+            ]
         except ValueError as error:
             return {}, [
                 f"Dashed lines show only the expected slope, without 1/N predictions ({error})."
@@ -128,6 +159,11 @@ class Convergence(Experiment):
             yield (
                 "The limit has no formula, so it was sampled, to a relative error of "
                 f"{self.limit_error or LIMIT_ERROR:g} (experiment.limit_error). The verdicts count that."
+            )
+        if reference.is_limit and len(self.job.data.x) > convergence.COMPARED_INPUTS:
+            yield (
+                "Claims on the mean kernel test its diagonal, and every entry among the first "
+                f"{convergence.COMPARED_INPUTS} inputs. The kernel's error covers all entries."
             )
         if self.theory_variances:
             yield "The theory uses experiment.theory_* variances in place of the network's."

@@ -11,6 +11,8 @@ from .experiment import Tables as Tables
 from .experiment import Verdict as Verdict
 from .observables import observable_rows as observable_rows
 from .running.in_memory import analyse as analyse
+from .store.arrays import Symmetric as Symmetric
+from .store.arrays import narrowed as narrowed
 from .store.results import load as load
 from .style import Plot as Plot
 from .style import panels as panels

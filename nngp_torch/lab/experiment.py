@@ -12,6 +12,7 @@ from torch import Tensor
 from ..networks.network import Network
 from ..sampling.accumulators import Accumulator, Tally
 from ..sampling.importance.tilted import Proposal
+from ..sampling.summaries import Summariser
 from ..stats.claims import Claim
 from ..stats.expansion import widths_by_layer
 from ..stats.rule import judge
@@ -93,6 +94,14 @@ class Experiment:
 
     def prepare(self) -> None:
         """Work that should succeed, or fail, before any network is drawn."""
+
+    def summariser(self, study: Study) -> Summariser | None:
+        """What gives `chunk.summaries`: for sums over all neurons, far quicker than holding them."""
+        return None
+
+    def upgraded(self, study: Study, stored: Tally) -> Tally:
+        """A tally that an earlier release may have stored, as `measure` would give it now."""
+        return stored
 
     def measure(self, chunk: Any) -> Mapping[str, Tensor | Accumulator]:
         """Named tensors [len(chunk), ...], as for `observe`, or ready accumulators.

@@ -51,6 +51,8 @@ class Moments:
 
     @classmethod
     def of(cls, values: Tensor) -> Self:
+        if not len(values):
+            return cls(0, values.double().sum(0), values.double().sum(0))
         return cls(len(values), *_in_slices(_mean_and_spread, values.shape[1:], values))
 
     @classmethod
@@ -67,6 +69,8 @@ class Moments:
         return cls(count, moments.mean.div_(size), moments.spread.div_(size**0.5))
 
     def merge(self, other: Self) -> Self:
+        if not (self.count and other.count):
+            return self if self.count else other
         count = self.count + other.count
 
         def merged(
@@ -110,6 +114,8 @@ class JointMoments:
         return cls(len(values), mean, deviations @ deviations.mT)
 
     def merge(self, other: Self) -> Self:
+        if not (self.count and other.count):
+            return self if self.count else other
         count, change = self.count + other.count, other.mean - self.mean
         between = change[..., :, None] * (change[..., None, :] * (self.count * other.count / count))
         mean = self.mean.add(change, alpha=other.count / count)

@@ -62,8 +62,12 @@ class Batch:
         self.neurons[layer] = Scaled(h if itself else h[..., : self.kept].clone(), scale)
         return itself
 
-    def finish(self) -> None:
-        """Let go of all but the results."""
+    def finish(self, kept: int) -> None:
+        """Let go of all but the results, and `kept` neurons of each layer."""
+        if kept < self.kept:
+            held, self.neurons, self.kept = self.neurons, {}, kept
+            for layer, field in held.items():
+                self.keep(layer, field.values, field.scale)
         self._tied.clear()
 
     def record_gram(self, layer: int, a: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from ..arguments import whole_number
 from ..options import MAX_SEED
 from ..workers import pick_device, run_in_order
+from .summaries import Summariser
 
 Result = TypeVar("Result")
 
@@ -38,6 +39,7 @@ class Blocks(ABC):
     """Network number n is the same whichever block it is drawn in."""
 
     block_size: int
+    summariser: Summariser | None = None  # sees all the neurons of each batch
 
     def __init__(self, width: int, seed: int, device: str | torch.device) -> None:
         self.width, self.device = int(width), pick_device(device)

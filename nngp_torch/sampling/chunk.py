@@ -9,6 +9,7 @@ from ..networks.network import Network
 from ..options import MAX_WIDTH
 from .batch import Scaled
 from .packing import Packing
+from .summaries import Summaries
 
 ALL_NEURONS = MAX_WIDTH  # a number of neurons to keep that no layer exceeds
 
@@ -20,10 +21,11 @@ class Block:
     packed: Tensor
     fields: list[Scaled]
     kept: int
+    summaries: Summaries | None = None
 
     def part(self, networks: slice) -> "Block":
         fields = [Scaled(field.values[networks], field.scale) for field in self.fields]
-        return Block(self.packed[networks], fields, self.kept)
+        return Block(self.packed[networks], fields, self.kept, self.summaries)
 
     def patched(self, places: Tensor, better: "Block") -> "Block":
         """With some networks replaced by their more precise versions."""
@@ -35,7 +37,8 @@ class Block:
             Scaled(mixed(old.values, new.values), old.scale)
             for old, new in zip(self.fields, better.fields)
         ]
-        return Block(mixed(self.packed, better.packed), fields, self.kept)
+        summaries = self.summaries and better.summaries and self.summaries.patched(better.summaries)
+        return Block(mixed(self.packed, better.packed), fields, self.kept, summaries)
 
 
 class Chunk:
@@ -56,7 +59,7 @@ class Chunk:
     ) -> None:
         self._networks = networks
         self.start, self.net, self.width, self.widths = networks.start, net, width, widths
-        self._block, self._redraw, self._packing = block, redraw, packing
+        self._block, self._redraw, self.packing = block, redraw, packing
         self.packed, self.device = block.packed, block.packed.device
         self._kernels: Tensor | None = None
 
@@ -67,15 +70,21 @@ class Chunk:
         """The same networks in chunks of at most so many."""
         for start in range(0, len(self), most):
             part = slice(start, start + most)
-            shared = self.net, self.width, self.widths, self._packing
+            shared = self.net, self.width, self.widths, self.packing
             yield Chunk(self._block.part(part), self._redraw, self._networks[part], *shared)
 
     @property
     def kernels(self) -> Tensor:
         # Not a cached_property: before Python 3.12, all instances of one share a lock.
         if self._kernels is None:
-            self._kernels = self._packing.kernels(self.packed)
+            self._kernels = self.packing.kernels(self.packed)
         return self._kernels
+
+    @property
+    def summaries(self) -> Summaries:
+        """What the ensemble's `summariser` took from these networks."""
+        assert self._block.summaries is not None
+        return self._block.summaries.within(self._networks)
 
     @property
     def h(self) -> Mapping[int, Tensor]:
@@ -93,7 +102,7 @@ class Chunk:
         if self._block.kept < min(count, self.widths[layer - 1]):
             self._block = self._redraw(self._networks, count)
         field = self._block.fields[layer - 1]
-        values, index = field.values[..., :count], self._packing.index
+        values, index = field.values[..., :count], self.packing.index
         return Scaled(values if index is None else values[:, index], field.scale)
 
 

@@ -20,12 +20,13 @@ from ..primitives.streams import NetworkSequence
 from ..workers import exact_arithmetic
 from .batch import Batch, Precision, Scaled
 from .blocks import Blocks
-from .chunk import Block, Chunk
+from .chunk import ALL_NEURONS, Block, Chunk
 from .interpreter import ProgramSampler
 from .module_sampler import ModuleSampler
 from .packing import Packing
 from .precision import require_range, summary
 from .sampler import Sampler
+from .summaries import Summaries
 
 _PILOT_DRAWS, _PILOT_NUMBERS = (
     32,
@@ -122,7 +123,9 @@ class Ensemble(Blocks):
     def bytes_for_a_block(self, kept: int) -> int:
         kernels = 6 * (self._depth + 1) * self.points**2 // self.group
         held = self.points * sum(min(kept, n) for n in self.widths)
-        in_passing = 8 * self._sampler.lasting
+        in_passing = 8 * self._sampler.lasting + self.points * sum(self.widths) * bool(
+            self.summariser
+        )
         return 8 * (self.block_size * (kernels + held) + self._batch_size * in_passing)
 
     def _require_memory(self, kept: int) -> None:
@@ -188,12 +191,15 @@ class Ensemble(Blocks):
     ) -> _Attempt:
         shape = (-(-len(networks) // group), *self.packing.shape)
         packed, batches = empty_result(shape, self.device, precision.dtype), []
+        held, summaries = ALL_NEURONS if self.summariser else kept, []
         for start in range(0, len(networks), self._batch_size):
             stream = sequence.stream(networks[start : start + self._batch_size])
             rows = packed[start // group : (start + self._batch_size) // group]
-            batches.append(Batch(stream, precision, kept, rows, group))
+            batches.append(Batch(stream, precision, held, rows, group))
             self._sampler.draw(batches[-1])
-            batches[-1].finish()
+            if self.summariser:
+                summaries.append(self.summariser(stream.networks, self._fields(batches[-1])))
+            batches[-1].finish(kept)
         fields = [
             Scaled(_joined([batch.neurons[layer].values for batch in batches]), field.scale)
             for layer, field in sorted(batches[0].neurons.items())
@@ -206,7 +212,13 @@ class Ensemble(Blocks):
             failed = torch.arange(len(packed), device=self.device)
         is_well_in_range = min(lowest) > SMALLEST_KERNEL and min(highest[1:]) > 0
         is_well_in_range &= max(highest) < LARGEST_KERNEL
-        return _Attempt(Block(packed, fields, kept), failed, is_well_in_range)
+        block = Block(packed, fields, kept, Summaries.joined(summaries) if summaries else None)
+        return _Attempt(block, failed, is_well_in_range)
+
+    def _fields(self, batch: Batch) -> list[Scaled]:
+        """Its neurons by layer, with repeated inputs put back."""
+        fields, index = [field for _, field in sorted(batch.neurons.items())], self.packing.index
+        return fields if index is None else [Scaled(f.values[:, index], f.scale) for f in fields]
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

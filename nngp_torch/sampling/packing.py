@@ -1,7 +1,9 @@
 """Sampled kernels as they are drawn: the lower triangles of unscaled Gram matrices."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from ..primitives import triangles
@@ -28,6 +30,19 @@ class Packing:
         result[1:].copy_(triangles.diagonal(packed).permute(1, 2, 0))
         result[1:].mul_(self.multipliers[:, None, None])
         return result
+
+    def with_repeats(self, packed: Tensor) -> Tensor:
+        """The triangles of all the inputs, from those of the distinct ones."""
+        return packed if self.index is None else packed.index_select(-1, self._places_with_repeats)
+
+    @cached_property
+    def _places_with_repeats(self) -> Tensor:
+        assert self.index is not None
+        high, low = (
+            torch.maximum(self.index[:, None], self.index),
+            self.index.minimum(self.index[:, None]),
+        )
+        return triangles.lower(high * (high + 1) // 2 + low)
 
     def kernels(self, packed: Tensor) -> Tensor:
         """K⁰ … Kᴸ [draws, L+1, P, P] in float64."""

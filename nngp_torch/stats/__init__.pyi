@@ -9,7 +9,7 @@ from .claims import PassesTests as PassesTests
 from .claims import TendsToZero as TendsToZero
 from .claims import exponent_rows as exponent_rows
 from .convergence.measurement import bounded as bounded
-from .convergence.measurement import correlations as correlations
+from .convergence.reference import correlations as correlations
 from .delta import delta_method as delta_method
 from .expansion import widths_by_layer as widths_by_layer
 from .gaussianity import chi_square_test as chi_square_test

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+import scipy  # which loads `stats`, a third of a second, only if it is used
 import torch
-from scipy import special, stats
+from scipy import special
 from torch import Tensor
 
 
@@ -25,7 +26,7 @@ def _kolmogorov_smirnov(probabilities: Tensor) -> Outcome:
     below = ordered - torch.arange(count, dtype=ordered.dtype) / count
     distance = max(float(below.max()), 1 / count - float(below.min()))
     if count < 100:
-        return Outcome(distance, float(stats.kstwo.sf(distance, count)))
+        return Outcome(distance, float(scipy.stats.kstwo.sf(distance, count)))
     # The limiting law with Stephens's correction for the sample size.
     return Outcome(
         distance, float(special.kolmogorov(distance * (count**0.5 + 0.12 + 0.11 / count**0.5)))

@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import special, stats
+from scipy import special
 from torch import Tensor
 
 from ..sampling.accumulators import Moments
@@ -68,7 +69,7 @@ def errors_follow_variances(variance: Tensor, squares: Tensor) -> Claim:
     if len(variance) < 20 or torch.equal(variance.min(), variance.max()):
         why = "this needs 20 test inputs or more, with different variances"
         return Decided(statement, NOT_RESOLVED, why)
-    result = stats.spearmanr(variance, squares.mean(1), alternative="greater")
+    result = scipy.stats.spearmanr(variance, squares.mean(1), alternative="greater")
     found = f"rank correlation {result.statistic:.2f}, p = {result.pvalue:.1g}"
     if result.pvalue < 0.001:
         return Decided(statement, HOLDS, found)

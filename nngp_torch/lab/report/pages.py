@@ -1,13 +1,13 @@
 """Saving figures, and the self-contained `report.html`."""
 
 import base64
-import io
 import math
 from collections.abc import Iterable
 
 import jinja2
 import matplotlib
 import pandas as pd
+import torch
 from omegaconf import OmegaConf
 
 from ..store.files import Record
@@ -16,6 +16,7 @@ from ..store.ledger import Writer
 from ..store.results import output_name
 from ..style import SETTINGS, Plot
 from .outcome import condensed, worst_by_claim
+from .rendering import all_rendered
 
 _ROWS_SHOWN = 40
 Figures = list[dict[str, str]]
@@ -38,18 +39,17 @@ _PAGES.filters["cell"] = _cell
 
 def save_plots(writer: Writer, plots: Iterable[Plot]) -> Figures:
     """Write each plot as PNG and PDF. `plots` is lazy, so that it is drawn in our style."""
-    figures = []
     with matplotlib.rc_context(SETTINGS):
-        for plot in plots:
-            name, image = output_name(plot.name), io.BytesIO()
-            plot.figure.savefig(image, format="png", pil_kwargs={"compress_level": 3})
-            plot.figure.set_layout_engine("none")  # the layout is settled, and is half of the cost
-            writer.write(f"plots/{name}.png", image.getvalue())
-            with writer.file(f"plots/{name}.pdf") as file:
-                plot.figure.savefig(file, format="pdf", metadata={"CreationDate": None})
-            encoded = base64.b64encode(image.getvalue()).decode()
-            width = f"{plot.figure.get_figwidth() * 105:.0f}"
-            figures.append({"name": name, "caption": plot.caption, "png": encoded, "width": width})
+        drawn = list(plots)
+        # torch's threads are this job's share of the cores.
+        files = all_rendered([plot.figure for plot in drawn], torch.get_num_threads())
+    figures = []
+    for plot, (png, pdf) in zip(drawn, files):
+        name = output_name(plot.name)
+        writer.write(f"plots/{name}.png", png)
+        writer.write(f"plots/{name}.pdf", pdf)
+        encoded, width = base64.b64encode(png).decode(), f"{plot.figure.get_figwidth() * 105:.0f}"
+        figures.append({"name": name, "caption": plot.caption, "png": encoded, "width": width})
     return figures
 
 

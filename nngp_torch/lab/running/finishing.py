@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
 
-import numpy as np
 import pandas as pd
 
 from ...stats.verdicts import Verdict
@@ -15,6 +14,7 @@ from ..experiment import Findings, Tables
 from ..layer_names import layer_names, with_names
 from ..observables import observable_arrays, observable_rows, plot_observables
 from ..report.pages import save_plots, write_run_report
+from ..store.arrays import write_arrays
 from ..store.files import Record, as_json
 from ..store.folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
 from ..store.ledger import SUMMARY, Writer
@@ -51,7 +51,7 @@ def finish(setup: Setup, folder: Folder) -> None:
     tables = parse_tables(folder.path, write_tables(writer, named))
     if arrays := {**findings.arrays, **observable_arrays(tallies)}:
         with writer.file(ARRAYS) as file:
-            np.savez(file, **arrays)  # type: ignore[arg-type]
+            write_arrays(file, arrays)
     shards = [each for each in shard_timings(folder).values() if each]
     summary = {
         "format": FORMAT,

@@ -1,10 +1,9 @@
 """Running a job without a folder, figures or a report."""
 
-from functools import reduce
-
 from ...sampling.accumulators import Tally
 from ..config.schema import Config
 from ..experiment import Findings, Study
+from ..store.arrays import Symmetric
 from .setup import Setup
 
 
@@ -16,13 +15,21 @@ def analyse(config: Config) -> Findings:
         key: sampled_tally(setup, study, setup.job.draws).to("cpu")
         for key, study in setup.studies.items()
     }
-    return setup.experiment.analyse(tallies)
+    findings = setup.experiment.analyse(tallies)
+    findings.arrays = {
+        name: array.whole() if isinstance(array, Symmetric) else array
+        for name, array in findings.arrays.items()
+    }
+    return findings
 
 
 def sampled_tally(setup: Setup, study: Study, draws: int, device: str | None = None) -> Tally:
     """The measurements of the study's first `draws` networks."""
-    parts: list[Tally] = []
-    ensemble = setup.ensemble(study, device)
-    ensemble.keep(setup.experiment.neurons)
-    ensemble.run(setup.measure, parts.append, range(draws))
-    return reduce(Tally.merged, parts)
+    total = Tally()
+
+    def receive(part: Tally) -> None:
+        nonlocal total
+        total = total.merged(part)
+
+    setup.ensemble_to_measure(study, device).run(setup.measure, receive, range(draws))
+    return total

@@ -16,12 +16,16 @@ from .disk import bytes_of, require_space
 from .setup import Setup
 
 SAVE_EVERY = 15.0  # seconds
+_SMALL_TALLY = 2**24  # bytes; a second file of this size is worth the last bit of a sum
 Advance = Callable[[float], None]  # takes the share of the work just done
 
 
 def stores(setup: Setup, folder: Folder) -> dict[StudyKey, Store]:
     state, stamp = folder.path / "state", folder.require_manifest().get("stamp")
-    return {key: Store(state / str(n), stamp) for n, key in enumerate(setup.studies)}
+    return {
+        key: Store(state / str(number), stamp, partial(setup.experiment.upgraded, study))
+        for number, (key, study) in enumerate(setup.studies.items())
+    }
 
 
 class _Recorder:
@@ -39,8 +43,8 @@ class _Recorder:
         if not tally:  # only now is the size of users' observables known
             require_space(self._store.path, bytes_of(part))
         stop = segment.stop + count
-        if stop == self._draws and stop % self._block:
-            # Kept apart: if `draws` is raised, this block is drawn again in full.
+        if stop == self._draws and stop % self._block and bytes_of(part) < _SMALL_TALLY:
+            # Kept apart, and drawn again in full if `draws` is raised, so that sums keep their order.
             self.save()
             self._store.save(Segment(segment.stop, stop, self._block, segment.device), part)
             return
@@ -61,8 +65,7 @@ def sample_missing(setup: Setup, folder: Folder, shard: int, device: str, advanc
     draws, shards = setup.job.draws, setup.job.config["shards"]
     total_width = sum(study.width for study in setup.studies.values())
     for number, (key, store) in enumerate(stores(setup, folder).items()):
-        ensemble = setup.ensemble(setup.studies[key], device)
-        ensemble.keep(setup.experiment.neurons)
+        ensemble = setup.ensemble_to_measure(setup.studies[key], device)
         part = (shard + number) % shards  # rotated, so that no shard always gets the remainder
         own = range(draws * part // shards, draws * (part + 1) // shards)
         gaps = store.missing(own.start, own.stop, draws)

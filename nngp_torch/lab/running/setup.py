@@ -61,6 +61,13 @@ class Setup:
             study.net, study.x, study.width, seed, config["method"], device, config["dtype"]
         )
 
+    def ensemble_to_measure(self, study: Study, device: str | None = None) -> Blocks:
+        """One whose chunks hold what the experiment reads."""
+        ensemble = self.ensemble(study, device)
+        ensemble.summariser = self.experiment.summariser(study)
+        ensemble.keep(self.experiment.neurons)
+        return ensemble
+
     def measure(self, chunk: Chunk) -> Tally:
         own = observed(self.experiment.measure, chunk)
         return Tally(own | measure_observables(self.observables, chunk))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...sampling.accumulators import JointMoments, Moments, Prefix, Tally
+from .arrays import narrowed
 from .files import Damaged, read_arrays, replacing
 
 _KINDS: dict[str, type] = {"moments": Moments, "joint": JointMoments, "prefix": Prefix}
@@ -42,6 +44,7 @@ class Store:
 
     path: Path
     stamp: str | None  # the run's; runs begun in format 1 have none
+    upgraded: Callable[[Tally], Tally] = Tally  # brings what is loaded up to date
 
     def segments(self) -> list[Segment]:
         """Files of other names, such as a sync tool's copies, are not ours."""
@@ -93,6 +96,8 @@ class Store:
         for number, part in enumerate(tally.values()):
             for field, value in vars(part).items():
                 arrays[f"{number}.{field}"] = value.cpu() if isinstance(value, Tensor) else value
+            if isinstance(part, Moments):
+                arrays[f"{number}.spread"] = narrowed(part.spread.cpu().numpy())
         with replacing(self.path / segment.name) as file:
             np.savez(file, **arrays)
 
@@ -103,9 +108,11 @@ class Store:
             for number, (name, kind) in enumerate(json.loads(str(arrays["index"])).items()):
                 names = [each.name for each in fields(_KINDS[kind])]
                 count, *tensors = (arrays[f"{number}.{f}"] for f in names)
+                if kind == "moments":
+                    tensors = [each.astype(np.float64, copy=False) for each in tensors]
                 tally[name] = _KINDS[kind](int(count), *map(torch.from_numpy, tensors))
         except (ValueError, KeyError) as error:
             raise Damaged(path, fix=DRAW_AGAIN) from error
         if str(arrays.get("address", "")) != self._address(segment):
             raise Damaged(path, "holds other draws than its name and folder say", DRAW_AGAIN)
-        return tally
+        return self.upgraded(tally)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..config.schema import Config
+from .arrays import unpacked
 from .damage import table_names, verify_arrays, verify_ledger, verify_table
 from .files import Record, read_arrays
 from .folder import ARRAYS, FORMAT, INPUTS, Folder
@@ -106,7 +107,7 @@ class Results:
         for name in (INPUTS, ARRAYS):
             if (self.path / name).exists() and not folder.ledger.excludes(name):
                 verify_arrays(folder, name)
-                arrays |= read_arrays(self.path / name)
+                arrays |= unpacked(read_arrays(self.path / name))
         return arrays
 
 

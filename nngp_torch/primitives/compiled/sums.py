@@ -3,10 +3,17 @@
 import numpy as np
 
 from . import vectors as v
-from .compiler import compiled
+from .compiler import compiled, inlined
 
 _BYTES = v.REGISTER_BYTES
 _TERMS = 512  # summed in the array's own dtype; longer float32 sums would drop their small terms
+
+
+@inlined
+def _plus_powers(sums, value):
+    square = value * value
+    third, fourth = v.multiply_add(square, value, sums[2]), v.multiply_add(square, square, sums[3])
+    return sums[0] + value, sums[1] + square, third, fourth
 
 
 @compiled
@@ -17,14 +24,16 @@ def power_sums(a, rows, factors, out):
     for index in range(matrices):
         for row in range(len(rows)):
             start, sums = (index * height + rows[row]) * length, v.zeros(out, 32)
+            factor = factors[row]
             for first in range(0, length, _TERMS):
-                s1 = s2 = s3 = s4 = zero
-                for k in range(first, min(length, first + _TERMS), v.lanes(zero)):
-                    value = v.load_first(a, start + k, zero, length - k) * factors[row]
-                    square = value * value
-                    s1, s2 = s1 + value, s2 + square
-                    s3, s4 = v.multiply_add(square, value, s3), v.multiply_add(square, square, s4)
-                sums += v.converted(v.totals((s1, s2, s3, s4)), np.float64)
+                last, powers = min(length, first + _TERMS), (zero, zero, zero, zero)
+                whole = last - last % v.lanes(zero)
+                for k in range(first, whole, v.lanes(zero)):
+                    powers = _plus_powers(powers, v.load(a, start + k, zero) * factor)
+                if whole < last:
+                    rest = v.load_first(a, start + whole, zero, last - whole)
+                    powers = _plus_powers(powers, rest * factor)
+                sums += v.converted(v.totals(powers), np.float64)
             for power in range(4):
                 out[index, power, row] = v.lane(sums, power)
 

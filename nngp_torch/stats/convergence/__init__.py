@@ -1,10 +1,24 @@
 """What the `convergence` experiment measures, and what it claims."""
 
 from . import tables
-from .layer_facts import layer_facts
+from .format_1 import upgraded
+from .layer_facts import LayerFacts, layer_facts
 from .limit_claims import LimitClaims
 from .measurement import LimitMeasurement
-from .reference import Reference
+from .neuron_summary import NeuronSummariser, stride_for
+from .reference import COMPARED_INPUTS, Reference
 from .width_result import WidthResult
 
-__all__ = ["LimitClaims", "LimitMeasurement", "Reference", "WidthResult", "layer_facts", "tables"]
+__all__ = [
+    "COMPARED_INPUTS",
+    "LayerFacts",
+    "LimitClaims",
+    "LimitMeasurement",
+    "NeuronSummariser",
+    "Reference",
+    "WidthResult",
+    "layer_facts",
+    "stride_for",
+    "tables",
+    "upgraded",
+]

@@ -1,5 +1,7 @@
 """The characteristic function Z of eq. 7, with sources on a few neurons in several layers."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,28 +22,40 @@ def predicted(depth: int) -> Tensor:
     return torch.exp(-torch.arange(1, depth + 1, dtype=torch.float64).clamp(max=LAYERS) / 2)
 
 
-def phases(h: Tensor, source: Tensor, turn: int | None) -> Tensor:
-    """Σ_j b_j·h_j [draws, pairs] for disjoint pairs of the neurons of h [draws, P, neurons].
+def _pairs(widths: list[int], take_turns: bool) -> list[int]:
+    """How many phases each layer gives."""
+    if take_turns:
+        widths = [len(range(index % LAYERS, n, LAYERS)) for index, n in enumerate(widths)]
+    return [max(1, min(n, NEURONS) // 2) for n in widths]
 
-    Where a neuron is correlated with its namesakes, the layers take `turn`s on thirds of the neurons.
+
+def phases(layers: list[Tensor], sources: Tensor, take_turns: bool) -> Tensor:
+    """Σ_j b_j·h_j [draws, pairs of all layers], for disjoint pairs of each h [draws, P, neurons].
+
+    Where a neuron is correlated with its namesakes, the layers take turns on thirds of the neurons.
     """
-    if turn is not None:
-        h = h[..., turn % LAYERS :: LAYERS]
-        if not h.shape[-1]:
-            return h.new_full((len(h), 1), torch.nan)
+    if take_turns:
+        layers = [h[..., index % LAYERS :: LAYERS] for index, h in enumerate(layers)]
+    return torch.cat([_of_a_layer(h, source) for h, source in zip(layers, sources)], 1)
+
+
+def _of_a_layer(h: Tensor, source: Tensor) -> Tensor:
+    if not h.shape[-1]:
+        return h.new_full((len(h), 1), torch.nan)
     pairs = min(h.shape[-1], NEURONS) // 2
-    source = source.to(h)
     if not pairs:  # a lone neuron carries the source of both
         return 2**0.5 * source[0] @ h
-    return source[0] @ h[..., :pairs] + source[1] @ h[..., pairs : 2 * pairs]
+    # One product with a matrix that is mostly zeros is quicker than a tiny one for each network.
+    weights = source.T.reshape(-1, 1, 1) * torch.eye(pairs, dtype=h.dtype, device=h.device)
+    return h[..., : 2 * pairs].flatten(1) @ weights.flatten(0, 1)
 
 
-def measured(by_layer: list[Tensor]) -> Tensor:
+def measured(all_phases: Tensor, widths: list[int], take_turns: bool) -> Tensor:
     """Each network's estimate [draws, L, 2] of Z's real and imaginary parts."""
-    results = []
+    by_layer, results = all_phases.split(_pairs(widths, take_turns), 1), []
     for last in range(1, len(by_layer) + 1):
         window = by_layer[max(0, last - LAYERS) : last]
         pairs = min(each.shape[1] for each in window)
-        total = torch.stack([each[:, :pairs] for each in window]).sum(0)
-        results.append(torch.stack([total.cos(), total.sin()], 1).mean(2))
-    return torch.stack(results, 1)
+        total = reduce(torch.add, (each[:, :pairs] for each in window)).contiguous()
+        results += [total.cos().mean(1), total.sin().mean(1)]
+    return torch.stack(results, 1).unflatten(1, (-1, 2))

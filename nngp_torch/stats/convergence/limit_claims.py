@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ...inputs import entry_sizes
 from ...networks.network import Network
 from ..claims import Claim, Decided, FallsAs, IsZero, PassesTests, TendsToZero
 from ..expansion import widths_by_layer
@@ -119,10 +118,10 @@ class LimitClaims:
         )
 
     def _limit_stderr(self, layer: int) -> np.ndarray:
-        """[P, P], in units of √(K_μμ K_νν)."""
+        """Of the compared entries, in units of √(K_μμ K_νν)."""
         assert self._reference.kernel_stderr is not None
-        size = entry_sizes(self._reference.kernels[layer])
-        return (self._reference.kernel_stderr[layer] / size).numpy()
+        entries = self._reference.entries
+        return (entries.of(self._reference.kernel_stderr[layer]) / entries.sizes[layer]).numpy()
 
     def _on_the_mean_kernel(self, layer: int) -> Iterator[Claim]:
         if not self._reference.is_limit:
@@ -144,7 +143,9 @@ class LimitClaims:
                 what="the relative difference",
             )
 
-        triangle, diagonal = np.tri(gaps.shape[-1], dtype=bool), np.eye(gaps.shape[-1], dtype=bool)
+        compared = self._reference.entries
+        diagonal = (compared.rows == compared.columns).numpy()
+        triangle = np.ones_like(diagonal)
         yield on_entries(TendsToZero, _MEAN_KERNEL, triangle)
         unbiased = self._facts[layer - 1].unbiased
         if unbiased is Unbiased.EVERYWHERE:

@@ -10,26 +10,19 @@ _SUMS = 7  # for each input: four powers, pairs of squares, the layer below's sq
 _ROUNDING = 1e-8  # all the error there is where opposite inputs cancel each other's skewness
 
 
-def power_means(h: Tensor) -> Tensor:
-    """Means [draws, 4, P] of h … h⁴ over the neurons of h [draws, P, neurons]."""
-    square = h * h
-    second, fourth = square.sum(-1), torch.linalg.vector_norm(square, dim=-1).square()
-    sums = torch.stack([h.sum(-1), second, square.mul_(h).sum(-1), fourth], 1)
-    return sums.double() / h.shape[-1]
-
-
 def namesake_products(h: Tensor, below: Tensor) -> Tensor:
     """Σ_i h_i² below_i² [draws, P], over the neurons that both layers have."""
     shared = min(h.shape[-1], below.shape[-1])
     return torch.linalg.vector_norm(h[..., :shared] * below[..., :shared], dim=-1).double().square()
 
 
-def joint_moments(means: Tensor, widths: list[int], namesakes: Tensor | None) -> JointMoments:
-    """All that `moment_statistics` needs, from the `power_means` [draws, L, 4, P] of every layer.
+def joint_moments(powers: Tensor, widths: list[int], namesakes: Tensor | None) -> JointMoments:
+    """All that `moment_statistics` needs, from the sums [draws, L, 4, P] of h … h⁴ over each layer.
 
     `namesakes` [draws, L, P] are left out of the products between layers.
     """
-    n = means.new_tensor(widths)[:, None]
+    n = powers.new_tensor(widths)[:, None]
+    means = powers / n[..., None]
     second, fourth = means[:, :, 1], means[:, :, 3]
     pairs = (n * second.square() - fourth) / (n - 1).clamp(min=1)  # h_i² h_j² over all i ≠ j
     below = second.roll(1, 1)
@@ -40,6 +33,17 @@ def joint_moments(means: Tensor, widths: list[int], namesakes: Tensor | None) ->
         )
     extra = torch.stack([pairs, below, across], 2)
     return JointMoments.of(torch.cat([means, extra], 2).flatten(2))
+
+
+def mean_squares(joint: JointMoments) -> Tensor:
+    """E h² [L, P]."""
+    return joint.mean.unflatten(-1, (_SUMS, -1))[:, 1]
+
+
+def unit_changes(factors: Tensor) -> Tensor:
+    """The factor of each mean of `joint_moments`, if h is multiplied by `factors` [L, P]."""
+    square, below = factors**2, factors.roll(1, 0) ** 2
+    return torch.cat([factors, square, factors**3, square**2, square**2, below, square * below], 1)
 
 
 def moment_statistics(joint: JointMoments, widths: list[int]) -> dict[str, tuple[Tensor, Tensor]]:

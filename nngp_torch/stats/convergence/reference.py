@@ -2,19 +2,43 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from ...inputs import entry_sizes
 from ...networks.module import FromModule
 from ...networks.network import Network
 from ...options import MAX_SEED
+from ...primitives import triangles
 from ...sampling.api import estimate, sample
 from ...sampling.infinite_width import has_formula
 from ...theory.limit.api import kernels, neuron_covariances
 
 _PILOT_DRAWS = 32
+COMPARED_INPUTS = 256  # the worst of more entries than theirs would only be a larger noise
+
+
+class Entries(NamedTuple):
+    """Some entries of a kernel's lower triangle, and √(K_μμ K_νν) [L+1, entries] for them."""
+
+    rows: Tensor
+    columns: Tensor
+    sizes: Tensor
+
+    @property
+    def places(self) -> Tensor:
+        """In a packed triangle."""
+        return self.rows * (self.rows + 1) // 2 + self.columns
+
+    def of(self, kernels: Tensor) -> Tensor:
+        return kernels[..., self.rows, self.columns]
+
+
+def correlations(covariance: Tensor) -> Tensor:
+    return covariance / entry_sizes(covariance)
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,32 @@ class Reference:
     @property
     def is_limit(self) -> bool:
         return self.kernel_stderr is not None
+
+    @cached_property
+    def triangles(self) -> Tensor:
+        """The lower ones of the `kernels`."""
+        return triangles.lower(self.kernels)
+
+    @cached_property
+    def entries(self) -> Entries:
+        """Those that are compared one by one: all of the first inputs', and the whole diagonal."""
+        points = self.kernels.shape[-1]
+        first = min(points, COMPARED_INPUTS)
+        rest = torch.arange(first, points).expand(2, -1)
+        rows, columns = torch.cat([torch.tril_indices(first, first), rest], 1)
+        norms = self.kernels.diagonal(dim1=1, dim2=2).sqrt()
+        norms = norms.where(norms > 0, 1.0)
+        return Entries(rows, columns, norms[:, rows] * norms[:, columns])
+
+    @cached_property
+    def relative_error(self) -> Tensor:
+        """Of a sampled limit, [L]; zero for an exact one."""
+        assert self.kernel_stderr is not None
+        errors = []
+        for kernel, stderr in zip(self.kernels[1:], self.kernel_stderr[1:]):
+            peak = kernel.max()
+            errors.append((stderr / peak).norm() / (kernel / peak).norm())
+        return torch.stack(errors)
 
     def is_silent(self, layer: int) -> bool:
         """Whether it gives only zeros, as a readout that starts at zero does."""

@@ -4,9 +4,12 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import special
 from torch import Tensor
 
+from ...primitives import triangles
+from ...sampling.accumulators import Moments
 from ..gaussianity import marginal_values
 from .limit_claims import DECAYS, LimitClaims
 from .width_result import GAUSSIANITY, INDEPENDENCE, WidthResult
@@ -47,11 +50,19 @@ def estimates(
     return rows
 
 
+def _first_entries(result: WidthResult) -> tuple[Tensor, Tensor]:
+    """The mean K⁰ … Kᴸ of the first inputs, and its error."""
+    given, kernels = result.reference.kernels[:1, :KERNEL_INPUTS, :KERNEL_INPUTS], result.kernels
+    count = triangles.entries_of(given.shape[-1])
+    first = Moments(kernels.count, kernels.mean[:, :count], kernels.spread[:, :count])
+    mean, stderr = triangles.whole(first.mean), triangles.whole(first.stderr)
+    return torch.cat([given, mean]), torch.cat([torch.zeros_like(given), stderr])
+
+
 def kernel_entries(results: list[WidthResult]) -> dict[str, np.ndarray]:
     """Columns, and not rows: a deep network has millions of entries."""
     shown = np.s_[:, :KERNEL_INPUTS, :KERNEL_INPUTS]
-    kernels = [result.tally["kernel"] for result in results]
-    estimate = np.stack([kernel.mean[shown] for kernel in kernels])
+    estimate, stderr = map(np.stack, zip(*map(_first_entries, results)))
     which, layer, mu, nu = np.indices(estimate.shape).reshape(4, -1)
     reference = results[0].reference
     theory = reference.kernels[shown].numpy()[layer, mu, nu]
@@ -61,10 +72,10 @@ def kernel_entries(results: list[WidthResult]) -> dict[str, np.ndarray]:
         "mu": mu,
         "nu": nu,
         "estimate": estimate.ravel(),
-        "stderr": np.stack([kernel.stderr[shown] for kernel in kernels]).ravel(),
+        "stderr": stderr.ravel(),
         "theory": theory if reference.is_limit else np.full(len(theory), np.nan),
     }
-    if reference.kernel_stderr is not None and reference.kernel_stderr.any():
+    if reference.kernel_stderr is not None and reference.relative_error.nansum() > 0:
         columns["theory_stderr"] = reference.kernel_stderr[shown].numpy()[layer, mu, nu]
     return columns
 

@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from scipy import special
 from torch import Tensor
 
-from ...inputs import entry_sizes
-from ...sampling.accumulators import Tally
+from ...primitives import triangles
+from ...sampling.accumulators import Moments, Tally
 from ..dependence import hsic_test, kernel_features
 from ..gaussianity import Outcome, mahalanobis_test, marginal_test, whitener
 from . import characteristic
 from .layer_facts import LayerFacts
-from .measurement import KernelErrors, correlations
+from .measurement import KernelErrors, frobenius_norm
 from .neuron_moments import moment_statistics
-from .reference import Reference
+from .reference import Reference, correlations
 
 GAUSSIANITY, INDEPENDENCE = "gaussianity", "independence"
 _MOMENT_TESTS = {
@@ -52,8 +52,13 @@ class WidthResult:
         return [round(n) for n in self.tally["widths"].mean.tolist()]
 
     @property
+    def kernels(self) -> Moments:
+        """Of the lower triangles [L, P (P + 1) / 2] of K¹ … Kᴸ."""
+        return cast(Moments, self.tally["triangles"])
+
+    @property
     def draws(self) -> int:
-        return int(self.tally["kernel"].count)
+        return self.kernels.count
 
     @cached_property
     def _kernel_errors(self) -> tuple[KernelErrors, KernelErrors]:
@@ -95,10 +100,7 @@ class WidthResult:
     @property
     def _distances(self) -> dict[str, Estimate]:
         """From the limit, whose own error counts if it was sampled."""
-        (mean, stderr), limit, size = self._kernel_errors, self.reference, torch.linalg.matrix_norm
-        assert limit.kernel_stderr is not None
-        peak = limit.kernels[1:].amax((1, 2), keepdim=True)
-        own_error = size(limit.kernel_stderr[1:] / peak) / size(limit.kernels[1:] / peak)
+        (mean, stderr), own_error = self._kernel_errors, self.reference.relative_error
         rms, square_error = mean.square.sqrt(), torch.hypot(stderr.square, 2 * own_error.square())
         return {
             "kernel_rms_error": Estimate(rms, (square_error / (2 * rms)).nan_to_num()),
@@ -110,10 +112,10 @@ class WidthResult:
     @property
     def _spread(self) -> Estimate:
         """Of the kernel about this width's own mean, in units of that mean's size."""
-        kernel, size = self.tally["kernel"], torch.linalg.matrix_norm
-        spread = size(kernel.std[1:]) / size(kernel.mean[1:])
+        deviation = frobenius_norm(self.kernels.std)
+        spread = deviation / frobenius_norm(self.kernels.mean)
         # The noise of the squared distance from the pilot's kernel bounds that of the spread's square.
-        in_pilot_units = size(kernel.std[1:]) / size(self.reference.kernels[1:])
+        in_pilot_units = deviation / torch.linalg.matrix_norm(self.reference.kernels[1:])
         relative_error = self._kernel_errors[1].square / (2 * in_pilot_units.square())
         return Estimate(spread, (relative_error * spread).nan_to_num())
 
@@ -124,19 +126,25 @@ class WidthResult:
 
     @cached_property
     def kernel_gaps(self) -> Estimate:
-        """Mean kernel minus limit [L, P, P], in units of √(K_μμ K_νν)."""
-        kernel, theory = self.tally["kernel"], self.reference.kernels[1:]
-        size = entry_sizes(theory)
+        """Mean kernel minus limit [L, the reference's `entries`], in units of √(K_μμ K_νν)."""
+        kernel, entries = self.kernels, self.reference.entries
+        kernel = Moments(
+            kernel.count, kernel.mean[:, entries.places], kernel.spread[:, entries.places]
+        )
+        theory, size = entries.of(self.reference.kernels[1:]), entries.sizes[1:]
         # Rounding, and events too rare to have been drawn, don't show in the spread.
         floor = 1e-7 + 3 / (self.draws * torch.tensor(self.widths, dtype=torch.float64))
-        error = torch.hypot(kernel.stderr[1:] / size, floor[:, None, None])
-        return Estimate((kernel.mean[1:] - theory) / size, error)
+        error = torch.hypot(kernel.stderr / size, floor[:, None])
+        return Estimate((kernel.mean - theory) / size, error)
 
     @cached_property
     def fixed_variances(self) -> Tensor:
         """[L+1]: whether the kernel's diagonal is the same in every network."""
-        kernel = self.tally["kernel"]
-        return (kernel.std <= 1e-7 * kernel.mean).diagonal(dim1=1, dim2=2).all(1)
+        mean, spread = (
+            triangles.diagonal(each) for each in (self.kernels.mean, self.kernels.spread)
+        )
+        are_fixed = (Moments(self.draws, mean, spread).std <= 1e-7 * mean).all(1)
+        return torch.cat([are_fixed.new_ones(1), are_fixed])
 
     def neuron(self, layer: int, which: int = 0) -> Tensor:
         """The first or last neuron's h [draws, tested], in units of its predicted deviation."""
