@@ -101,9 +101,13 @@ def _require_range(name: str, x: Tensor) -> None:
 
 def distinct_rows(x: Tensor) -> tuple[Tensor, Tensor | None]:
     """The rows of x without repeats, and the index that restores x (None without repeats)."""
-    # The usual case is settled without sorting whole rows. Uneven weights part rows of equal sum.
-    weights = torch.arange(1, x[0].numel() + 1, dtype=x.dtype, device=x.device).sin()
-    if len((x.flatten(1) * weights).sum(1).unique()) == len(x):
+    # The usual case is settled without sorting whole rows, by a checksum that equal rows share.
+    # Integers add up exactly in any order, whereas CUDA rounds a row's sum by its alignment.
+    bits = (x.detach().flatten(1).double() + 0.0).contiguous().view(torch.int32)  # −0 becomes 0
+    weights = (
+        torch.arange(1, bits.shape[1] + 1, device=x.device).double().sin().mul(2**20).long() | 1
+    )
+    if len((bits * weights).sum(1).unique()) == len(x):
         return x, None
     rows, index = x.unique(dim=0, return_inverse=True)
     return (x, None) if len(rows) == len(x) else (rows, index)

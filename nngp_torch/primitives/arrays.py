@@ -6,6 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..transforms import has_derivatives, is_transformed
+
+_LEAST_COMPILED = 2**18  # operations
+
 # NumPy's arcsine wins with AVX-512, and loses without it.
 _AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
@@ -46,3 +50,12 @@ def empty_result(
 def runs_compiled(array: Tensor) -> bool:
     """Whether a primitive may hand this array to its compiled form."""
     return array.device.type == "cpu" and not array.requires_grad
+
+
+def is_worth_compiling(array: Tensor, steps: int = 16) -> bool:
+    """`runs_compiled`, for primitives whose small calls should not wait for the compiler.
+
+    steps: about how many operations each entry takes.
+    """
+    repays = array.numel() * steps >= _LEAST_COMPILED
+    return repays and runs_compiled(array) and not (is_transformed() or has_derivatives(array))

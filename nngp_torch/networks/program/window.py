@@ -1,18 +1,19 @@
 """Which sites a filter or a pooling window reads, along each axis."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...primitives.windows import PADDING, Axes, WindowSums, tap_indices
+
 Sites = tuple[int, ...]  # the spatial shape of a value; empty if it has none
-PADDING = -1  # in a table of reads
 
 
 def central_site(array: Tensor, first_axis: int, dimensions: int) -> Tensor:
@@ -20,30 +21,6 @@ def central_site(array: Tensor, first_axis: int, dimensions: int) -> Tensor:
     for _ in range(dimensions):
         array = array.select(first_axis, array.shape[first_axis] // 2)
     return array
-
-
-class Run(NamedTuple):
-    """Evenly spaced output sites, and the sites that they read through one tap."""
-
-    output: slice
-    source: slice
-
-
-def _runs(reads: np.ndarray) -> list[Run]:
-    """From one tap's column of a table. A circular filter breaks into runs where it wraps."""
-    outputs = np.flatnonzero(reads != PADDING)
-    runs = []
-    for run in np.split(outputs, np.flatnonzero(np.diff(reads[outputs]) <= 0) + 1):
-        if len(run):
-            sources = reads[run]
-            steps = (run[1] - run[0], sources[1] - sources[0]) if len(run) > 1 else (1, 1)
-            runs.append(
-                Run(
-                    slice(run[0], run[-1] + 1, steps[0]),
-                    slice(sources[0], sources[-1] + 1, steps[1]),
-                )
-            )
-    return runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +66,22 @@ class Window:
             tables.append(np.where(is_read, place // step, PADDING))
         return cls(sites, tuple(tables))
 
+    @classmethod
+    def of_matrices(cls, matrices: Sequence[Tensor], most_taps: int) -> Self | None:
+        """The unpadded window whose `averaging_matrices` are positive multiples of these, if any."""
+        tables = []
+        for matrix in (each.numpy() for each in matrices):
+            taps = np.flatnonzero(matrix[0] > 0)
+            stride = int(matrix[1].argmax() - matrix[0].argmax()) if len(matrix) > 1 else 1
+            if not 0 < len(taps) <= most_taps or stride < 1:
+                return None
+            table = stride * np.arange(len(matrix))[:, None] + taps
+            is_read = (table[..., None] == np.arange(matrix.shape[1])).any(1)
+            if table.max() >= matrix.shape[1] or (matrix != is_read * matrix.max()).any():
+                return None
+            tables.append(table)
+        return cls(tuple(matrix.shape[1] for matrix in matrices), tuple(tables))
+
     @property
     def output(self) -> Sites:
         return tuple(len(table) for table in self.reads)
@@ -98,43 +91,22 @@ class Window:
         return math.prod(table.shape[1] for table in self.reads)
 
     @cached_property
-    def runs(self) -> list[list[list[Run]]]:
-        """By spatial axis and by tap."""
-        return [[_runs(column) for column in table.T] for table in self.reads]
+    def _sums(self) -> WindowSums:
+        return WindowSums(self.sites, self.reads)
 
-    @staticmethod
-    def _indices(
-        ndim: int, runs_by_axis: dict[int, list[Run]]
-    ) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
-        """Of an output array and of its source, for one tap along each of some axes."""
-        for runs in product(*runs_by_axis.values()):
-            output, source = [slice(None)] * ndim, [slice(None)] * ndim
-            for axis, run in zip(runs_by_axis, runs):
-                output[axis], source[axis] = run
-            yield tuple(output), tuple(source)
-
-    def total(self, kernel: Tensor, axes: Sequence[tuple[int, ...]]) -> Tensor:
-        """A kernel summed over the taps, as a new array.
+    def total(self, kernel: Tensor, axes: Axes, scale: float = 1.0, shift: float = 0.0) -> Tensor:
+        """scale · (a kernel summed over the taps) + shift, as a new array.
 
         `axes` has the kernel's axes for each spatial one: two if it pairs every site with every other.
         """
-        for together, by_tap, extent in zip(axes, self.runs, self.output):
-            shape = list(kernel.shape)
-            for axis in together:
-                shape[axis] = extent
-            summed = kernel.new_zeros(shape)
-            for runs in by_tap:
-                for output, source in self._indices(kernel.ndim, dict.fromkeys(together, runs)):
-                    summed[output].add_(kernel[source])
-            kernel = summed
-        return kernel
+        return self._sums.total(kernel, axes, scale, shift)
 
     def patches(self, a: Tensor) -> Tensor:
         """From a [..., *sites, n] to what each filter sees, [..., *output, taps, n]."""
         axes = range(-1 - len(self.sites), -1)
         result = a.new_zeros(*a.shape[: axes[0]], *self.output, self.taps, a.shape[-1])
-        for tap, runs in enumerate(product(*self.runs)):
-            for output, source in self._indices(a.ndim, dict(zip(axes, runs))):
+        for tap, runs in enumerate(product(*self._sums.runs)):
+            for output, source in tap_indices(a.ndim, dict(zip(axes, runs))):
                 result.select(-2, tap)[output] = a[source]
         return result
 

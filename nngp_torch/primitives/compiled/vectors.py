@@ -80,6 +80,15 @@ def zeros(_, array, size):
     return vector(array, size), lambda context, *_: context.get_value_type(vector)(None)
 
 
+@intrinsic(prefer_literal=True)
+def zero_lanes(_, array, count):
+    """A vector of `count` lanes, a constant, with the array's dtype."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, count.literal_value)
+    return vector(array, count), lambda context, *_: context.get_value_type(vector)(None)
+
+
 @intrinsic
 def lanes(_, vector):
     return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
@@ -124,6 +133,21 @@ def load_first(_, array, index, like, count):
         return _llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
 
     return vector(array, types.intp, like, types.intp), code
+
+
+@intrinsic
+def load_where(_, array, index, like, bits):
+    """The lanes whose bit is set, and zeros in the others. It reads nothing else."""
+    vector = Vector(array.dtype, like.lanes)
+
+    def code(context, builder, _, values):
+        address = _address(context, builder, array, *values[:2], vector)
+        mask = builder.bitcast(values[3], ir.VectorType(ir.IntType(1), like.lanes))
+        rest = context.get_value_type(vector)(None)
+        arguments = [address, ir.IntType(32)(1), mask, rest]
+        return _llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
+
+    return (vector(array, types.intp, like, bits), code) if bits.bitwidth == like.lanes else None
 
 
 @intrinsic
@@ -203,6 +227,7 @@ _define([maximum], _selecting(">"), None)
 _define([operator.add, operator.iadd], Builder.fadd, Builder.add)
 _define([operator.sub], Builder.fsub, Builder.sub)
 _define([operator.mul, operator.imul], Builder.fmul, Builder.mul)
+_define([operator.truediv], Builder.fdiv, None)
 _define([operator.and_], None, Builder.and_)
 _define([operator.or_], None, Builder.or_)
 _define([operator.xor], None, Builder.xor)
@@ -263,6 +288,31 @@ def totals(_, vectors):
         return parts[0]
 
     return Vector(vector.dtype, count)(vectors), code
+
+
+@intrinsic
+def repeated(_, value, like):
+    """One number in every lane."""
+
+    def code(context, builder, _, values):
+        return _as_vector(context, builder, values[0], value, like)
+
+    return like(value, like), code
+
+
+@intrinsic
+def largest(_, vector):
+    """Of the lanes, whose number is a power of two."""
+
+    def code(context, builder, _, values):
+        rest = values[0]
+        while (size := rest.type.count) > 1:
+            spans = range(size // 2), range(size // 2, size)
+            halves = (builder.shuffle_vector(rest, rest, _numbers(span)) for span in spans)
+            rest = _selecting(">")(builder, *halves)
+        return builder.extract_element(rest, ir.IntType(32)(0))
+
+    return vector.dtype(vector), code
 
 
 @intrinsic

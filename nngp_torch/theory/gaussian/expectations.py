@@ -9,11 +9,18 @@ from torch import Tensor
 from ...arguments import AccuracyError
 from ...inputs import reciprocal
 from ...networks.activations import Activation
-from ...networks.closed_forms import ClosedForm
+from ...networks.closed_forms import ClosedForm, Separable
+from ...primitives.arrays import is_worth_compiling
+from ...primitives.pair_factors import Factors, lines_of
 from . import differentiable_moments
 from .adaptive_quadrature import EPS
 from .series import Expansion, expect_product
 from .single_integrals import JUMP
+
+_NUDGE = 1e-4  # relative change of scale in a finite difference
+_VERTICAL = 1e100  # the steepness of a jump
+_NEARLY_SILENT = 1e-154  # below any scale but 0, and gives the limit there
+_MOST_DAMPED_SCALE = 30.0  # beyond it, the cosine of a damped angle has too few digits for a slope
 
 
 class Expectations(ABC):
@@ -88,20 +95,27 @@ class _ClosedFormExpectations(Expectations):
 
     def __init__(self, activation: Activation, form: ClosedForm, scale: Tensor) -> None:
         self.activation, self.scale, self._form = activation, scale, form
-        one, nudge = torch.ones_like(scale), 1e-4
-        nudged = scale * (1 + nudge)
+        self.norm_error = torch.full_like(scale, EPS)
+        if activation.degree is None:
+            self._measure()
+            return
+        # A homogeneous activation keeps its shape, so nothing but its norm depends on the scale.
+        is_active = scale.sign()
+        self.square = activation.unit_square * (scale.square() if activation.degree else is_active)
+        self.elasticity, self.drift = activation.degree * is_active, torch.zeros_like(scale)
+        self.steepness = is_active if activation.degree else _VERTICAL * is_active
+
+    def _measure(self) -> None:
+        form, scale, one = self._form, self.scale, torch.ones_like(self.scale)
+        nudged = scale * (1 + _NUDGE)
         self.square = form.values(one, scale, scale)
         norm = self.square.sqrt()
         nudged_norm = form.values(one, nudged, nudged).sqrt()
         overlap = form.values(one, scale, nudged) / norm / nudged_norm
-        self.norm_error = EPS * one
         self.elasticity = (self._stretched() / self.square).nan_to_num()
-        if activation.degree is None:
-            self.drift = (2 - 2 * overlap).nan_to_num().clamp(min=0).sqrt() / nudge
-        else:  # a homogeneous activation keeps its shape
-            self.drift = torch.zeros_like(scale)
+        self.drift = (2 - 2 * overlap).nan_to_num().clamp(min=0).sqrt() / _NUDGE
         slope = form.slopes(one, scale, scale)
-        self.steepness = (slope * (scale / norm).square()).nan_to_num(posinf=1e100)
+        self.steepness = (slope * (scale / norm).square()).nan_to_num(posinf=_VERTICAL)
 
     def values(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return self._form.values(rho, self.scale[rows], self.scale[columns])
@@ -111,8 +125,6 @@ class _ClosedFormExpectations(Expectations):
 
     def _stretched(self) -> Tensor:
         """E[u φ′(u) φ(u)]."""
-        if self.activation.degree is not None:
-            return self.square * self.activation.degree
         with torch.inference_mode(False), torch.enable_grad():
             scale, leaf = self.scale.clone(), self.scale.clone().requires_grad_()
             values = self._form.values(torch.ones_like(scale), leaf, scale)
@@ -121,6 +133,54 @@ class _ClosedFormExpectations(Expectations):
     @cached_property
     def mean(self) -> Tensor:
         return differentiable_moments.mean(self.activation, self.scale.square())
+
+
+class _SeparableExpectations(_ClosedFormExpectations):
+    """Large arrays on the CPU take polynomials that are fitted to the closed form's values."""
+
+    def __init__(self, activation: Activation, form: ClosedForm, scale: Tensor) -> None:
+        super().__init__(activation, form, scale)
+        assert isinstance(form.values, Separable)
+        self._separable = form.values
+
+    def _factors_at(self, scale: Tensor) -> list[Tensor]:
+        """The first turns a covariance into the sine, and the others weigh the terms."""
+        form = self._separable
+        first = reciprocal(scale) * (form.damping(scale) if form.damping else 1)
+        return [first, *(term.weight(scale) for term in form.terms)]
+
+    @cached_property
+    def _factors(self) -> Factors:
+        return Factors(torch.stack(self._factors_at(self.scale)))
+
+    @cached_property
+    def _slope_factors(self) -> Factors:
+        """By Price's theorem, E[φ′ φ′] is the derivative in the covariance."""
+        first, *weights = self._factors_at(self.scale.clamp(min=_NEARLY_SILENT))
+        return Factors(torch.stack([self._factors.values[0], *(first * each for each in weights)]))
+
+    @cached_property
+    def _has_fitted_slopes(self) -> bool:
+        has_digits = self._separable.damping is None or self.scale.max() < _MOST_DAMPED_SCALE
+        return bool(self.activation.degree != 0 and has_digits)
+
+    def product(
+        self, covariance: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+    ) -> Tensor:
+        if is_worth_compiling(covariance):
+            lines = lines_of(covariance, self._factors, self._factors, rows, columns)
+            if lines:
+                return self._separable.polynomials.weighted_sum(lines).view(covariance.shape)
+        return super().product(covariance, rows, columns, tolerance)
+
+    def slope_product(
+        self, covariance: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+    ) -> Tensor:
+        if is_worth_compiling(covariance) and self._has_fitted_slopes:
+            lines = lines_of(covariance, self._slope_factors, self._slope_factors, rows, columns)
+            if lines:
+                return self._separable.slope_polynomials.weighted_sum(lines).view(covariance.shape)
+        return super().slope_product(covariance, rows, columns, tolerance)
 
 
 class _NumericalExpectations(Expectations):
@@ -158,8 +218,10 @@ class _NumericalExpectations(Expectations):
 
 def expectations(activation: Activation, scale: Tensor) -> Expectations:
     """For the flat standard deviations `scale`."""
-    if activation.closed_form:
-        return _ClosedFormExpectations(activation, activation.closed_form, scale)
+    if form := activation.closed_form:
+        is_separable = isinstance(form.values, Separable)
+        kind = _SeparableExpectations if is_separable else _ClosedFormExpectations
+        return kind(activation, form, scale)
     return _NumericalExpectations(activation, scale)
 
 

@@ -15,22 +15,31 @@ from torch import Tensor
 from ...arguments import AccuracyError
 from ...inputs import reciprocal
 from ...networks.activations import Activation
-from .chebyshev_interpolation import interpolated
+from ...primitives.arrays import is_worth_compiling
+from ...primitives.pair_factors import Factors
+from ...primitives.power_series import PowerSeries
+from .chebyshev_interpolation import ChebyshevBox, interpolated, symmetric_box
 from .pair_quadrature import Factor, integrate_pairs
 from .scale_groups import scale_groups
 from .single_integrals import JUMP, Sensitivities
 
-_TERM_COUNTS = (128, 1024, 8192)
+_TERM_COUNTS = (128, 400, 1024, 8192)
 _TERMS_WORTH_A_QUADRATURE = 200  # computing this many costs as much as integrating one pair
-_TERMS_AT_ONCE = 32
 _MOST_WORK = 2**26  # pairs × terms; a larger crowd is quicker to interpolate
+_FEW = 1 / 32  # of the pairs
+_CROWD = 2**11  # pairs that repay a shared box
+_BOX_STEP, _BOX_ANGLE = 1 / 64, 0.3  # between boxes in log s, and their extent in √((1 − ρ) / 2)
 
 
 @dataclass(frozen=True)
 class Coefficients:
-    values: Tensor  # [terms, inputs]
+    factors: Factors  # [terms, inputs]
     tails: Tensor  # [terms], on the CPU: the largest share of any E[φ²] left after each term
     matters: list[bool]  # false where a term vanishes by symmetry
+
+    @property
+    def values(self) -> Tensor:
+        return self.factors.values
 
 
 class Expansion:
@@ -43,6 +52,7 @@ class Expansion:
         self.norm = self._for_each_input([group.norm for group in self._groups])
         self.inverse_norm = reciprocal(self.norm)
         self._coefficients: dict[int, Coefficients] = {}
+        self._series: dict[tuple[int, float], tuple[PowerSeries, float]] = {}  # with itself
         self._lock = threading.Lock()
 
     def _for_each_input(self, parts: list[Tensor]) -> Tensor:
@@ -65,8 +75,26 @@ class Expansion:
                 shares = (values * self.inverse_norm).square()
                 tails = ((self.norm > 0).double() - shares.cumsum(0)).abs().amax(1)
                 matters = (shares.amax(1) > 1e-24).tolist()
-                self._coefficients[terms] = Coefficients(values, tails.cpu(), matters)
+                self._coefficients[terms] = Coefficients(Factors(values), tails.cpu(), matters)
             return self._coefficients[terms]
+
+    def series_with(
+        self, other: "Expansion", terms: int, tolerance: float
+    ) -> tuple[PowerSeries, float]:
+        """Mehler's series up to so many terms, and the largest |ρ| that it serves."""
+        key = (terms, tolerance)
+        if other is self and key in self._series:
+            return self._series[key]
+        left, right = self.coefficients(terms), other.coefficients(terms)
+        # After k terms the rest is at most |ρ|^k √(tail_f tail_g), by Cauchy-Schwarz.
+        tails = (left.tails * right.tails).sqrt()
+        reach = (tolerance / tails) ** (1 / torch.arange(1, terms + 1, dtype=tails.dtype))
+        reach = reach.cummax(0).values
+        powers = [k for k in range(terms) if left.matters[k] and right.matters[k]]
+        found = PowerSeries(left.factors, right.factors, powers, reach.numpy()), float(reach[-1])
+        if other is self:
+            self._series[key] = found
+        return found
 
 
 def expect_product(
@@ -85,24 +113,27 @@ def _by_series(
     tolerance: float,
     term_counts: tuple[int, ...],
 ) -> Tensor:
-    left, right = f.coefficients(term_counts[0]), g.coefficients(term_counts[0])
-    # After k terms the rest is at most |ρ|^k √(tail_f tail_g), by Cauchy-Schwarz.
-    tails = (left.tails * right.tails).sqrt()
-    reach = (tolerance / tails) ** (1 / torch.arange(1, len(tails) + 1, dtype=tails.dtype))
-    least, most = rho.abs().aminmax()
-    enough = (reach >= float(most)).nonzero()
-    if len(enough):
-        return _horner(left, right, int(enough[0]) + 1, rho, rows, columns)
-    if least <= reach[-1]:  # the series serves some of the pairs
-        result = _horner(left, right, len(tails), rho, rows, columns)
+    series, reach = f.series_with(g, term_counts[0], tolerance)
+    low, high = torch.stack(rho.aminmax()).tolist()
+    if max(high, -low) <= reach:
+        return series.total(rho, rows, columns, max(high, -low))
+    is_beyond = rho.abs() > reach
+    beyond = is_beyond.nonzero(as_tuple=True)
+    rest = rho[beyond], rows.expand_as(rho)[beyond], columns.expand_as(rho)[beyond]
+    takes_more = len(term_counts) > 1 and _worth_more_terms(f.scale[rest[1]], term_counts[1])
+    # Compiled code gives each stretch of pairs the terms that it needs, for less than picking them.
+    if takes_more and len(rest[0]) > _FEW * rho.numel() and is_worth_compiling(rho, term_counts[1]):
+        return _by_series(f, g, rho, rows, columns, tolerance, term_counts[1:])
+    if len(rest[0]) < rho.numel():
+        result = series.total(rho.masked_fill(is_beyond, 0), rows, columns, reach)
     else:
         result = torch.empty_like(rho)
-    beyond = (rho.abs() > float(reach[-1])).nonzero(as_tuple=True)
-    rho, rows, columns = rho[beyond], rows.expand_as(rho)[beyond], columns.expand_as(rho)[beyond]
-    if len(term_counts) > 1 and _worth_more_terms(f.scale[rows], term_counts[1]):
-        result[beyond] = _by_series(f, g, rho, rows, columns, tolerance, term_counts[1:])
-    elif len(rho):
-        result[beyond] = _by_quadrature(f, g, rho, rows, columns, tolerance)
+    if takes_more:
+        result[beyond] = _by_series(f, g, *rest, tolerance, term_counts[1:])
+    elif f is g and (shared := _by_shared_box(f, *rest, tolerance)) is not None:
+        result[beyond] = shared
+    else:
+        result[beyond] = _by_quadrature(f, g, *rest, tolerance)
     return result
 
 
@@ -114,22 +145,40 @@ def _worth_more_terms(scales: Tensor, terms: int) -> bool:
     return count * terms < _MOST_WORK or bool(scales.max() > 1.1 * scales.min())
 
 
-def _horner(
-    left: Coefficients, right: Coefficients, terms: int, rho: Tensor, rows: Tensor, columns: Tensor
-) -> Tensor:
-    """Σ_k left_k right_k ρ^k over the first `terms`, from the highest power that matters down."""
-    powers = [k for k in reversed(range(terms)) if left.matters[k] and right.matters[k]]
-    next_lower = dict(zip(powers, [*powers[1:], 0]))
-    result, small_powers = torch.zeros_like(rho), {1: rho, 2: rho * rho}
-    for start in range(0, len(powers), _TERMS_AT_ONCE):
-        batch = powers[start : start + _TERMS_AT_ONCE]
-        index = torch.tensor(batch, device=rho.device).view(-1, *[1] * rows.ndim)
-        for power, a, b in zip(batch, left.values[index, rows], right.values[index, columns]):
-            result.addcmul_(a, b)
-            step = power - next_lower[power]
-            if step:
-                result *= small_powers[step] if step in small_powers else rho**step
-    return result
+def _by_shared_box(
+    f: Expansion, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float
+) -> Tensor | None:
+    """For a crowd of close pairs of nearly one scale, as in an ordered network; None for others."""
+    if len(rho) < _CROWD:
+        return None
+    least, most, least_rho = torch.stack([*f.scale.aminmax(), rho.min()]).tolist()
+    if not 0 < least < most < least * math.exp(_BOX_STEP) or least_rho < 1 - 2 * _BOX_ANGLE**2:
+        return None
+    step = round(math.log(least * most) / 2 / _BOX_STEP)
+    box = f.activation.cached(_SharedBoxes).around(step)
+    if box.error > tolerance:
+        return None
+    points = torch.stack([(1 - rho).div_(2).sqrt_(), f.scale[rows], f.scale[columns]], 1)
+    return box(points).mul_(f.norm[rows]).mul_(f.norm[columns])
+
+
+class _SharedBoxes:
+    """Boxes on a fixed grid of scales, so that layers and tiles share them in whatever order."""
+
+    def __init__(self, activation: Activation) -> None:
+        self._integral = partial(_integrated, activation, activation, 1)
+        self._boxes: dict[int, ChebyshevBox] = {}
+        self._lock = threading.Lock()
+
+    def around(self, step: int) -> ChebyshevBox:
+        with self._lock:
+            if step not in self._boxes:
+                low, high = (math.exp((step + side) * _BOX_STEP) for side in (-1, 1))
+                corners = torch.tensor(
+                    [[0, low, low], [_BOX_ANGLE, high, high]], dtype=torch.float64, device="cpu"
+                )
+                self._boxes[step] = symmetric_box(self._integral, *corners)
+            return self._boxes[step]
 
 
 def _by_quadrature(

@@ -5,7 +5,7 @@ E[φ²] = ∫A², and φ's Hermite coefficients are A's in the orthonormal Hermi
 """
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +19,38 @@ from .adaptive_quadrature import EPS, gauss_rule, refine
 COARSEST_WIDTH = 2.5  # of an interval, in standard deviations
 JUMP = 1e9  # a steepness that only a discontinuity reaches
 _FARTHEST = 37.5  # beyond it the density leaves float64
+_HERMITE_BLOCK = 32  # functions at once
 _NUDGE = 1e-4  # relative change of scale in finite differences
 
 
 def root_density(z: Tensor) -> Tensor:
     return torch.exp(z * z / -4) * (2 * math.pi) ** -0.25
+
+
+@cache
+def _hermite_recurrence(terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """c and a, such that the Hermite functions are c_k g_k, with g_(k+1) = a_k z g_k − g_(k−1)."""
+    sizes = np.ones(terms + 1)
+    for k in range(1, terms):
+        sizes[k + 1] = sizes[k - 1] * math.sqrt(k / (k + 1))
+    return sizes[:-1], sizes[:-1] / sizes[1:] / np.sqrt(np.arange(1, terms + 1))
+
+
+def _hermite_sums(z: Tensor, weights: Tensor, terms: int) -> Tensor:
+    """[terms, columns]: the orthonormal Hermite functions at z, times weights [len(z), columns]."""
+    # NumPy's calls are several times cheaper than torch's in this long loop over short rows.
+    (sizes, slopes), nodes, sums = _hermite_recurrence(terms), z.numpy(), []
+    block = np.zeros((_HERMITE_BLOCK + 2, len(nodes)))  # from the function before the block on
+    block[1], rows = root_density(z).numpy(), list(block)
+    for start in range(0, terms, _HERMITE_BLOCK):
+        count = min(_HERMITE_BLOCK, terms - start)
+        np.multiply(slopes[start : start + count, None], nodes, out=block[2 : count + 2])
+        for previous, current, following in zip(rows, rows[1:], rows[2 : count + 2]):
+            following *= current
+            following -= previous
+        sums.append(torch.from_numpy(block[1 : count + 1]) @ weights)
+        block[:2] = block[-2:]
+    return torch.cat(sums) * torch.from_numpy(sizes)[:, None]
 
 
 class Sensitivities(NamedTuple):
@@ -169,13 +196,4 @@ class SingleIntegrals:
         edges = torch.cat([uniform, self.fit.low]).unique()
         z, weights = (each.flatten() for each in gauss_rule(edges[:-1], edges[1:]))
         weighted = (self._amplitude(self.scales[:, None], z) * weights).T
-        # NumPy's calls are several times cheaper than torch's in this long loop over short rows.
-        nodes, current = z.numpy(), root_density(z).numpy()
-        previous, rows, blocks = np.zeros_like(current), [], []
-        for k in range(terms):
-            rows.append(current)
-            previous, current = current, (nodes * current - k**0.5 * previous) / (k + 1) ** 0.5
-            if len(rows) == 64 or k == terms - 1:
-                blocks.append(torch.from_numpy(np.stack(rows)) @ weighted)
-                rows = []
-        return torch.cat(blocks)
+        return _hermite_sums(z, weighted, terms)

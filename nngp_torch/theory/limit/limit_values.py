@@ -34,7 +34,10 @@ class LimitValues:
     def _fill(self, compute: Callable[[Pairs], Tensor], layers: int, split: int | None) -> Tensor:
         def tile(down: Tensor, across: Tensor) -> Tensor:
             down, across = down[:, None], across[None, :]
-            return compute(Pairs(self._index[down], self._index[across], down == across))
+            rows, columns = self._index[down], self._index[across]
+            if self._index is self._positions:  # no input is repeated
+                return compute(Pairs(rows, columns))
+            return compute(Pairs(rows, columns, down == across))
 
         columns = self._positions[split:] if split else None
         entries_each = self._pass.schedule.entries_each

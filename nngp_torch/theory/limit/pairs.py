@@ -48,12 +48,17 @@ class Pairs:
     def identical(self, masked: bool) -> Places:
         """The pairs whose members have the same values, after dropout or before any; () if none."""
         if masked not in self._identical:
-            same = self.rows == self.columns
-            if masked and self.same_position is not None:
-                same = self.same_position
-            places = same.nonzero(as_tuple=True)
-            self._identical[masked] = places if len(places[0]) and not self.apart else ()
+            self._identical[masked] = () if self.apart else self._find_identical(masked)
         return self._identical[masked]
+
+    def _find_identical(self, masked: bool) -> Places:
+        if (
+            self.rows.device.type == "cpu" and self.rows.max() < self.columns.min()
+        ):  # as in most tiles
+            return ()
+        same = self.same_position if masked else None
+        places = (self.rows == self.columns if same is None else same).nonzero(as_tuple=True)
+        return places if len(places[0]) else ()
 
     def indices(self, sites: Sites, crossed: bool) -> tuple[Tensor, Tensor]:
         """Both members' places in flat arrays over (input, site). They broadcast to the layout."""

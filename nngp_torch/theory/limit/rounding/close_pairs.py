@@ -126,9 +126,20 @@ def _activated(angles: _Angles, errors: ActivationErrors, tolerance: float) -> _
     rho = (rho * inverse[rows] * inverse[columns]).clamp(-1, 1)
     gap = 1 - rho.abs()
     fresh = torch.full_like(gap, moments.error(tolerance))
-    close = torch.minimum(angles.gap, gap) * _PLAIN_ERROR < fresh
+    side = torch.ones_like(gap).copysign(rho)
+    # Rounding ρ does no harm to a wide gap, unless the activation magnifies it.
+    rounding = torch.full_like(gap, EPS).masked_fill(angles.exactly_parallel, 0)
+    harm = errors.grown(rounding, angles.gap, gap)
+    needs_gap_in = (angles.gap * _PLAIN_ERROR < fresh) & (gap * _PLAIN_ERROR < harm)
+    is_silent = inverse[rows] * inverse[columns] == 0
+    is_plain = is_silent | ~(needs_gap_in | (gap * _PLAIN_ERROR < fresh))
+    close, form = ~is_plain, moments.activation.closed_form
+    if form and form.gaps:
+        known = form.gaps(angles.gap, su, sv)
+        is_known = close & ~known.isnan()
+        gap, fresh = torch.where(is_known, known, gap), torch.where(is_known, fresh * known, fresh)
+        close &= ~is_known
     if close.any():
-        side = torch.ones_like(gap).copysign(rho)
         u = Factor(moments.activation, su[close], inverse[rows][close])
         v = Factor(
             moments.activation, sv.copysign(angles.rho)[close], (side * inverse[columns])[close]
@@ -136,13 +147,12 @@ def _activated(angles: _Angles, errors: ActivationErrors, tolerance: float) -> _
         value, misfit = integrate_pairs(
             _half_square_difference, u, v, angles.gap[close], noise=8 * EPS
         )
-        silent = (inverse[rows] * inverse[columns])[close] == 0
-        gap[close] = torch.where(silent, 1.0, value)
+        gap[close] = value
         # Rounding in φ(u) − φ(v) mostly averages out over the nodes; the misfit measures the rest.
         fresh[close] = misfit / 4 + EPS / 8 * value.sqrt()
-        rho = side * (1 - gap)
+    rho = torch.where(is_plain, rho, side * (1 - gap))
     # Elsewhere the gap went through ρ, and took on its rounding.
-    angles = angles._replace(error=torch.where(close, angles.error, angles.error + EPS))
+    angles = angles._replace(error=angles.error + rounding * is_plain)
     twins = angles.exactly_parallel & (su == sv)
     if moments.activation.degree is not None:  # the norms of parallel inputs don't matter to it
         parallel = angles.exactly_parallel & (angles.rho > 0)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from ....networks.program.window import Sites
@@ -66,7 +67,7 @@ class Entries:
 
     def on_diagonal(self, statistic: Tensor) -> Tensor:
         """An array [inputs, *sites] in the shape of `diagonal`."""
-        rows = self.pairs.rows.expand(*(self.pairs.rows == self.pairs.columns).shape)
+        rows = torch.broadcast_tensors(self.pairs.rows, self.pairs.columns)[0]
         inputs = rows[self.pairs.identical(self.masked)]
         return statistic.reshape(-1, math.prod(self.sites))[inputs]
 

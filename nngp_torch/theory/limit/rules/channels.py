@@ -50,15 +50,19 @@ class Gram(Rule):
         sites = self.sites * 2 if at.crossed else self.sites
         if at.pairs.is_own:
             chunks = at.pairs.rows.split(max(1, _FEATURES_AT_ONCE // self.entries))
-            return torch.cat([self._own(inputs, at) for inputs in chunks]).view(-1, *sites)
+            parts = [self._own(inputs, at) for inputs in chunks]
+            return (torch.cat(parts) if len(parts) > 1 else parts[0]).view(-1, *sites)
         left = self.features(at.statistics, at.pairs.rows[:, 0])
         right = self.features(at.statistics, at.pairs.columns[0])
-        if self.sites:
+        if self.sites and left.shape[-1] == 1:  # a matrix product would only slow it
+            left, right = left[:, None, :, 0], right[None, :, :, 0]
+            gram = left[..., None] * right[..., None, :] if at.crossed else left * right
+        elif self.sites:
             formula = "rsn,ctn->rcst" if at.crossed else "rsn,csn->rcs"
-            products = torch.einsum(formula, left, right).contiguous()
+            gram = torch.einsum(formula, left, right).contiguous().div_(left.shape[-1])
         else:
-            products = left[:, 0] @ right[:, 0].T
-        gram = products.div_(left.shape[-1]).view(len(left), len(right), *sites)
+            gram = (left[:, 0] @ right[:, 0].T).div_(left.shape[-1])
+        gram = gram.view(*gram.shape[:2], *sites)
         # The two passes round differently, and an input must stay exactly parallel to itself.
         if at.has_diagonal and self.slot in at.statistics.variances:
             return at.with_diagonal(gram, at.on_diagonal(at.statistics.variances[self.slot]))
@@ -66,7 +70,7 @@ class Gram(Rule):
 
     def _own(self, inputs: Tensor, at: Entries) -> Tensor:
         a = self.features(at.statistics, inputs)
-        return (a @ a.mT if at.crossed else a.square().sum(-1)) / a.shape[-1]
+        return (a @ a.mT if at.crossed else a.square().sum(-1)).div_(a.shape[-1])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,16 +85,11 @@ class Weights(Rule):
             return affine
         return replace(affine, weight_var=affine.weight_var / affine.taps)
 
-    def _over_window(self, affine: Affine, array: Tensor, at: Entries) -> Tensor:
-        return affine.window.total(array, at.site_axes) if affine.window else array
-
     def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
-        affine = self.affine(at.statistics)
-        return self._over_window(affine, changes[0], at) * affine.weight_var
+        return _covariance(replace(self.affine(at.statistics), bias_var=0.0), changes[0], at)
 
     def kernel(self, kernels: Sequence[Tensor], at: Entries) -> Tensor:
-        affine = self.affine(at.statistics)
-        return affine.covariance(self._over_window(affine, kernels[0], at))
+        return _covariance(self.affine(at.statistics), kernels[0], at)
 
     def tangent(
         self,
@@ -103,6 +102,15 @@ class Weights(Rule):
         if not self.affine(at.statistics).trainable:
             return inherited
         return kernel if inherited is None else inherited.add_(kernel)
+
+
+def _covariance(affine: Affine, kernel: Tensor, at: Entries) -> Tensor:
+    weight, bias = affine.weight_var, affine.bias_var
+    if affine.window is None:
+        return affine.covariance(kernel)
+    if isinstance(weight, Tensor) or isinstance(bias, Tensor):
+        return affine.covariance(affine.window.total(kernel, at.site_axes))
+    return affine.window.total(kernel, at.site_axes, weight, bias)
 
 
 def _combination(factors: Sequence[float], arrays: Sequence[Tensor]) -> Tensor:

@@ -61,7 +61,8 @@ class Activate(Rule):
         )
         if at.has_diagonal:
             slopes = at.with_diagonal(slopes, at.on_diagonal(moments.square_slope))
-        return slopes * tangents[0]
+        is_differentiated = slopes.requires_grad or tangents[0].requires_grad
+        return slopes * tangents[0] if is_differentiated else slopes.mul_(tangents[0])
 
     def mean(self, means: Sequence[Tensor], statistics: Statistics) -> Tensor:
         return statistics.moments[self.slot].mean.view(-1, *self.sites)

@@ -4,15 +4,18 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ....networks.program.operations import Mix
-from ....networks.program.window import Sites, central_site
+from ....networks.program.window import Sites, Window, central_site
 from ..pairs import aligned
 from ..statistics import Statistics
 from .base import Entries, Rule
+
+_MOST_TAPS = 4  # along an axis; for more, a matrix product is quicker than a sum of slices
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,6 +91,24 @@ class FixedMap(SiteMap):
     """Pooling and aggregation."""
 
     mix: Mix
+
+    @cached_property
+    def _pooling(self) -> tuple[Window, float] | None:
+        """The window and the weight of one tap, if that is all that the matrices are."""
+        matrices = self.mix.matrices
+        is_by_axis = tuple(matrix.shape[1] for matrix in matrices) == self.source_sites
+        window = Window.of_matrices(matrices, _MOST_TAPS) if is_by_axis else None
+        if window is None or window.output != self.sites:
+            return None
+        return window, math.prod(float(matrix.max()) for matrix in matrices)
+
+    def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
+        if self._pooling is None:
+            return super().linear(changes, at)
+        (window, weight), count = self._pooling, len(self.sites)
+        first, second = ([(axis,) for axis in range(end - count, end)] for end in (-count, 0))
+        array = window.total(window.total(changes[0], first), second, weight**2)
+        return array if at.crossed else aligned(array, self.sites)
 
     def _mapped(self, array: Tensor, inputs: Tensor, statistics: Statistics) -> Tensor:
         mixed = self.mix.apply(array.reshape(1, -1, *array.shape[-2:]))
