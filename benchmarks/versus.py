@@ -1,15 +1,19 @@
-"""The sampling and kernel tables: ours beside the peers, in one run."""
+"""Ours beside the peers, in one run. Each row also checks that they compute the same kernel."""
 
 import json
-import os
+import math
 import subprocess
-import sys
 import venv
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
+import cases
+import numpy as np
+import peer_torch
 import torch
-from peers import DEPTH, KERNEL_DEPTH, images, inputs
-from timing import best_seconds, table
+from cases import CORNER
+from timing import best_seconds, figure, seconds_for_a_network, table
 
 import nngp_torch as nngp
 
@@ -22,107 +26,135 @@ ENVIRONMENTS = {
         ["--no-deps", "neural-tangents==0.6.5"],
     ],
 }
-# (N, P, method, target ratio to the fastest peer)
-SAMPLING = [
-    (64, 4, "auto", 25),
-    (256, 8, "auto", 50),
-    (1024, 8, "auto", 150),
-    (4096, 8, "auto", 1000),
-    (512, 256, "auto", 1.5),
-    (1024, 8, "weights", 1.5),
-    (8, 4, "auto", 2),
-    (128, 1000, "auto", 2),
-]
-# (case, target ratio to neural-tangents)
-KERNELS = [
-    ({"activation": "relu", "points": 4096}, 7),
-    ({"activation": "erf", "points": 4096}, 5),
-    ({"activation": "gelu", "points": 4096}, 4),
-    ({"activation": "tanh", "points": 512}, 100),
-    ({"activation": "relu", "points": 256, "readout": "flatten"}, 3),
-    ({"activation": "relu", "points": 12, "readout": "average"}, 3),
-    ({"activation": "relu", "points": 4096, "get": "ntk"}, 2),
-]
+DIFFERS = "the results differ"
+WITHOUT_A_FORMULA, SAMPLED_LIMIT_ERROR = ("MaxPool", "BatchNorm", "Attention"), 0.01
 
 
-def python_of(peer):
-    if peer not in ENVIRONMENTS:
-        return sys.executable
+@cache
+def _process_of(peer):
+    """One for the whole run; it ends when we do."""
     folder = HERE.parent / ".peers" / peer
     if not (folder / "installed").exists():
         venv.create(folder, with_pip=True)
         for packages in ENVIRONMENTS[peer]:
             subprocess.run([folder / "bin" / "pip", "-q", "install", *packages], check=True)
         (folder / "installed").touch()
-    return folder / "bin" / "python"
+    command = [folder / "bin" / "python", HERE / "peer_jax.py", peer]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def peer_seconds(peer, task, case):
-    environment = os.environ | {"JAX_ENABLE_X64": str(int(task == "kernel"))}
-    command = [python_of(peer), HERE / "peers.py", peer, task, json.dumps(case)]
-    return json.loads(subprocess.check_output(command, env=environment))
+def ask(peer, task, case, settings):
+    """Its seconds and a corner of its last kernel; None if it lacks a layer."""
+    process = _process_of(peer)
+    request = json.dumps([task, asdict(case), settings.budget], default=np.ndarray.tolist)
+    print(request, file=process.stdin, flush=True)
+    return json.loads(process.stdout.readline())
 
 
-def seconds_for_a_network(width, points, method, device):
-    net, x = nngp.MLP(DEPTH), inputs(points)
-
-    def call(draws):
-        return lambda: nngp.estimate(net, x, width, draws, method=method, device=device)
-
-    draws = 32
-    while best_seconds(call(draws), budget=0) < 0.4:
-        draws *= 2
-    return best_seconds(call(draws), budget=4) / draws
+def _our_layer(layer):
+    if isinstance(layer, str):
+        return layer
+    kind, given = layer[0], dict(layer[1])
+    branches = [[_our_layer(each) for each in branch] for branch in given.pop("branches", [])]
+    return getattr(nngp.layers, kind)(*branches, **given)
 
 
-def sampling(device):
-    on_gpu = device != "cpu"
-    names = ["torch"] if on_gpu else ["torch", "jax", "neural_tangents"]
-    rows = []
-    for width, points, method, target in SAMPLING:
-        case = {"width": width, "points": points} | ({"device": device} if on_gpu else {})
-        theirs = [peer_seconds(name, "sampling", case) for name in names]
-        ours = seconds_for_a_network(width, points, method, device)
-        rates = [f"{1 / seconds:,.{int(seconds > 0.1)}f}" for seconds in (ours, *theirs)]
-        ratios = [f"{min(theirs) / ours:,.1f}×", "" if on_gpu else f"{target:,}×"]
-        rows.append([width, points, method, *rates, *ratios])
-    table("Networks a second", ["N", "P", "method", "ours", *names, "ratio", "target"], rows)
+def network(case):
+    return nngp.Sequential(*map(_our_layer, case.layers))
 
 
-def seconds_for_a_kernel(device, activation, points, readout=None, get="nngp"):
-    net = nngp.ConvNet(4, readout=readout) if readout else nngp.MLP(KERNEL_DEPTH, activation)
-    x = torch.from_numpy(images(points) if readout else inputs(points, "float64")).to(device)
-    function = nngp.ntk if get == "ntk" else nngp.kernel
-    return best_seconds(lambda: function(net, x)[0, 0].item(), budget=3)
+def _ratio(ours, answers, agrees):
+    answers = [each for each in answers if each]
+    if not all(map(agrees, answers)):
+        return DIFFERS
+    return f"{figure(min(each['seconds'] for each in answers) / ours)}×" if answers else ""
 
 
-def kernels(device):
-    rows = []
-    for case, target in KERNELS:
-        tangents, by_hand = (
-            peer_seconds(name, "kernel", case) for name in ("neural_tangents", "jax")
-        )
-        ours = seconds_for_a_kernel(device, **case)
-        name = " ".join(str(value) for key, value in case.items() if key != "points")
-        times = [f"{seconds:.3g}" if seconds else "" for seconds in (ours, tangents, by_hand)]
-        rows.append([name, case["points"], *times, f"{tangents / ours:.1f}×", f"{target}×"])
-    table(
-        "Seconds for a kernel",
-        ["kernel", "P", "ours", "neural_tangents", "jax", "ratio", "target"],
-        rows,
-    )
+def _target(case, settings):
+    if settings.device != "cpu":
+        return case.gpu_target
+    return f"{case.target:,}×" if case.target else ""
 
 
-def control_variate(device):
-    """How much sooner, by the clock, the last layer's worst entry reaches a given error."""
-    rows, x = [], inputs(8)
-    for activation, target in (("relu", 1000), ("tanh", 300)):
-        net, costs = nngp.MLP(3, activation), []
-        for steady in (False, True):
+def _sampling_row(case, jax_peers, settings):
+    net, x, results = network(case), case.inputs(), []
+    answers = [peer_torch.sampling(case, net, settings)]
+    answers += [ask(peer, "sampling", case, settings) for peer in jax_peers]
+    options = {"method": case.method, "layers": -1 if case.last_only else None}
 
-            def call(net=net, steady=steady):
-                return nngp.estimate(net, x, 1024, 8192, control_variate=steady, device=device)
+    def draw(count):
+        results[:] = [nngp.estimate(net, x, case.width, count, device=settings.device, **options)]
 
-            costs.append(best_seconds(call) * call().stderr[-1].max().item() ** 2)
-        rows.append([activation, f"{costs[0] / costs[1]:,.0f}×", f"{target:,}×"])
-    table("Control variate against plain averaging", ["activation", "sooner", "target"], rows)
+    def agrees(answer):
+        (result,) = results
+        mean, error = (each[-1, :CORNER, :CORNER].numpy() for each in (result.mean, result.stderr))
+        error_of_both = error * math.sqrt(1 + result.draws / answer["draws"])
+        return (abs(mean - answer["corner"]) < 6 * error_of_both).all()
+
+    ours = seconds_for_a_network(draw, settings.budget)
+    rates = [figure(1 / ours), *(figure(each and 1 / each["seconds"]) for each in answers)]
+    return [*rates, _ratio(ours, answers, agrees)]
+
+
+def _kernel_row(case, peers, settings):
+    net, x, corner = network(case), torch.from_numpy(case.inputs()).to(settings.device), []
+    answers = [ask(peer, "kernel", case, settings) for peer in peers]
+
+    def call():
+        if case.name in WITHOUT_A_FORMULA:
+            error = 0.1 if settings.quick else SAMPLED_LIMIT_ERROR
+            limit = nngp.estimate(net, x, math.inf, device=x.device, target_error=error).mean[-1]
+        else:
+            limit = (nngp.ntk if case.get == "ntk" else nngp.kernel)(net, x)
+        corner[:] = limit[:CORNER, :CORNER].tolist()
+
+    def agrees(answer):
+        # neural-tangents' quadrature for tanh is coarse, and its NTK loses half the digits at ρ = 1.
+        tolerance = 1e-3 if "tanh" in case.kinds else 1e-6
+        return np.allclose(answer["corner"], corner, rtol=0, atol=tolerance * np.max(corner))
+
+    ours = best_seconds(call, settings.budget)
+    times = [figure(ours), *(figure(each and each["seconds"]) for each in answers)]
+    return [*times, _ratio(ours, answers, agrees)]
+
+
+def _sized(every_case, settings):
+    return [case.tiny() if settings.quick else case for case in every_case]
+
+
+def _on_the_cpu(peers, settings):
+    """The JAX peers are installed for the CPU alone."""
+    return peers if settings.device == "cpu" else []
+
+
+def sampling(settings):
+    peers, rows = _on_the_cpu(["jax", "neural_tangents"], settings), []
+    for case in _sized(cases.SAMPLING, settings):
+        job = [case.name, f"{case.width:,}", f"{case.shape[0]:,}"]
+        rows.append([*job, *_sampling_row(case, peers, settings), _target(case, settings)])
+    return table(["network", "N", "P", "ours", "torch", *peers, "ratio", "target"], rows)
+
+
+def kernels(settings):
+    peers, rows = _on_the_cpu(["neural_tangents"], settings), []
+    for case in _sized(cases.KERNELS, settings):
+        job = [case.name, f"{case.shape[0]:,}"]
+        rows.append([*job, *_kernel_row(case, peers, settings), _target(case, settings)])
+    return table(["kernel", "P", "ours", *peers, "ratio", "target"], rows)
+
+
+def layer_sampling(settings):
+    peers = _on_the_cpu(["neural_tangents"], settings)
+    every_case = _sized(cases.LAYER_SAMPLING, settings)
+    rows = [[case.name, *_sampling_row(case, peers, settings)] for case in every_case]
+    return table(["layer", "ours", "torch", *peers, "ratio"], rows)
+
+
+def layer_kernels(settings):
+    peers, rows = _on_the_cpu(["neural_tangents"], settings), []
+    for case in _sized(cases.LAYER_KERNELS, settings):
+        if case.name in WITHOUT_A_FORMULA:
+            rows.append([f"{case.name}, sampled", *_kernel_row(case.tiny(), peers, settings)])
+        else:
+            rows.append([case.name, *_kernel_row(case, peers, settings)])
+    return table(["layer", "ours", *peers, "ratio"], rows)

@@ -99,7 +99,7 @@ class PlainNetwork:
                     a if a.ndim == 2 else (a if self.net.channels == "first" else last).flatten(1)
                 )
             case nl.Aggregate():
-                mixed = a.flatten(2) @ layer.adjacency.T
+                mixed = a.flatten(2) @ layer.adjacency.to(a).T
                 return mixed.view_as(a) if mixed.numel() == a.numel() else mixed
             case nl.LayerNorm():
                 return functional.layer_norm(last, last.shape[-1:], eps=layer.eps).movedim(-1, 1)
