@@ -1,10 +1,13 @@
 """A stand-in for CUDA: tensors that hold CPU memory, report cuda:0, and refuse to mix with others.
 
-It catches tensors made on the wrong device and counts reads by the host. It can't replace a real run.
+It catches tensors made on the wrong device and counts reads by the host, calls that loop over a batch
+on CUDA, and random numbers. It can't replace a real run.
 """
 
+from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
+from typing import ClassVar
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -24,6 +27,9 @@ READS = {
     "unique",
     "cpu",
 }
+RANDOM = {"normal_", "uniform_", "randn", "rand"}
+# On CUDA these take the matrices of a batch one at a time, as QR does when it forms Q.
+LOOPING = {"orgqr", "ormqr", "linalg_householder_product", "qr"}
 MAY_MIX = {"__getitem__", "__setitem__", "copy_", "expand_as", "view_as", "grad", "backward"}
 
 
@@ -46,6 +52,7 @@ def is_gpu(target):
 
 class PretendGpu(TorchFunctionMode):
     reads = 0
+    counts: ClassVar = Counter()
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), function.__name__
@@ -54,6 +61,10 @@ class PretendGpu(TorchFunctionMode):
         PretendGpu.reads += gpu and name in READS
         if name == "__get__" and function.__self__.__name__ == "device":
             return GPU if gpu else function(*args)
+        if name in ("_parse_to", "_has_compatible_shallow_copy_type"):  # as a module moves
+            return function(*args, **kwargs)
+        if name == "__set__" and function.__self__.__name__ == "data":
+            return function(placed(args[0], on_gpu(args[1])), args[1])
         if name in ("numpy", "__array__"):
             assert not gpu, "a GPU tensor was read as an array"
         if name in ("to", "cpu"):
@@ -85,7 +96,25 @@ class PretendGpu(TorchFunctionMode):
         elif gpu:
             assert all(on_gpu(each) or not each.ndim for each in tensors), f"{name} mixes devices"
         result = function(*args, **kwargs)
+        if gpu and name in RANDOM:
+            PretendGpu.counts["random numbers"] += result.numel()
+        if gpu and (name in LOOPING or (name == "linalg_qr" and kwargs.get("mode") != "r")):
+            PretendGpu.counts["looped matrices"] += tensors[0].shape[:-2].numel()
         return placed(result, True) if gpu else result
+
+
+def keeping_the_device(vmap):
+    """vmap wraps its arguments in new tensors, which would lose their mark."""
+
+    def mapped(function, *options, **keywords):
+        def call(*arguments):
+            gpu = any(map(on_gpu, tree_leaves(arguments)))
+            inner = vmap(lambda *each: function(*placed(each, gpu)), *options, **keywords)
+            return placed(inner(*arguments), gpu)
+
+        return call
+
+    return mapped
 
 
 @contextmanager
@@ -105,5 +134,7 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(
         workers, "_start_worker", lambda streams: (start_worker(streams), PretendGpu().__enter__())
     )
+    monkeypatch.setattr(torch, "vmap", keeping_the_device(torch.vmap))
+    PretendGpu.counts.clear()
     with PretendGpu():
         yield

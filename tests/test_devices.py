@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -5,14 +7,12 @@ from conftest import analyse, job_config, normal_inputs
 from pretend_gpu import GPU, PretendGpu, pretend_gpu
 
 import nngp_torch as nngp
-from nngp_torch.sampling import blocks
+from nngp_torch.sampling import blocks, control_variate
 from nngp_torch.sampling.batch import Batch
 from nngp_torch.sampling.ensemble import Ensemble
 from nngp_torch.sampling.precision import PRECISIONS
 
-pytestmark = pytest.mark.skipif(
-    torch.cuda.is_available(), reason="the other tests use the real one"
-)
+needs_the_stand_in = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
 
 NETWORKS = {
     "relu": (nngp.MLP(3), (4, 6)),
@@ -25,7 +25,8 @@ NETWORKS = {
 
 @pytest.fixture
 def gpu(monkeypatch):
-    with pretend_gpu(monkeypatch):
+    """The real one, if there is one."""
+    with nullcontext() if torch.cuda.is_available() else pretend_gpu(monkeypatch):
         yield
 
 
@@ -39,6 +40,7 @@ def inputs(shape):
     return torch.cat([x, x[:1], 1.001 * x[:1], 0 * x[:1]]).to(GPU)
 
 
+@needs_the_stand_in
 def test_the_stand_in_catches_a_stray_tensor(gpu):
     with pytest.raises(AssertionError, match="mixes devices"):
         torch.ones(2, device=GPU) + torch.ones(2)
@@ -109,6 +111,7 @@ def test_experiments(choice, small_blocks):
     assert analyse(job_config(choice, "widths=[16,24]", "draws=70"), device="cuda").verdicts
 
 
+@needs_the_stand_in
 @pytest.mark.parametrize("level", PRECISIONS, ids=str)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_layer_loop_never_waits_for_the_device(name, level, gpu):
@@ -121,8 +124,125 @@ def test_the_layer_loop_never_waits_for_the_device(name, level, gpu):
     assert PretendGpu.reads == before + 1
 
 
+@needs_the_stand_in
 def test_blocks_are_sized_for_a_gpu(gpu):
     assert (
         Ensemble(nngp.MLP(4), normal_inputs(8, 64), 1024, device="cuda").block_size * 8 * 1024
         >= 2**24
     )
+
+
+@needs_the_stand_in
+def test_blocks_fit_in_the_memory_that_is_free(gpu, monkeypatch):
+    def bytes_needed():
+        ensemble = Ensemble(nngp.MLP(4), normal_inputs(8, 64), 1024, device="cuda")
+        return ensemble.bytes_for_a_block(1024)
+
+    assert bytes_needed() > 2 * 10**9
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2 * 10**9, 8 * 10**10))
+    assert bytes_needed() < 2 * 10**9
+
+
+@needs_the_stand_in
+@pytest.mark.parametrize("dtype", ["auto", "float64"])
+def test_no_factorisation_loops_over_the_networks(dtype, gpu):
+    for net, x in (
+        (nngp.RNN(), inputs((2, 3, 2))),
+        (nngp.MLP(2, weights="orthogonal"), inputs((4, 6))),
+        (nngp.MLP(3, "identity"), inputs((6, 2))),  # singular, so Cholesky's factor fails
+        (nngp.MLP(2, "identity"), inputs((40, 2))),
+    ):
+        nngp.estimate(net, x, 96, 10, device="cuda", dtype=dtype)
+    assert not PretendGpu.counts["looped matrices"]
+    torch.linalg.qr(torch.ones(5, 2, 2, device=GPU))
+    assert PretendGpu.counts["looped matrices"] == 5
+
+
+@needs_the_stand_in
+@pytest.mark.parametrize(
+    ("draw", "numbers"),
+    [
+        (lambda n: nngp.estimate(nngp.MLP(2), torch.eye(4), 64, n, device="cuda"), 2 * 4 * 64),
+        (lambda n: nngp.tail(nngp.MLP(1), [[1.0]], 64, 1.0, draws=n, device="cuda"), 2 * 64),
+        (
+            lambda n: nngp.estimate(
+                nngp.MLP(2, weights="uniform"), torch.eye(4), 16, n, device="cuda"
+            ),
+            (4 + 16) * 16,
+        ),
+    ],
+    ids=["estimate", "tail", "weights"],
+)
+def test_a_run_draws_little_more_than_it_was_asked_for(draw, numbers, gpu):
+    draw(5000)
+    assert 1 <= PretendGpu.counts["random numbers"] / (5000 * numbers) < 2
+
+
+def test_only_the_modules_asked_for_are_built(gpu):
+    built = []
+
+    def build(width):
+        built.append(width)
+        return torch.nn.Sequential(torch.nn.Linear(3, width), torch.nn.ReLU())
+
+    nngp.estimate(nngp.FromModule(build, ["1"]), torch.eye(3), 8, 2, device="cuda")
+    assert len(built) < 50
+
+
+def test_observe_gets_slices_that_batched_routines_can_take(gpu, monkeypatch):
+    sizes = []
+
+    def top(chunk):
+        sizes.append(chunk.kernels.shape[:2].numel())
+        return {"top": torch.linalg.eigvalsh(chunk.kernels)[..., -1], "h": chunk.h[2][:, 0]}
+
+    arguments = nngp.MLP(4), torch.eye(2, device=GPU), 4, 7000
+    found = nngp.estimate(*arguments, observe=top, device="cuda").observed
+    assert max(sizes) <= 32_000 < sum(sizes) == 5 * 7000
+    samples = nngp.sample(*arguments, device="cuda")
+    expected = torch.linalg.eigvalsh(samples.kernels)[..., -1].mean(0)
+    torch.testing.assert_close(found["top"].mean, expected)
+    torch.testing.assert_close(found["h"].mean, samples.neurons[2][:, 0].mean(0))
+
+
+def test_the_control_variate_works_in_slices(gpu, monkeypatch):
+    def steadied():
+        net = nngp.MLP(2, "elu")
+        return nngp.estimate(net, torch.eye(3), 32, 50, control_variate=True, device="cuda").mean
+
+    whole, variances, next_kernels = steadied(), [], control_variate.next_kernels
+
+    def counted(layer, kernels):
+        variances.append(kernels.shape[:2].numel())
+        return next_kernels(layer, kernels)
+
+    monkeypatch.setattr(control_variate, "next_kernels", counted)
+    monkeypatch.setattr(control_variate, "_VARIANCES_AT_ONCE", 64)
+    torch.testing.assert_close(steadied(), whole, rtol=0, atol=1e-11)
+    assert max(variances) <= 64 < sum(variances)
+
+
+def test_networks_do_not_depend_on_the_blocks(gpu, monkeypatch):
+    def kernels(draws):
+        return nngp.sample(nngp.MLP(2), torch.eye(3, device=GPU), 16, draws, device="cuda").kernels
+
+    many = kernels(300)
+    monkeypatch.setitem(blocks._LIMITS, "cuda", blocks.Limits(2**14, 2, 32, 2**20))
+    torch.testing.assert_close(kernels(100), many[:100], rtol=0, atol=1e-5)
+    assert len(many[:, 1, 0, 0].unique()) > 290
+
+
+def test_workers_have_autocast_off(gpu):
+    seen = []
+
+    def look(chunk):
+        seen.append(torch.is_autocast_enabled("cuda"))
+        return chunk.kernels
+
+    torch.set_autocast_enabled("cuda", True)  # torch.autocast would refuse without a real GPU
+    try:
+        nngp.estimate(nngp.MLP(1), torch.eye(2), 8, 10, observe=look, device="cuda")
+        assert seen == [False]
+        assert torch.is_autocast_enabled("cuda")
+    finally:
+        torch.set_autocast_enabled("cuda", False)

@@ -17,6 +17,8 @@ from ..theory.gaussian.expectations import expectations
 from ..workers import exact_arithmetic
 
 THEORY_ERROR = 1e-11  # of F, which the spread across networks doesn't show
+# Hermite series hold up to 8,192 terms for each variance, and a few dozen for each pair.
+_VARIANCES_AT_ONCE, _PAIRS_AT_ONCE = 2**13, 2**19
 
 
 class ControlVariate:
@@ -35,9 +37,20 @@ class ControlVariate:
         self._layers, self._limit = limit.chain.layers, limit.kernels.to(device)
         self._index = limit.index.to(device)
         self._distinct = first_places(self._index)
+        points = len(self._distinct)
+        self._draws_at_once = max(1, min(_VARIANCES_AT_ONCE // points, _PAIRS_AT_ONCE // points**2))
 
     def __call__(self, kernels: Tensor) -> Tensor:
         """K − M, from the sampled kernels [draws, M+1, P, P], in the same shape."""
+        if all(layer.activation.closed_form for layer in self._layers):
+            return self._steadied(kernels)
+        return torch.cat([self._steadied(part) for part in kernels.split(self._draws_at_once)])
+
+    def squares(self, kernels: Tensor) -> Tensor:
+        """Unbiased estimates [draws, M, P] of (K_μμ − its limit)², steadied in the same way."""
+        return torch.cat([self._squares(part) for part in kernels.split(self._draws_at_once)])
+
+    def _steadied(self, kernels: Tensor) -> Tensor:
         kernels = kernels[:, :, self._distinct[:, None], self._distinct]
         # K⁰ isn't random, and so F(K⁰) is the limit's K¹.
         steady = list(self._limit[:2, None].expand(-1, len(kernels), -1, -1))
@@ -47,8 +60,7 @@ class ControlVariate:
             steady.append(next_kernels(self._layers[index], below) - inherited)
         return torch.stack(steady, 1)[:, :, self._index[:, None], self._index]
 
-    def squares(self, kernels: Tensor) -> Tensor:
-        """Unbiased estimates [draws, M, P] of (K_μμ − its limit)², steadied in the same way."""
+    def _squares(self, kernels: Tensor) -> Tensor:
         sampled = kernels.diagonal(dim1=2, dim2=3)[..., self._distinct]
         results, noise = [], torch.zeros_like(sampled[:, 0])
         for index, (layer, n) in enumerate(zip(self._layers, self._widths)):
