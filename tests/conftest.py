@@ -1,5 +1,6 @@
 import json
 import shlex
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,14 +10,43 @@ import torch
 from hypothesis import settings
 
 from nngp_torch import lab
-from nngp_torch.lab.cli import main
-from nngp_torch.lab.running import combining, finishing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 DEVICES = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+
+
+@contextmanager
+def skipped_without_hydra():
+    """`make gpu` may run in a Python that lacks the command line's packages."""
+    try:
+        yield
+    except (ModuleNotFoundError, pytest.Collector.CollectError) as error:
+        missing = error if isinstance(error, ModuleNotFoundError) else error.__cause__
+        if getattr(missing, "name", None) not in ("hydra", "omegaconf", "rich"):
+            raise
+        pytest.skip("needs Hydra, OmegaConf and Rich, which `make wheels` gathers")
+
+
+class ModuleThatMayNeedHydra(pytest.Module):
+    def collect(self):
+        with skipped_without_hydra():
+            return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return ModuleThatMayNeedHydra.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with skipped_without_hydra():
+        return (yield)
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(params=DEVICES)
@@ -52,6 +82,9 @@ def one_thread_for_each_test_worker():
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs `nngp` in this process, in an empty folder. Figures are skipped unless asked for."""
+    from nngp_torch.lab.cli import main
+    from nngp_torch.lab.running import combining, finishing
+
     monkeypatch.chdir(tmp_path)
 
     def run(command, plots=False, entry=main):
