@@ -18,6 +18,7 @@ dtype: auto # float64 draws its normals in float64 too
 observables: [] # as in [my_file.py:top_eigenvalue]
 shards: 1 # parts that a launcher may run in parallel
 strict: false # true: exit with status 3 if any verdict is "fails"
+plots: auto # true or false; auto leaves those of a large sweep's runs to nngp-report
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 
 hydra:

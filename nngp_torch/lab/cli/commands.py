@@ -1,6 +1,8 @@
 """The commands `nngp` and `nngp-report`."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -11,15 +13,23 @@ from pathlib import Path
 
 from ..config.composing import Composer, argument_parser
 from ..report.outcome import one_line
+from ..running.notices import showing_notices
 from ..store.folder import Folder
 from ..store.membership import require_job
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def _guarded(command: str, work: Callable[[], int]) -> int:
     """Any failure becomes one line and an exit status."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Imports make a million lasting objects. Collecting among those took a fifth of a short command.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
-        return work()
+        with showing_notices():
+            return work()
     except KeyboardInterrupt:
         print(
             f"{command}: interrupted; the same command with out=<its folder> continues",
@@ -32,6 +42,7 @@ def _guarded(command: str, work: Callable[[], int]) -> int:
         print(f"{command}: {one_line(error)}", file=sys.stderr)
         return 1
     finally:
+        gc.set_threshold(*thresholds)
         signal.signal(signal.SIGTERM, previous)
 
 

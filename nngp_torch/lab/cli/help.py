@@ -25,6 +25,7 @@ Common overrides
   observables=[my_file.py:name]   your own measurements
   device=cuda                     auto, cpu, cuda or cuda:1
   out=outputs/mine                the same command again continues there
+  plots=false                     leave a run's figures to nngp-report, as a large sweep does
   strict=true                     exit with status 3 if any verdict is "fails"
 
 Lists of layers

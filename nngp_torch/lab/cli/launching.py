@@ -8,10 +8,11 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ...stats.verdicts import FAILS
-from ..config.composing import Composer, resolved
+from ..config.composing import Composer, as_plain, hydra_files
+from ..config.sweeping import JobConfigs
 from ..report.outcome import one_line
 from ..running import cluster
-from ..running.planning import ReadyJob, RefusedJob, plan
+from ..running.planning import Planner, ReadyJob, RefusedJob
 from ..running.slots import Slots, usable_cores
 from ..running.tasks import Task, attempt, run_launched, run_task
 from ..store.damage import result_damage
@@ -30,10 +31,11 @@ def launch(composer: Composer, multirun: bool) -> int:
     out = Path(str((master.hydra.sweep if is_sweep else master.hydra.run).dir)).expanduser()
     here = "Slurm" not in master.hydra.launcher._target_
     if is_sweep:
-        jobs = enumerate(composer.jobs(master))
-        plans = [plan(composer, *job, out / str(number), here) for number, job in jobs]
+        jobs = composer.jobs(master)
+        planner = Planner(JobConfigs(composer, jobs[0][1]), len(jobs), here)
+        plans = [planner.plan(*job, out / str(number)) for number, job in enumerate(jobs)]
     else:
-        plans = [plan(composer, composer.overrides, {}, out, here)]
+        plans = [Planner(JobConfigs(composer), 1, here).plan(composer.overrides, {}, out)]
     ready = [each for each in plans if isinstance(each, ReadyJob)]
     if not ready:
         reasons = (each.error for each in plans if isinstance(each, RefusedJob))
@@ -55,13 +57,17 @@ def launch(composer: Composer, multirun: bool) -> int:
         require_folders()
         if is_sweep:
             announce_damage(folder)
-            whole = resolved(master, out, strict=False).hydra_files
+            whole = hydra_files(master, as_plain(master, resolve=False) | {"out": str(out)}, [])
             shared = ready[0].setup.job.config | {"out": str(out)}
             files = {"multirun.yaml": whole[".hydra/hydra.yaml"] + whole[".hydra/config.yaml"]}
             own = {e.folder.path.name: own_settings(e.setup.job.config, shared) for e in ready}
             with folder.beginning({"jobs": entries, "config": shared, "settings": own}, files):
                 pass
         console.announce([each.setup.job.data.description for each in ready], out)
+        if not all(each.plots for each in ready):
+            console.say(
+                "Each run's own figures wait for nngp-report; plots=true draws them at once."
+            )
         errors = _run_all(composer, master, ready, out)
         if is_sweep:
             from ..running.combining import combine
@@ -109,13 +115,13 @@ def _run_all(
         if not finished or damage.results or damage.draws:
             each.begin()
             todo.append(each)
-        elif damage.others:
+        elif damage.others or (each.plots and folder.require_summary().get("plots_wait")):
             each.begin()
             errors[folder.path.name] = attempt(
                 folder, partial(redraw, folder, each.setup.experiment.plot)
             )
     work = [
-        (each, Task(each.folder.path.resolve(), each.setup.job.config, each.setup.identity, shard))
+        (each, each.task(shard))
         for each in todo
         for shard in range(each.setup.job.config["shards"])
     ]
@@ -128,7 +134,9 @@ def _run_all(
     for each in todo:
         name = each.folder.path.name
         if each.setup.job.config["shards"] > 1 and name not in errors:
-            errors[name] = attempt(each.folder, partial(finish, each.setup, each.folder))
+            errors[name] = attempt(
+                each.folder, partial(finish, each.setup, each.folder, each.plots)
+            )
     return {name: error for name, error in errors.items() if error}
 
 
@@ -149,7 +157,8 @@ def _through_launcher(
         else:
             try:
                 run = partial(run_launched, tasks, slots)
-                outcomes = composer.launch(master, run, len(tasks), logs)
+                workers = slots.count if slots and slots.are_kept else None
+                outcomes = composer.launch(master, run, len(tasks), logs, workers)
             except Exception as error:  # a worker died; the others' results are on disk
                 cause = f"the launcher stopped ({one_line(error)[:200]})"
                 outcomes = [f.failure or f"{cause}; see {os.path.relpath(logs)}" for f in folders]
@@ -174,4 +183,4 @@ def _slots(folder: Path, launcher: DictConfig, tasks: list[Task]) -> Slots:
         count = gpus
     else:
         count = max(1, cores + 1 + asked)  # as in joblib, -1 is all cores and -2 all but one
-    return Slots(folder, min(count, len(tasks)), cores)
+    return Slots(folder, min(count, len(tasks)), cores, are_kept="Joblib" in launcher._target_)

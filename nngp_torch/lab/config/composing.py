@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar, cast
@@ -55,13 +56,13 @@ def argument_parser() -> argparse.ArgumentParser:
 def compose(*overrides: str) -> Config:
     """The resolved config that the command `nngp` would run with these overrides."""
     composer = Composer(argument_parser().parse_args([]))
-    return _plain(composer.checked(list(overrides)))
+    return as_plain(composer.checked(list(overrides)))
 
 
 @dataclass(frozen=True)
 class Composed:
     config: Config
-    hydra_files: dict[str, str]
+    hydra_files: Callable[[], dict[str, str]]  # written out only when the job begins
 
 
 class Composer:
@@ -78,6 +79,7 @@ class Composer:
         self.name: str = arguments.config_name or "config"
         self.overrides: list[str] = arguments.overrides
         self._parser = OverridesParser.create(config_loader=self.hydra.config_loader)
+        self.parsed: Callable[[str], Override] = cache(self._parser.parse_override)
 
     def compose(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """Hydra's config, with its interpolations unresolved."""
@@ -139,7 +141,7 @@ class Composer:
             choices = self._group_choices(overrides)
             values = [each for each in parsed if each.input_line not in choices]
             if culprit := hydra_errors.override_of(hydra_errors.dotted_key(cause), values):
-                known = _plain(self.compose(choices), resolve=False)
+                known = as_plain(self.compose(choices), resolve=False)
                 groups = list(self.hydra.list_all_config_groups())
                 return hydra_errors.no_such_key(culprit, known, groups)
         detail = f" ({hydra_errors.first_line(cause)})" if cause else ""
@@ -150,7 +152,7 @@ class Composer:
         config = self.compose(overrides)
         if not _has_layer_list(config):
             return config
-        _plain(config)  # a broken interpolation is the more likely mistake, so it is named first
+        as_plain(config)  # a broken interpolation is the more likely mistake, so it is named first
         unused = network_files.unused_keys(config)
         if not unused:
             return config
@@ -194,17 +196,19 @@ class Composer:
         for line in overrides:
             key, _, text = line.partition("=")
             if key in swept:
-                override = self._parser.parse_override(line)
+                override = self.parsed(line)
                 values[override.key_or_group] = _as_cell(override.value(), text)
         return values
 
-    def job(self, overrides: list[str], out: Path) -> Composed:
-        return resolved(self.checked(overrides), out)
-
     def launch(
-        self, master: DictConfig, run: Callable[[int], Result], count: int, logs: Path
+        self,
+        master: DictConfig,
+        run: Callable[[int], Result],
+        count: int,
+        logs: Path,
+        workers: int | None = None,
     ) -> list[Result]:
-        """Call run(0) … run(count − 1) through the configured launcher."""
+        """Call run(0) … run(count − 1) through the configured launcher, with so many `workers` if given."""
         quiet = [
             f"hydra.sweep.dir='{_escaped(logs)}'",
             "hydra.sweep.subdir=.",
@@ -216,6 +220,8 @@ class Composer:
         OmegaConf.set_readonly(config.hydra, False)
         config.hydra.sweep.dir = str(logs)
         config.hydra.overrides.hydra = []
+        if workers:
+            config.hydra.launcher.n_jobs = workers
         launcher = Plugins.instance().instantiate_launcher(
             hydra_context=HydraContext(self.hydra.config_loader, Callbacks(None)),
             task_function=lambda job: run(job.task),
@@ -246,10 +252,17 @@ def _escaped(path: Path) -> str:
     return str(path).replace("'", "\\'").replace("${", "\\${")
 
 
-def _plain(config: DictConfig, resolve: bool = True) -> Config:
-    task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+def as_plain(config: DictConfig, resolve: bool = True) -> Config:
+    """All but Hydra's own keys."""
+    plain = {}
     try:
-        plain = OmegaConf.to_container(task, resolve=resolve, throw_on_missing=resolve)
+        for key, node in config.items_ex(resolve=False):
+            if key != "hydra":
+                plain[key] = value = config[key] if resolve else node
+                if OmegaConf.is_config(value):
+                    plain[key] = OmegaConf.to_container(
+                        value, resolve=resolve, throw_on_missing=resolve
+                    )
     except MissingMandatoryValue as error:
         raise ValueError(f"{hydra_errors.dotted_key(error)} is required") from error
     except OmegaConfBaseException as error:
@@ -258,14 +271,15 @@ def _plain(config: DictConfig, resolve: bool = True) -> Config:
     return cast(Config, plain)
 
 
-def resolved(config: DictConfig, out: Path, strict: bool = True) -> Composed:
-    """A plain config, and the files that Hydra keeps beside a run."""
-    plain = _plain(config, strict) | {"out": str(out)}
-    return Composed(
-        plain,
-        {
-            ".hydra/config.yaml": OmegaConf.to_yaml(plain),
-            ".hydra/hydra.yaml": OmegaConf.to_yaml(OmegaConf.masked_copy(config, ["hydra"])),
-            ".hydra/overrides.yaml": OmegaConf.to_yaml(config.hydra.overrides.task),
-        },
-    )
+def hydra_files(composed: DictConfig, plain: Config, overrides: list[str]) -> dict[str, str]:
+    """Those that Hydra keeps beside a run. `composed` may be of a job with other swept values."""
+    own = cast(Config, OmegaConf.to_container(composed.hydra, enum_to_str=True))
+    typed = {line.partition("=")[0]: line for line in overrides if not line.startswith("network=")}
+    task = [typed.get(line.partition("=")[0], line) for line in own["overrides"]["task"]]
+    own["overrides"]["task"] = task
+    own["job"]["override_dirname"] = ",".join(sorted(task))
+    return {
+        ".hydra/config.yaml": OmegaConf.to_yaml(plain),
+        ".hydra/hydra.yaml": OmegaConf.to_yaml({"hydra": own}),
+        ".hydra/overrides.yaml": OmegaConf.to_yaml(task),
+    }

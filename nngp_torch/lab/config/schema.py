@@ -27,8 +27,9 @@ KEYS = (
 )
 # These may change between runs on one folder: they alter no network that was already drawn.
 FREE_KEYS = ("draws", "shards", "out")
-# These are no part of a job: `presets` serves interpolation, and `strict` the exit status.
-_COMMAND_KEYS = ("presets", "strict")
+# These are no part of a job: `presets` serves interpolation, and the others what is shown.
+_COMMAND_KEYS = ("presets", "strict", "plots")
+MOST_JOBS_WITH_PLOTS = 8
 _VARIANCES = ("weight_var", "bias_var")
 MAX_SHARDS = 10_000
 
@@ -58,12 +59,20 @@ def is_strict(raw: Config) -> bool:
     return flag("strict", raw.get("strict", False))
 
 
+def draws_plots(raw: Config, jobs: int) -> bool:
+    """Whether a run that is one of so many `jobs` gets its own figures at once."""
+    wanted = raw.get("plots", "auto")
+    if wanted != "auto" and not isinstance(wanted, bool):
+        raise ValueError(f"plots must be auto, true or false; got {wanted!r}")
+    return jobs <= MOST_JOBS_WITH_PLOTS if wanted == "auto" else bool(wanted)
+
+
 def normalised(raw: Config) -> Config:
     """The config with its own keys checked, and numbers and names in their standard form."""
     raw = {key: value for key, value in raw.items() if key not in _COMMAND_KEYS}
     unknown = [key for key in raw if key not in KEYS]
     if unknown:
-        raise unknown_key(unknown[0], [*KEYS, "strict", *dict(flatten(raw))])
+        raise unknown_key(unknown[0], [*KEYS, "strict", "plots", *dict(flatten(raw))])
     for key in KEYS:
         if key not in raw or (key in GROUPS and "_target_" not in (raw[key] or ())):
             raise ValueError(f"{key} is missing from the config, or has no _target_")

@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from functools import cache, lru_cache
+from importlib.metadata import distribution
 from pathlib import Path
 from ssl import SSLError
 from urllib.error import HTTPError, URLError
@@ -29,10 +30,10 @@ OPENML = {
 
 @cache
 def _digits() -> tuple[np.ndarray, np.ndarray]:
-    from sklearn.datasets import load_digits
-
-    bunch = load_digits()
-    return bunch.images[:, None] / 16, bunch.target
+    # Importing scikit-learn for its `load_digits` would take half a second.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",")
+    return rows[:, :-1].reshape(-1, 1, 8, 8) / 16, rows[:, -1].astype(int)
 
 
 def digits(points: Points, preprocess: Steps, dimension_ratio: float | None) -> Dataset:

@@ -47,7 +47,11 @@ def require_room(out: Path, runs: list[tuple[Setup, Folder]], is_sweep: bool) ->
     """Measuring a tally takes a pilot draw, so it is done only where a generous guess won't fit."""
     todo = [(setup, folder) for setup, folder in runs if folder.finished_draws != setup.job.draws]
     if todo and sum(_generous_guess(setup) for setup, _ in todo) > _free_bytes(out):
-        require_space(out, sum(_still_needed(setup, folder, is_sweep) for setup, folder in todo))
+        pilots: dict[str, float] = {}
+        needs = (
+            _still_needed(s, folder, _measured_sizes(s, pilots), is_sweep) for s, folder in todo
+        )
+        require_space(out, sum(needs))
 
 
 def _generous_guess(setup: Setup) -> float:
@@ -59,9 +63,8 @@ def _generous_guess(setup: Setup) -> float:
     return float(tallies * copies + setup.job.data.x.nbytes + _FIGURES)
 
 
-def _still_needed(setup: Setup, folder: Folder, is_sweep: bool) -> float:
-    job, tallies = setup.job, _measured_sizes(setup)
-    state = tables = 0.0
+def _still_needed(setup: Setup, folder: Folder, tallies: list[float], is_sweep: bool) -> float:
+    job, state, tables = setup.job, 0.0, 0.0
     for study, size in zip(setup.studies.values(), tallies):
         state += size * (job.config["shards"] + 1)  # a file for each, and for a part of a block
         rows = (study.net.depth + 1) * min(len(study.x) ** 2, _KERNEL_ROWS)
@@ -73,14 +76,18 @@ def _still_needed(setup: Setup, folder: Folder, is_sweep: bool) -> float:
     return max(0, state - stored) + arrays + tables + job.data.x.nbytes + _FIGURES
 
 
-def _measured_sizes(setup: Setup) -> list[float]:
-    """The bytes of each study's tally, from the narrowest study of each depth and number of inputs."""
-    by_shape: dict[tuple[int, int], float] = {}
+def _measured_sizes(setup: Setup, pilots: dict[str, float]) -> list[float]:
+    """The bytes of each study's tally, from the first and narrowest of its kind in all the jobs."""
+    config = setup.job.config
+    measured = config["experiment"]["_target_"], config["observables"], config["draws"]
+
+    def kind(study: Study) -> str:
+        return repr((measured, study.net.depth, len(study.x)))
+
     for study in sorted(setup.studies.values(), key=lambda study: study.width):
-        shape = study.net.depth, len(study.x)
-        if shape not in by_shape:
-            by_shape[shape] = _pilot_bytes(setup, study)
-    return [by_shape[study.net.depth, len(study.x)] for study in setup.studies.values()]
+        if not pilots.get(kind(study)):
+            pilots[kind(study)] = _pilot_bytes(setup, study)
+    return [pilots[kind(study)] for study in setup.studies.values()]
 
 
 def _pilot_bytes(setup: Setup, study: Study) -> float:

@@ -32,7 +32,7 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
-def finish(setup: Setup, folder: Folder) -> None:
+def finish(setup: Setup, folder: Folder, plots: bool = True) -> None:
     """Analyse whatever has been drawn. The summary is written last, and marks the run as done."""
     began, job = time.perf_counter(), setup.job
     totals = {key: store.total(job.draws) for key, store in stores(setup, folder).items()}
@@ -68,7 +68,7 @@ def finish(setup: Setup, folder: Folder) -> None:
             "analysis": time.perf_counter() - began,
         },
     }
-    _publish(writer, summary, tables, setup.experiment.plot)
+    _publish(writer, summary, tables, setup.experiment.plot if plots else None)
     writer.commit(replaces=RESULTS)
     if complete:
         for store in stores(setup, folder).values():
@@ -92,18 +92,20 @@ def redraw(folder: Folder, plot: Plotter) -> None:
 
 
 def _publish(
-    writer: Writer, summary: Record, tables: dict[str, pd.DataFrame], plot: Plotter
+    writer: Writer, summary: Record, tables: dict[str, pd.DataFrame], plot: Plotter | None
 ) -> None:
+    """Without `plot`, the report says that its figures wait."""
     began = time.perf_counter()
 
     def plots() -> Iterator[Plot]:
-        if tables.keys() - {"observables"}:
+        if plot and tables.keys() - {"observables"}:
             yield from plot(tables)
-        if "observables" in tables:
+        if plot and "observables" in tables:
             yield from plot_observables(tables["observables"])
 
     figures = save_plots(writer, plots())
     summary["timings"].setdefault("plots", time.perf_counter() - began)
+    summary["plots_wait"] = plot is None
     summary["tables"] = list(tables)
     summary["rows"] = {name: len(table) for name, table in tables.items()}
     write_run_report(writer, summary, tables, figures)

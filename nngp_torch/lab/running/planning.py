@@ -1,17 +1,24 @@
 """Checking every job of a command before anything is written."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..config.composing import Composer, SweptValues
-from ..config.schema import is_strict, normalised
+from ..config.composing import SweptValues
+from ..config.schema import Config, draws_plots, is_strict, normalised
+from ..config.sweeping import JobConfigs
 from ..report.outcome import one_line
 from ..store.files import Record
 from ..store.folder import INPUTS, Folder
+from .tasks import Task
 
 if TYPE_CHECKING:
+    from ..data.dataset import Dataset
     from .setup import Setup
+
+_JOBS_CHECKED_AT_ONCE = 32  # the others of a sweep are checked against the machine as they start
 
 
 @dataclass(frozen=True)
@@ -34,8 +41,10 @@ class ReadyJob:
     folder: Folder
     values: SweptValues
     setup: "Setup"
-    hydra_files: dict[str, str]
+    hydra_files: Callable[[], dict[str, str]]
     strict: bool
+    plots: bool
+    is_checked: bool  # against this machine's devices and memory
 
     @property
     def entry(self) -> Record:
@@ -45,30 +54,47 @@ class ReadyJob:
     def require_folder(self) -> None:
         self.folder.require_same_run(self.setup.identity, self.setup.job.draws)
 
+    def task(self, shard: int) -> Task:
+        path, setup = self.folder.path.resolve(), self.setup
+        return Task(path, setup.job.config, setup.identity, shard, self.plots, self.is_checked)
+
     def begin(self) -> None:
         manifest = {
             "config": self.setup.job.config,
             "identity": self.setup.identity.record,
             "working_folder": str(Path.cwd()),
         }
-        beginning = self.folder.beginning(manifest, self.hydra_files)
+        beginning = self.folder.beginning(manifest, self.hydra_files())
         with beginning as writer, writer.file(INPUTS) as file:
             self.setup.job.data.save(file)
 
 
-def plan(
-    composer: Composer, overrides: list[str], values: SweptValues, out: Path, here: bool
-) -> ReadyJob | RefusedJob:
-    """`here` is false for a cluster, whose devices and memory can't be seen from this machine."""
-    try:
-        composed = composer.job(overrides, out)
-        normalised(composed.config)
-        strict = is_strict(composed.config)
+class Planner:
+    """For a command's `jobs`. `here` is false for a cluster, whose machines can't be seen from this."""
+
+    def __init__(self, configs: JobConfigs, jobs: int, here: bool) -> None:
+        self._configs, self._jobs = configs, jobs
+        self._checks_left = _JOBS_CHECKED_AT_ONCE if here else 0
+        self._datasets: dict[str, Dataset] = {}
+
+    def plan(self, overrides: list[str], values: SweptValues, out: Path) -> ReadyJob | RefusedJob:
+        try:
+            composed = self._configs.job(overrides, out)
+            config = normalised(composed.config)
+            strict, plots = is_strict(composed.config), draws_plots(composed.config, self._jobs)
+            setup, is_checked = self._setup(config), self._checks_left > 0
+            if is_checked:
+                setup.check_resources()
+                self._checks_left -= 1
+        except Exception as error:
+            return RefusedJob(Folder(out), values, one_line(error))
+        return ReadyJob(Folder(out), values, setup, composed.hydra_files, strict, plots, is_checked)
+
+    def _setup(self, config: Config) -> "Setup":
         from .setup import Setup  # only now: a typo is answered without waiting for torch
 
-        setup = Setup.of(composed.config)
-        if here:
-            setup.check_resources()
-    except Exception as error:
-        return RefusedJob(Folder(out), values, one_line(error))
-    return ReadyJob(Folder(out), values, setup, composed.hydra_files, strict)
+        key = json.dumps(config["data"])
+        setup = Setup.of(config, self._datasets.get(key))
+        if config["data"]["_target_"].startswith("nngp_torch."):  # a user's code must be digested
+            self._datasets[key] = setup.job.data
+        return setup

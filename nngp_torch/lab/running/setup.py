@@ -10,7 +10,7 @@ from ...sampling.chunk import Chunk
 from ...sampling.ensemble import Ensemble
 from ...sampling.importance.tilted import TiltedEnsemble
 from ...sampling.observing import Observer, observed
-from ...workers import pick_device
+from ...workers import exact_arithmetic, pick_device
 from ..config.building import build_experiment, build_job
 from ..config.schema import FREE_KEYS, Config, flatten, normalised
 from ..config.user_code import CodeLoader
@@ -72,11 +72,14 @@ class Setup:
         own = observed(self.experiment.measure, chunk)
         return Tally(own | measure_observables(self.observables, chunk))
 
-    def check_resources(self) -> None:
+    def check_resources(self, wanted: str | None = None) -> None:
         """Refuse now what would fail later for want of a device or of memory."""
         self.experiment.check_memory()
-        device = pick_device(self.job.config["device"])
+        device = pick_device(wanted or self.job.config["device"])
         for study in self.studies.values():
             if not study.proposal:
-                needed = self.ensemble(study).bytes_for_a_block(self.experiment.neurons)
+                with exact_arithmetic():  # waking other threads would take longer than this
+                    needed = self.ensemble(study, str(device)).bytes_for_a_block(
+                        self.experiment.neurons
+                    )
                 require_memory(needed, device, "the widths, network.depth or data.points")

@@ -25,6 +25,9 @@ class Share:
         return f"cuda:{self.slot % gpus}" if gpus and wanted in ("auto", "cuda") else wanted
 
 
+_KEPT: dict[Path, tuple[Share, ExitStack]] = {}  # by this process, with what holds their locks
+
+
 @dataclass(frozen=True)
 class Slots:
     """At most `count` jobs run at once, each holding one slot's lock in `folder`."""
@@ -32,17 +35,28 @@ class Slots:
     folder: Path
     count: int
     cores: int
+    # For a launcher with `count` lasting workers. Each then opens a CUDA context on one GPU only.
+    are_kept: bool = False
 
     @contextmanager
     def take(self) -> Iterator[Share]:
         with ExitStack() as stack:
-            for slot in cycle(range(self.count)):
-                try:
-                    stack.enter_context(lock(self.folder / f"slot-{slot}.lock"))
-                    break
-                except BlockingIOError:
-                    time.sleep(0.2 / self.count)
-            threads, spare = divmod(self.cores, self.count)
-            if slot < spare:
-                threads += 1
-            yield Share(max(1, threads), slot)
+            if self.folder in _KEPT:
+                share = _KEPT[self.folder][0]
+            else:
+                share = self._wait_for_one(stack)
+                if self.are_kept:
+                    _KEPT[self.folder] = share, stack.pop_all()
+            yield share
+
+    def _wait_for_one(self, stack: ExitStack) -> Share:
+        for slot in cycle(range(self.count)):
+            try:
+                stack.enter_context(lock(self.folder / f"slot-{slot}.lock"))
+                break
+            except BlockingIOError:
+                time.sleep(0.2 / self.count)
+        threads, spare = divmod(self.cores, self.count)
+        if slot < spare:
+            threads += 1
+        return Share(max(1, threads), slot)

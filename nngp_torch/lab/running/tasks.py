@@ -12,6 +12,7 @@ from ..report.outcome import one_line
 from ..store.folder import Folder
 from ..store.identity import Identity
 from ..store.timings import timed
+from .notices import showing_notices
 from .slots import Share, Slots, usable_cores
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Task:
     config: Config
     identity: Identity
     shard: int
+    plots: bool = True
+    is_checked: bool = True  # whether planning found that it fits this machine
 
 
 def attempt(folder: Folder, work: Callable[[], None]) -> str | None:
@@ -58,27 +61,29 @@ def run_task(
         stored = folder.require_manifest()["identity"]
         if built.identity != task.identity or stored != task.identity.record:
             raise ValueError("the inputs or the code changed after this job was launched")
-        if setup is None:
-            built.check_resources()  # a cluster's limits show only on its nodes
         wanted = built.job.config["device"]
         if share:
             torch.set_num_threads(share.threads)
             wanted = share.device(wanted, torch.cuda.device_count())
         device = pick_device(wanted)
         with using(device):
+            if setup is None or not task.is_checked:  # a cluster's limits show only on its nodes
+                built.check_resources(str(device))
             with timed(folder, task.shard, device_name(device), torch.get_num_threads()):
                 built.experiment.prepare()
                 sample_missing(built, folder, task.shard, str(device), advance)
             if built.job.config["shards"] == 1:
-                finish(built, folder)
+                finish(built, folder, task.plots)
 
     with folder.worked_on():
-        return attempt(folder, work)
+        error = attempt(folder, work)
+    torch.cuda.empty_cache()  # for other jobs on this GPU; without a context it does nothing
+    return error
 
 
 def run_launched(tasks: list[Task], slots: Slots | None, number: int) -> str | None:
     """A launcher's entry. Without `slots`, a scheduler has already given the task its share."""
     if slots is None:
         return run_task(tasks[number], lambda _: None, Share(usable_cores(), 0))
-    with slots.take() as share:
+    with slots.take() as share, showing_notices(slots.folder):
         return run_task(tasks[number], lambda _: None, share)
