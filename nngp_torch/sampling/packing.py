@@ -38,11 +38,11 @@ class Packing:
     @cached_property
     def _places_with_repeats(self) -> Tensor:
         assert self.index is not None
-        high, low = (
-            torch.maximum(self.index[:, None], self.index),
-            self.index.minimum(self.index[:, None]),
-        )
-        return triangles.lower(high * (high + 1) // 2 + low)
+        down, across = self.index[
+            torch.tril_indices(*[len(self.index)] * 2, device=self.index.device)
+        ]
+        high, low = torch.maximum(down, across), torch.minimum(down, across)
+        return high * (high + 1) // 2 + low
 
     def kernels(self, packed: Tensor) -> Tensor:
         """K⁰ … Kᴸ [draws, L+1, P, P] in float64."""

@@ -57,7 +57,7 @@ def launch(composer: Composer, multirun: bool) -> int:
         require_folders()
         if is_sweep:
             announce_damage(folder)
-            whole = hydra_files(master, as_plain(master, resolve=False) | {"out": str(out)}, [])
+            whole = hydra_files(master, as_plain(master, resolve=False, out=out), [])
             shared = ready[0].setup.job.config | {"out": str(out)}
             files = {"multirun.yaml": whole[".hydra/hydra.yaml"] + whole[".hydra/config.yaml"]}
             own = {e.folder.path.name: own_settings(e.setup.job.config, shared) for e in ready}
@@ -66,7 +66,7 @@ def launch(composer: Composer, multirun: bool) -> int:
         console.announce([each.setup.job.data.description for each in ready], out)
         if not all(each.plots for each in ready):
             console.say(
-                "Each run's own figures wait for nngp-report; plots=true draws them at once."
+                "Figures of single runs wait for nngp-report; plots=true draws them at once."
             )
         errors = _run_all(composer, master, ready, out)
         if is_sweep:

@@ -252,12 +252,14 @@ def _escaped(path: Path) -> str:
     return str(path).replace("'", "\\'").replace("${", "\\${")
 
 
-def as_plain(config: DictConfig, resolve: bool = True) -> Config:
-    """All but Hydra's own keys."""
-    plain = {}
+def as_plain(config: DictConfig, resolve: bool = True, out: Path | None = None) -> Config:
+    """All but Hydra's own keys, with `out` in place of its own."""
+    plain: dict[object, object] = {}
     try:
         for key, node in config.items_ex(resolve=False):
-            if key != "hydra":
+            if key == "out" and out:
+                plain[key] = str(out)
+            elif key != "hydra":
                 plain[key] = value = config[key] if resolve else node
                 if OmegaConf.is_config(value):
                     plain[key] = OmegaConf.to_container(

@@ -32,7 +32,7 @@ class JobConfigs:
         else:
             for key, value in values.items():
                 OmegaConf.update(config, key, value, merge=False)
-        plain = as_plain(config) | {"out": str(out)}
+        plain = as_plain(config, out=out)
         return Composed(plain, partial(hydra_files, config, plain, overrides))
 
     def _split(self, overrides: list[str]) -> tuple[dict[str, object], tuple[str, ...]]:

@@ -164,6 +164,8 @@ class Folder:
 
     def require_same_run(self, identity: Identity | None, draws: int = 0) -> None:
         """Refuse to mix this folder's results with those of anything but the same job."""
+        if not os.path.lexists(self.path):
+            return
         self._require_ours()
         if not self.has_results:
             return

@@ -46,7 +46,7 @@ class LimitMeasurement:
     @cached_property
     def _unit_kernels(self) -> tuple[Tensor, Tensor]:
         """1 / ‖K‖ [L] and the triangles of K / ‖K‖, without squaring a kernel that may be tiny."""
-        unit = self.reference.triangles[1:].clone()
+        unit = self.reference.triangles[1:]
         peak = unit.amax(1)
         norm = frobenius_norm(unit.div_(peak[:, None]))
         return 1 / (peak * norm), unit.div_(norm[:, None])

@@ -80,7 +80,7 @@ class Reference:
     def is_limit(self) -> bool:
         return self.kernel_stderr is not None
 
-    @cached_property
+    @property
     def triangles(self) -> Tensor:
         """The lower ones of the `kernels`."""
         return triangles.lower(self.kernels)

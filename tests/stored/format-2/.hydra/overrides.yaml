@@ -1,0 +1,6 @@
+- data=pair
+- network.depth=2
+- widths=[8,16]
+- draws=100
+- plots=false
+- out=format-2
