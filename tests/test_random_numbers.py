@@ -59,6 +59,37 @@ def test_the_polynomials_give_box_and_mullers_normals():
     assert errors.max() < 4e-4
 
 
+def test_the_series_give_box_and_mullers_normals_in_float64():
+    @numba.njit
+    def pairs(for_radius, for_angle, out):
+        for start in range(0, len(for_radius), 8):
+            zero = v.zeros(for_radius, 64)
+            words = v.load(for_radius, start, zero), v.load(for_angle, start, zero)
+            sines, cosines = normals.double_box_muller(*words)
+            v.store(out, 2 * start, v.interleaved(sines, cosines))
+
+    for_radius, for_angle = np.random.default_rng(0).integers(2**64, size=(2, 2**14), dtype="u8")
+    for_radius[0], for_radius[1:65] = 0, np.uint64(1) << np.arange(64, dtype="u8")  # the rarest
+    out = np.empty((2**14, 2))
+    pairs(for_radius, for_angle, out)
+    radius = np.sqrt(-2 * np.log((for_radius + 0.5) / 2**64))
+    angle = ((for_angle << 1).view(np.int64) | 1) * (math.pi / 2**64)
+    cosine = np.where(for_angle >> 63, -np.cos(angle), np.cos(angle))
+    assert np.abs(out - (radius * [np.sin(angle), cosine]).T).max() < 1e-14
+    assert np.hypot(*out[0]) == pytest.approx(9.49, abs=0.005)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_centred_uniforms_are_the_same_in_either_precision(dtype, device):
+    single, double = (
+        stream(range(8), dtype=dtype, device=device).centred_uniforms((33, 301), each).cpu()
+        for each in (torch.float32, torch.float64)
+    )
+    torch.testing.assert_close(single.double(), double, rtol=1e-7, atol=0)
+    assert is_uniform((double.flatten() + 1) / 2)
+    assert not is_uniform((0.95 * double.flatten() + 1) / 2)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_moments_and_shape(dtype, device):
     z = draw(2**14 + 1, range(128), dtype=dtype, device=device).flatten()

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ..arguments import ArgumentError, as_list, choice, finite_number
 from ..options import ACTIVATIONS
+from ..primitives import arrays
 from ..torch_settings import ordinary_modes
 from . import closed_forms, smooth_forms
 from .closed_forms import ClosedForm
@@ -22,7 +23,6 @@ _IN_PLACE: dict[Function, Function] = {
     torch.relu: torch.relu_,
     torch.abs: torch.abs_,
     torch.erf: torch.erf_,
-    torch.tanh: torch.tanh_,
 }
 
 
@@ -129,9 +129,11 @@ class Activation:
     def __call__(self, h: Tensor) -> Tensor:
         return self.fn(h)
 
-    def overwriting(self, h: Tensor) -> Tensor:
-        """φ(h), free to reuse the memory of h."""
-        return _IN_PLACE.get(self.fn, self.fn)(h)
+    def of_samples(self, h: Tensor, overwrite: bool) -> Tensor:
+        """φ(h) by the fastest routine, which with `overwrite` is free to reuse the memory of h."""
+        if self.fn is torch.tanh:
+            return arrays.tanh(h, h if overwrite else None)
+        return _IN_PLACE.get(self.fn, self.fn)(h) if overwrite else self.fn(h)
 
     def __repr__(self) -> str:
         return self.name

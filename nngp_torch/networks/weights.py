@@ -1,17 +1,16 @@
-"""Laws of the weights. Each is made from standard normals, so it runs on any device."""
+"""Laws of the weights. Each is made from normal or uniform numbers, so it runs on any device."""
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from ..arguments import ArgumentError, choice
 
-Normals = Callable[[], Tensor]  # each call gives a fresh array
+if TYPE_CHECKING:  # the limit alone needs no generator
+    from ..primitives.streams import Entries, Source
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class WeightLaw:
     """Entries have unit variance, unless theirs is infinite."""
 
     name: str
-    entries: Callable[[Normals], Tensor] | None  # None if they aren't independent
+    entries: "Entries | None"  # None if they aren't independent
     moments: float = math.inf  # those below this order are finite
 
     @property
@@ -33,21 +32,19 @@ class WeightLaw:
 def _student_t(degrees: float) -> WeightLaw:
     spread = degrees - 2 if degrees > 2 else degrees
 
-    def entries(normals: Normals) -> Tensor:
+    def entries(source: "Source") -> Tensor:
         # Bailey's polar method, with the angle and the radius of two normals.
-        first = normals()
-        square = normals().square_().addcmul_(first, first).clamp_(min=1e-30)
+        first = source.normals()
+        square = source.normals().square_().addcmul_(first, first).clamp_(min=1e-30)
         return first.mul_((square / degrees).expm1_().mul_(spread).div_(square).sqrt_())
 
     return WeightLaw(f"student_t({degrees:g})", entries, degrees)
 
 
 LAWS = {
-    "gaussian": WeightLaw("gaussian", lambda normals: normals()),
-    "uniform": WeightLaw("uniform", lambda normals: normals().mul_(0.5**0.5).erf_().mul_(3**0.5)),
-    "rademacher": WeightLaw(
-        "rademacher", lambda normals: torch.signbit(z := normals()).to(z).mul_(2).sub_(1)
-    ),
+    "gaussian": WeightLaw("gaussian", lambda source: source.normals()),
+    "uniform": WeightLaw("uniform", lambda source: source.centred_uniforms().mul_(3**0.5)),
+    "rademacher": WeightLaw("rademacher", lambda source: source.centred_uniforms().sign_()),
     "student_t": _student_t(5),
     "orthogonal": WeightLaw("orthogonal", None),
 }

@@ -33,6 +33,14 @@ def sqrt_(values: Tensor) -> Tensor:
     return _in_place(torch.sqrt, np.sqrt, values)
 
 
+def tanh(values: Tensor, out: Tensor | None = None) -> Tensor:
+    if not runs_compiled(values):
+        return torch.tanh(values, out=out)
+    out = torch.empty_like(values) if out is None else out
+    np.tanh(values.numpy(), out=out.numpy())
+    return out
+
+
 def is_large(side: int) -> bool:
     """Whether work on one square matrix outweighs the cost of a call."""
     return side >= 96

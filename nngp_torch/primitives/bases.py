@@ -49,7 +49,8 @@ def triangular_factor(factor: Tensor) -> Tensor:
     """Cholesky's factor of factor · factorᵀ, without forming that, so that it exists if it is singular."""
     if factor.shape[1] <= _FEW_ROWS and factor.device.type != "cpu":
         return (factor @ _one_at_a_time(factor, factor[:, :0]).mT).tril_()
-    silent = ~factor.any(-1)  # the padding gives such rows zeros, as `triangles.cholesky` does
+    # The padding gives rows of zeros a factor of zeros, as `triangles.cholesky` does.
+    silent = factor.abs().amax(-1) == 0
     padded = torch.cat([factor, torch.diag_embed(silent.to(factor.dtype))], -1)
     factor = torch.linalg.qr(padded.mT, mode="r").R.mT
     flipped = factor.diagonal(dim1=-2, dim2=-1)[:, None] < 0

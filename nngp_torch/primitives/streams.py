@@ -7,7 +7,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +20,15 @@ from .compiled import products as compiled_products
 _TILE = 2**18  # entries of one network's random matrix that are in memory at once
 _GROUP_NUMBERS, _MOST_IN_A_GROUP = 2**24, 2**16  # enough to fill a GPU
 
-Entries = Callable[[Callable[[], Tensor]], Tensor]  # from a source of normals to another law
+
+class Source(NamedTuple):
+    """Each call gives a fresh array of one shape."""
+
+    normals: Callable[[], Tensor]
+    centred_uniforms: Callable[[], Tensor]
+
+
+Entries = Callable[[Source], Tensor]  # makes an array of another law
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,10 @@ class Stream(ABC):
     def uniforms(self, *shape: int) -> Tensor:
         """[networks, *shape] in float64, on [0, 1)."""
 
+    def centred_uniforms(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """As `normals`, but uniform on [−1, 1], and never zero."""
+        return self.uniforms(*shape).sub_(0.5).add_(2.0**-55).mul_(2).to(dtype)
+
     def small_seeds(self) -> list[int]:
         """32 bits for each network, all different, for torch's own CPU generator."""
         return ((self._sequence.words[2] + self.networks) % 2**32).tolist()
@@ -79,16 +92,16 @@ class Stream(ABC):
         across = max(128, _TILE // a.shape[-1]) * (1 if a.device.type == "cpu" else 16)
         for start in range(0, columns, across):
             shape = a.shape[-1], min(across, columns - start)
-
-            def draw(shape: tuple[int, int] = shape) -> Tensor:
-                return self.normals(shape, a.dtype)
-
-            parts.append(a @ (entries(draw) if entries else draw()))
+            source = Source(
+                partial(self.normals, shape, a.dtype),
+                partial(self.centred_uniforms, shape, a.dtype),
+            )
+            parts.append(a @ (entries(source) if entries else source.normals()))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 
 class CompiledStream(Stream):
-    """Philox, counted by network and step. Its float32 normals reach 6.76 deviations, its others 8.5."""
+    """Philox, counted by network and step. Its float32 normals reach 6.76 deviations, its others 9.49."""
 
     def _next_step(self) -> np.ndarray:
         self._step += 1
@@ -96,24 +109,31 @@ class CompiledStream(Stream):
 
     def normals(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         count, networks = math.prod(shape), len(self.networks)
-        if self._sequence.normal_dtype == torch.float64:
-            pairs = (count + 1) // 2
-            radius = self.uniforms(pairs).neg_().log1p_().mul_(-2).sqrt_()
-            angle = self.uniforms(pairs).mul_(2 * math.pi)
-            both = torch.cat([radius * angle.cos(), radius * angle.sin()], 1)
-            return both[:, :count].reshape(networks, *shape).to(dtype)
-        out = torch.empty(networks * count + compiled_normals.SPARE, dtype=dtype, device="cpu")
-        compiled_normals.fill_normals(self._next_step(), self.networks, count, out.numpy())
-        return out[: networks * count].view(networks, *shape)
+        is_double = self._sequence.normal_dtype == torch.float64
+        fill = compiled_normals.fill_double_normals if is_double else compiled_normals.fill_normals
+        size = networks * count + compiled_normals.SPARE
+        out = torch.empty(size, dtype=torch.float64 if is_double else dtype, device="cpu")
+        fill(self._next_step(), self.networks, count, out.numpy())
+        return out[: networks * count].view(networks, *shape).to(dtype)
 
-    def uniforms(self, *shape: int) -> Tensor:
-        count, networks = math.prod(shape), len(self.networks)
+    def _bits(self, count: int) -> np.ndarray:
+        """[networks, count] words of 64."""
+        networks = len(self.networks)
         bits = np.empty(networks * count + compiled_normals.SPARE, np.uint64)
         compiled_normals.fill_bits(self._next_step(), self.networks, count, bits)
+        return bits[: networks * count].reshape(networks, count)
+
+    def uniforms(self, *shape: int) -> Tensor:
+        bits = self._bits(math.prod(shape))
         bits >>= 11
-        return torch.from_numpy(bits.view(np.int64)[: networks * count] * 2.0**-53).view(
-            networks, *shape
-        )
+        return torch.from_numpy(bits.view(np.int64) * 2.0**-53).view(len(bits), *shape)
+
+    def centred_uniforms(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        count, size = math.prod(shape), self._sequence.normal_dtype.itemsize
+        words = self._bits(-(-count * size // 8)).view(f"i{size}")[:, :count]
+        words |= 1  # odd numbers lie evenly about zero
+        uniforms = torch.from_numpy(words).to(dtype).mul_(2.0 ** (1 - 8 * size))
+        return uniforms.view(len(words), *shape)
 
     def product(
         self,

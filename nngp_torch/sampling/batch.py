@@ -24,7 +24,7 @@ class Scaled:
     scale: float
 
     def dense(self) -> Tensor:
-        return self.values.double() * self.scale
+        return self.values.to(torch.float64, copy=True).mul_(self.scale)
 
 
 @dataclass(frozen=True)

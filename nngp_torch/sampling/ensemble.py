@@ -120,6 +120,11 @@ class Ensemble(Blocks):
             self.group = max(1, min(_MOST_IN_A_GROUP, draws // _LEAST_GROUPS))
             self._batch_size, self.block_size = self._sizes()
 
+    def shorten_blocks(self) -> None:
+        """For observers, whose float64 copies of a long block's neurons would leave the cache."""
+        self._limits = self._limits._replace(batches=max(1, self._limits.batches // 4))
+        self._batch_size, self.block_size = self._sizes()
+
     def bytes_for_a_block(self, kept: int) -> int:
         kernels = 6 * (self._depth + 1) * self.points**2 // self.group
         held = self.points * sum(min(kept, n) for n in self.widths)

@@ -93,8 +93,9 @@ class _Run:
             case ops.Mask(rate=rate):
                 kept = batch.normals(*step.shape) > special.ndtri(rate)
                 return torch.where(kept, sources[0] / (1 - rate), 0.0)
-            case ops.Pointwise() if self._may_overwrite(step, operation.sources[0]):
-                return operation.activation.overwriting(sources[0])
+            case ops.Pointwise():
+                overwrite = self._may_overwrite(step, operation.sources[0])
+                return operation.activation.of_samples(sources[0], overwrite)
             case ops.Add(coefficients=(other, 1.0)) if self._may_overwrite(
                 step, operation.sources[1]
             ):

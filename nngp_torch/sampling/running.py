@@ -23,6 +23,8 @@ class RunningMean:
         self._ensemble, self._observe, self._estimator = ensemble, observe, estimator
         self._kernels: Moments | None = None
         self.observed, self.draws, self._groups = Tally(), 0, 0
+        if observe:
+            ensemble.shorten_blocks()
 
     def _measure(self, chunk: Chunk) -> tuple[Moments, int, Tally]:
         if self._estimator:

@@ -12,7 +12,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from . import vectors as v
 from .compiler import Array, Vector, compiled, inlined, shared
 
-Coefficients = tuple[np.float32, ...]
+Coefficients = tuple[np.floating, ...]
 
 BLOCK = 64  # normals from sixteen counters
 SPARE = 2 * BLOCK  # an array that is filled needs this many more numbers at its end
@@ -33,6 +33,12 @@ def _fitted(
 _LOG = _fitted(lambda m: -2 * np.log1p(m) / m, 9, 0.5**0.5 - 1, 2**0.5 - 1)
 _SINE = _fitted(lambda q: np.sin(q**0.5) / q**0.5, 4, 0, math.pi**2 / 4)
 _COSINE = _fitted(lambda q: np.cos(q**0.5), 5, 0, math.pi**2 / 4)
+
+# Taylor's series, to float64's: of −2 log((1 + s) / (1 − s)) / s, sin(a) / a and cos a, in squares.
+_DOUBLE_LOG = tuple(np.float64(-4 / (2 * k + 1)) for k in range(11))[::-1]
+_DOUBLE_SINE = tuple(np.float64((-1) ** k / math.factorial(2 * k + 1)) for k in range(11))[::-1]
+_DOUBLE_COSINE = tuple(np.float64((-1) ** k / math.factorial(2 * k)) for k in range(12))[::-1]
+_DOUBLE_ROOT_HALF = np.float64(0.5**0.5).view(np.int64)
 
 
 @inlined
@@ -80,6 +86,22 @@ def box_muller(for_radius: Vector, for_angle: Vector, deviation: float) -> tuple
 
 
 @inlined
+def double_box_muller(for_radius: Vector, for_angle: Vector) -> tuple[Vector, Vector]:
+    """The same in float64, from 64 bits for each. They reach 9.49 deviations."""
+    uniform = v.multiply_add(v.converted(for_radius, np.float64), 2.0**-64, 2.0**-65)
+    bits = v.reinterpreted(uniform, np.int64) - _DOUBLE_ROOT_HALF
+    mantissa = v.reinterpreted((bits & (2**52 - 1)) + _DOUBLE_ROOT_HALF, np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    of_exponent = v.converted(bits >> 52, np.float64) * (-2 * math.log(2))
+    radius = v.sqrt(v.absolute(v.multiply_add(_polynomial(_DOUBLE_LOG, s * s), s, of_exponent)))
+    bits = v.reinterpreted(for_angle, np.int64)
+    angle = v.converted((bits << 1) | 1, np.float64) * (math.pi * 2.0**-64)
+    square, sign = angle * angle, bits >> 63 << 63
+    cosine = v.reinterpreted(radius * _polynomial(_DOUBLE_COSINE, square), np.int64) ^ sign
+    return radius * angle * _polynomial(_DOUBLE_SINE, square), v.reinterpreted(cosine, np.float64)
+
+
+@inlined
 def _normals(
     stream: Array, network: int, block: int, deviation: float, out: Array, zero: Vector
 ) -> Vector:
@@ -118,6 +140,16 @@ def fill_normals(stream: Array, networks: Array, count: int, out: Array) -> None
     """`count` for each network, end to end."""
     zero = len(networks) * 0  # a constant would have `write_normals` compiled again for its value
     write_normals(stream, networks, zero, len(networks), zero, count, zero + 1.0, out, count)
+
+
+@compiled
+def fill_double_normals(stream: Array, networks: Array, count: int, out: Array) -> None:
+    """As `fill_normals`, with all of float64's digits."""
+    for index in range(len(networks)):
+        for block in range((count + 31) // 32):
+            for_radius, for_angle = philox(stream, networks[index], block, v.zeros(stream, 128))
+            sines, cosines = double_box_muller(for_radius, for_angle)
+            v.store(out, index * count + 32 * block, v.interleaved(sines, cosines))
 
 
 @compiled
