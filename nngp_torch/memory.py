@@ -7,6 +7,7 @@ from contextlib import suppress
 import torch
 
 _OWN_CGROUPS, _CGROUP_ROOT = "/proc/self/cgroup", "/sys/fs/cgroup"
+_SURELY_THERE = 2**16  # bytes; reading the limits takes longer than a job of this size
 
 
 def memory_of(device: torch.device) -> int:
@@ -56,7 +57,7 @@ def _slurm_limits() -> Iterator[int]:
 
 
 def require_memory(needed: float, device: torch.device, reduce: str) -> None:
-    if needed > (limit := memory_of(device)):
+    if needed > _SURELY_THERE and needed > (limit := memory_of(device)):
         raise ValueError(
             f"this needs about {needed / 1e9:,.1f} GB of memory and {device} has "
             f"{limit / 1e9:,.1f} GB; reduce {reduce}"

@@ -15,7 +15,7 @@ from nngp_torch.networks.program.window import Window
 from nngp_torch.primitives import arrays
 from nngp_torch.primitives.pair_factors import Factors, lines_of
 from nngp_torch.primitives.power_series import PowerSeries
-from nngp_torch.theory.gaussian import series
+from nngp_torch.theory.gaussian import hermite_coefficients, series
 from nngp_torch.theory.gaussian.expectations import expectations
 from nngp_torch.theory.gaussian.series import Expansion
 
@@ -99,9 +99,10 @@ def test_power_series_are_their_sums(both_forms, powers, layout):
     left[powers], right[powers] = uniform(2, 40, 90)[:, powers]
     rho = uniform(*(rows + columns).shape) * uniform(90)[rows] / 2
     expected = sum((left[k, rows] * right[k, columns] * rho**k for k in powers), 0 * rho)
-    reach = 1e-14 ** (1 / np.arange(1, 41))
-    total = PowerSeries(Factors(left), Factors(right), powers, reach).total
-    for result in both_forms(lambda: total(rho, rows, columns, 0.5)):
+    power_series = PowerSeries(powers, reach=1e-14 ** (1 / np.arange(1, 41)))
+    factors = [Factors(each[list(power_series.powers)]) for each in (left, right)]
+    count = power_series.count(0.5)
+    for result in both_forms(lambda: power_series.total(rho, *factors, rows, columns, count)):
         torch.testing.assert_close(result, expected, rtol=0, atol=3e-14)
 
 
@@ -127,6 +128,17 @@ def test_pooling_by_slices_is_pooling_by_a_matrix(size, stride):
         for pool in (layers.AvgPool(size, stride), layers.Aggregate(matrix))
     )
     torch.testing.assert_close(by_slices, by_matrix, rtol=1e-13, atol=0)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "elu"])
+def test_coefficients_made_for_each_tile_are_those_of_a_table(monkeypatch, activation):
+    net, x = nngp.ConvNet(1, activation=activation, weight_var=3), uniform(9, 1, 40)
+    x[0, 0, :9] = 0
+    with_table = nngp.kernel(net, x)
+    monkeypatch.setattr(hermite_coefficients, "_SMALL_TABLE", 0)
+    monkeypatch.setattr(hermite_coefficients, "_LARGEST_TABLE", {})
+    monkeypatch.setattr(series, "_MOST_COEFFICIENTS", 2**12)
+    torch.testing.assert_close(nngp.kernel(net, x), with_table, rtol=0, atol=1e-10)
 
 
 def test_a_shared_box_gives_the_integrals():

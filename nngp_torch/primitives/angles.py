@@ -13,7 +13,7 @@ import torch
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 from torch import Tensor
 
-from .arrays import asin_, sqrt_
+from .arrays import aligned_like, asin_, sqrt_
 from .pair_factors import Lines
 
 _NODES, _MOST_TERMS, _STRONGEST_POLE = 512, 20, 3
@@ -104,8 +104,6 @@ class AnglePolynomials:
         """Σ_j left_j right_j function_j(θ) [lines, length], where sin θ = entry · left_0 right_0."""
         from .compiled import polynomials  # numba takes longer to import than a small kernel does
 
-        out = torch.empty(lines.array.shape, dtype=torch.float64, device="cpu")
-        polynomials.angle_polynomials(
-            *lines.arguments, self._parts, self._coefficients, out.numpy()
-        )
-        return out
+        out = aligned_like(lines.array)
+        polynomials.angle_polynomials(*lines.arguments, self._parts, self._coefficients, out)
+        return torch.from_numpy(out)

@@ -55,6 +55,13 @@ def empty_result(
     return torch.empty(shape, dtype=dtype, device=device)
 
 
+def aligned_like(array: np.ndarray) -> np.ndarray:
+    """An empty array that starts on a cache line. Unlike torch's, its memory is reused at once."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+
+
 def runs_compiled(array: Tensor) -> bool:
     """Whether a primitive may hand this array to its compiled form."""
     return array.device.type == "cpu" and not array.requires_grad

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import is_worth_compiling
+from .arrays import aligned_like, is_worth_compiling
 
 Axes = Sequence[tuple[int, ...]]  # for each spatial axis, the array's one or two that a tap moves
 
@@ -115,15 +115,15 @@ class WindowSums:
         count = math.prod(self._sites)
         blocks, lines = (self._sites[0], count // self._sites[0]) if crossed else (1, 1)
         source = array.contiguous().view(-1, blocks, lines, count).numpy()
-        out = torch.empty_like(array, memory_format=torch.contiguous_format)
+        out = aligned_like(source)
         windows.shifted_sums(
             source,
             *self._tables[crossed],
             np.array([scale, shift], source.dtype),
             array.new_empty(1, 2, lines, count).numpy(),
-            out.view(source.shape).numpy(),
+            out,
         )
-        return out
+        return torch.from_numpy(out).view(array.shape)
 
     def _terms(self, crossed: bool, lanes: int, together: int) -> tuple[np.ndarray, np.ndarray]:
         """The terms and masks of `shifted_sums`. A line holds all sites, and each run is one term."""

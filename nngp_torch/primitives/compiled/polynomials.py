@@ -43,7 +43,7 @@ def _polynomial(coefficients, first, count, x):
 def _angle(array, place, count, left, row, left_moves, right, column, like):
     sine = load_up_to(array, place, like, count) * _left_factor(left, row, like, left_moves)
     sine = _within_one(sine * v.load(right, column, like))
-    return sine, v.sqrt((1.0 - sine) * (1.0 + sine))
+    return sine, v.sqrt(v.multiply_add(sine * -1.0, sine, 1.0))
 
 
 @inlined
@@ -99,10 +99,10 @@ def angle_polynomials(
 
 @compiled
 def power_series(array, left, right, left_starts, right_starts, left_moves, powers, counts, out):
-    """Σ left_k right_k ρᵏ over the first of the rising `powers` k, for the entries ρ.
+    """Σ_j left_j right_j ρ^powers_j for the entries ρ. The powers rise from 0 in steps of at most 2.
 
-    They rise from 0 in steps of at most 2. A vector takes `counts[i]` of them, where
-    i is √(1 − its largest |ρ|) in steps of 1 / (len(counts) − 1), rounded down.
+    A vector takes `counts[i]` terms, where i is √(1 − its largest |ρ|) in steps of
+    1 / (len(counts) − 1), rounded down.
     """
     lines, length = array.shape
     zero = v.zeros(array, _BYTES)
@@ -117,8 +117,8 @@ def power_series(array, left, right, left_starts, right_starts, left_moves, powe
                 total, square = zero, rho * rho
                 for term in range(count - 1, -1, -1):
                     power = v.element(powers, term)
-                    factor = _left_factor(left, power * left.shape[1] + row, zero, left_moves)
-                    other = v.load(right, power * right.shape[1] + column, zero)
+                    factor = _left_factor(left, term * left.shape[1] + row, zero, left_moves)
+                    other = v.load(right, term * right.shape[1] + column, zero)
                     total = v.multiply_add(factor, other, total)
                     step = power - (v.element(powers, term - 1) if term else 0)
                     if step:

@@ -95,14 +95,15 @@ class _ClosedFormExpectations(Expectations):
 
     def __init__(self, activation: Activation, form: ClosedForm, scale: Tensor) -> None:
         self.activation, self.scale, self._form = activation, scale, form
-        self.norm_error = torch.full_like(scale, EPS)
+        self.norm_error = scale.new_full((), EPS).expand_as(scale)
         if activation.degree is None:
             self._measure()
             return
         # A homogeneous activation keeps its shape, so nothing but its norm depends on the scale.
         is_active = scale.sign()
         self.square = activation.unit_square * (scale.square() if activation.degree else is_active)
-        self.elasticity, self.drift = activation.degree * is_active, torch.zeros_like(scale)
+        self.drift = scale.new_zeros(()).expand_as(scale)
+        self.elasticity = is_active if activation.degree else self.drift
         self.steepness = is_active if activation.degree else _VERTICAL * is_active
 
     def _measure(self) -> None:
@@ -211,9 +212,9 @@ class _NumericalExpectations(Expectations):
     def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:
         return expect_product(self._derivative, self._derivative, rho, rows, columns, tolerance)
 
-    @cached_property
+    @property
     def mean(self) -> Tensor:
-        return self._phi.coefficients(1).values[0]
+        return self._phi.mean
 
 
 def expectations(activation: Activation, scale: Tensor) -> Expectations:

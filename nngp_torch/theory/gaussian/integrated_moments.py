@@ -108,7 +108,7 @@ class _Mean(torch.autograd.Function):
     ) -> Tensor:
         context.arguments = f, variances, at_zero
         context.save_for_backward(q)
-        return variances.expansion(f).coefficients(1).values[0][variances.places]
+        return variances.expansion(f).mean[variances.places]
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> tuple[None, None, None, Tensor]:

@@ -6,7 +6,6 @@ the tolerance. Two-dimensional quadrature takes the remaining pairs.
 
 import math
 import threading
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import torch
@@ -16,30 +15,47 @@ from ...arguments import AccuracyError
 from ...inputs import reciprocal
 from ...networks.activations import Activation
 from ...primitives.arrays import is_worth_compiling
-from ...primitives.pair_factors import Factors
 from ...primitives.power_series import PowerSeries
 from .chebyshev_interpolation import ChebyshevBox, interpolated, symmetric_box
+from .hermite_coefficients import Coefficients
 from .pair_quadrature import Factor, integrate_pairs
-from .scale_groups import scale_groups
+from .scale_groups import hermite_pieces, scale_groups
 from .single_integrals import JUMP, Sensitivities
 
 _TERM_COUNTS = (128, 400, 1024, 8192)
 _TERMS_WORTH_A_QUADRATURE = 200  # computing this many costs as much as integrating one pair
+_CHEAP_TERMS = 1024  # so many cost less than getting ready to integrate
 _MOST_WORK = 2**26  # pairs × terms; a larger crowd is quicker to interpolate
+_MOST_COEFFICIENTS = 2**21  # that are made at once for one side of some pairs
 _FEW = 1 / 32  # of the pairs
 _CROWD = 2**11  # pairs that repay a shared box
 _BOX_STEP, _BOX_ANGLE = 1 / 64, 0.3  # between boxes in log s, and their extent in √((1 − ρ) / 2)
 
 
-@dataclass(frozen=True)
-class Coefficients:
-    factors: Factors  # [terms, inputs]
-    tails: Tensor  # [terms], on the CPU: the largest share of any E[φ²] left after each term
-    matters: list[bool]  # false where a term vanishes by symmetry
+class _Mehler:
+    """The series of two functions, and its `reach`, the largest |ρ| at which it meets the tolerance."""
 
-    @property
-    def values(self) -> Tensor:
-        return self.factors.values
+    def __init__(self, left: Coefficients, right: Coefficients, tolerance: float) -> None:
+        self._left, self._right = left, right
+        # After k terms the rest is at most |ρ|^k √(tail_f tail_g), by Cauchy-Schwarz.
+        tails = (left.tails * right.tails).sqrt()
+        terms = torch.arange(1, len(tails) + 1, dtype=tails.dtype, device="cpu")
+        reach = ((tolerance / tails) ** (1 / terms)).cummax(0).values
+        powers = [k for k, both in enumerate(zip(left.matters, right.matters)) if all(both)]
+        self._series, self.reach = PowerSeries(powers, reach.numpy()), float(reach[-1])
+        # As they do for a smooth function; after a kink they fall as a low power.
+        self.tails_fall_fast = bool(tails[-1] < 0.1 * tails[len(tails) // 2])
+
+    def total(self, rho: Tensor, rows: Tensor, columns: Tensor, size: float) -> Tensor:
+        """Where no |ρ| exceeds `size`."""
+        powers, count = self._series.powers, self._series.count(size)
+        at_once = max(1, _MOST_COEFFICIENTS // max(1, count))
+        if rho.ndim == 1 and rho.shape == rows.shape == columns.shape and len(rho) > at_once:
+            parts = zip(*(each.split(at_once) for each in (rho, rows, columns)))
+            return torch.cat([self.total(some, u, v, size) for some, u, v in parts])
+        left, rows = self._left.factors(powers, count, rows)
+        right, columns = self._right.factors(powers, count, columns)
+        return self._series.total(rho, left, right, rows, columns, count)
 
 
 class Expansion:
@@ -52,7 +68,7 @@ class Expansion:
         self.norm = self._for_each_input([group.norm for group in self._groups])
         self.inverse_norm = reciprocal(self.norm)
         self._coefficients: dict[int, Coefficients] = {}
-        self._series: dict[tuple[int, float], tuple[PowerSeries, float]] = {}  # with itself
+        self._series: dict[tuple[int, float], _Mehler] = {}  # with itself
         self._lock = threading.Lock()
 
     def _for_each_input(self, parts: list[Tensor]) -> Tensor:
@@ -71,30 +87,21 @@ class Expansion:
     def coefficients(self, terms: int) -> Coefficients:
         with self._lock:
             if terms not in self._coefficients:
-                values = self._for_each_input([group.hermite(terms) for group in self._groups])
-                shares = (values * self.inverse_norm).square()
-                tails = ((self.norm > 0).double() - shares.cumsum(0)).abs().amax(1)
-                matters = (shares.amax(1) > 1e-24).tolist()
-                self._coefficients[terms] = Coefficients(Factors(values), tails.cpu(), matters)
+                pieces = hermite_pieces(self._groups, terms)
+                self._coefficients[terms] = Coefficients(pieces, self._index)
             return self._coefficients[terms]
 
-    def series_with(
-        self, other: "Expansion", terms: int, tolerance: float
-    ) -> tuple[PowerSeries, float]:
-        """Mehler's series up to so many terms, and the largest |ρ| that it serves."""
-        key = (terms, tolerance)
-        if other is self and key in self._series:
-            return self._series[key]
-        left, right = self.coefficients(terms), other.coefficients(terms)
-        # After k terms the rest is at most |ρ|^k √(tail_f tail_g), by Cauchy-Schwarz.
-        tails = (left.tails * right.tails).sqrt()
-        reach = (tolerance / tails) ** (1 / torch.arange(1, terms + 1, dtype=tails.dtype))
-        reach = reach.cummax(0).values
-        powers = [k for k in range(terms) if left.matters[k] and right.matters[k]]
-        found = PowerSeries(left.factors, right.factors, powers, reach.numpy()), float(reach[-1])
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.coefficients(1).values([0])[0]
+
+    def series_with(self, other: "Expansion", terms: int, tolerance: float) -> _Mehler:
+        if other is self and (terms, tolerance) in self._series:
+            return self._series[terms, tolerance]
+        series = _Mehler(self.coefficients(terms), other.coefficients(terms), tolerance)
         if other is self:
-            self._series[key] = found
-        return found
+            self._series[terms, tolerance] = series
+        return series
 
 
 def expect_product(
@@ -113,19 +120,20 @@ def _by_series(
     tolerance: float,
     term_counts: tuple[int, ...],
 ) -> Tensor:
-    series, reach = f.series_with(g, term_counts[0], tolerance)
+    series = f.series_with(g, term_counts[0], tolerance)
     low, high = torch.stack(rho.aminmax()).tolist()
-    if max(high, -low) <= reach:
+    if max(high, -low) <= series.reach:
         return series.total(rho, rows, columns, max(high, -low))
-    is_beyond = rho.abs() > reach
+    is_beyond = rho.abs() > series.reach
     beyond = is_beyond.nonzero(as_tuple=True)
     rest = rho[beyond], rows.expand_as(rho)[beyond], columns.expand_as(rho)[beyond]
-    takes_more = len(term_counts) > 1 and _worth_more_terms(f.scale[rest[1]], term_counts[1])
-    # Compiled code gives each stretch of pairs the terms that it needs, for less than picking them.
-    if takes_more and len(rest[0]) > _FEW * rho.numel() and is_worth_compiling(rho, term_counts[1]):
+    takes_more = len(term_counts) > 1 and _worth_more_terms(
+        series, f.scale[rest[1]], term_counts[1]
+    )
+    if takes_more and _are_too_many_to_pick(len(rest[0]), rho, rows, columns, term_counts[1]):
         return _by_series(f, g, rho, rows, columns, tolerance, term_counts[1:])
     if len(rest[0]) < rho.numel():
-        result = series.total(rho.masked_fill(is_beyond, 0), rows, columns, reach)
+        result = series.total(rho.masked_fill(is_beyond, 0), rows, columns, series.reach)
     else:
         result = torch.empty_like(rho)
     if takes_more:
@@ -137,11 +145,19 @@ def _by_series(
     return result
 
 
-def _worth_more_terms(scales: Tensor, terms: int) -> bool:
+def _are_too_many_to_pick(
+    count: int, rho: Tensor, rows: Tensor, columns: Tensor, terms: int
+) -> bool:
+    """Compiled code gives each stretch of pairs the terms that it needs, for less than picking them."""
+    fits = (rows.numel() + columns.numel()) * terms <= 2 * _MOST_COEFFICIENTS
+    return fits and count > _FEW * rho.numel() and is_worth_compiling(rho, terms)
+
+
+def _worth_more_terms(series: _Mehler, scales: Tensor, terms: int) -> bool:
     """Not for a few pairs, which are integrated, nor for a tight crowd, which is interpolated."""
     count = len(scales)
     if count * _TERMS_WORTH_A_QUADRATURE <= terms:
-        return False
+        return series.tails_fall_fast and terms <= _CHEAP_TERMS
     return count * terms < _MOST_WORK or bool(scales.max() > 1.1 * scales.min())
 
 

@@ -37,20 +37,25 @@ def _hermite_recurrence(terms: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _hermite_sums(z: Tensor, weights: Tensor, terms: int) -> Tensor:
-    """[terms, columns]: the orthonormal Hermite functions at z, times weights [len(z), columns]."""
+    """[terms, columns]: the orthonormal Hermite functions at z, times weights [2, len(z), columns].
+
+    The even functions take the first weights, and the odd ones the second.
+    """
     # NumPy's calls are several times cheaper than torch's in this long loop over short rows.
-    (sizes, slopes), nodes, sums = _hermite_recurrence(terms), z.numpy(), []
+    (sizes, slopes), nodes, sums = _hermite_recurrence(terms + terms % 2), z.numpy(), []
     block = np.zeros((_HERMITE_BLOCK + 2, len(nodes)))  # from the function before the block on
     block[1], rows = root_density(z).numpy(), list(block)
     for start in range(0, terms, _HERMITE_BLOCK):
-        count = min(_HERMITE_BLOCK, terms - start)
+        count = min(_HERMITE_BLOCK, len(sizes) - start)
         np.multiply(slopes[start : start + count, None], nodes, out=block[2 : count + 2])
         for previous, current, following in zip(rows, rows[1:], rows[2 : count + 2]):
             following *= current
             following -= previous
-        sums.append(torch.from_numpy(block[1 : count + 1]) @ weights)
+        functions = torch.from_numpy(block[1 : count + 1])
+        by_parity = [functions[parity::2] @ weights[parity] for parity in (0, 1)]
+        sums.append(torch.stack(by_parity, 1).flatten(0, 1))
         block[:2] = block[-2:]
-    return torch.cat(sums) * torch.from_numpy(sizes)[:, None]
+    return (torch.cat(sums) * torch.from_numpy(sizes)[:, None])[:terms]
 
 
 class Sensitivities(NamedTuple):
@@ -192,8 +197,9 @@ class SingleIntegrals:
         # The last Hermite function has the wave number √terms, and an interval resolves 16 radians.
         halvings = max(0, math.ceil(math.log2(COARSEST_WIDTH * math.sqrt(terms) / 16)))
         spacing = COARSEST_WIDTH / 2**halvings
-        uniform = torch.arange(-self.reach, self.reach + spacing / 2, spacing, dtype=torch.float64)
-        edges = torch.cat([uniform, self.fit.low]).unique()
+        uniform = torch.arange(0, self.reach + spacing / 2, spacing, dtype=torch.float64)
+        edges = torch.cat([uniform, self.fit.low.abs()]).unique()
         z, weights = (each.flatten() for each in gauss_rule(edges[:-1], edges[1:]))
-        weighted = (self._amplitude(self.scales[:, None], z) * weights).T
-        return _hermite_sums(z, weighted, terms)
+        # The functions are even and odd in turn, so half of the line is enough.
+        above, below = (self._amplitude(self.scales[:, None], each) * weights for each in (z, -z))
+        return _hermite_sums(z, torch.stack([above + below, above - below]).mT, terms)

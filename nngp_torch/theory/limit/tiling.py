@@ -8,7 +8,7 @@ from torch import Tensor
 from ...inputs import mirrored
 from ...memory import require_memory
 from ...primitives.arrays import empty_result
-from ...workers import run_in_order
+from ...workers import exact_arithmetic, run_in_order
 
 Tile = tuple[slice, slice]
 
@@ -56,11 +56,10 @@ def fill(
             result[:, across, down] = values.mT
         result[:, down, across] = values
 
-    run_in_order(
-        work,
-        tiles(*shape[1:], symmetric, rows.device, entries_each * max(1, layers / 128)),
-        lambda _: None,
-        rows.device,
-        BYTES_FOR_AN_ENTRY * entries_each,
-    )
+    parts = tiles(*shape[1:], symmetric, rows.device, entries_each * max(1, layers / 128))
+    if len(parts) == 1:  # starting a thread would take longer than a small kernel
+        with exact_arithmetic():
+            work(parts[0])
+    else:
+        run_in_order(work, parts, lambda _: None, rows.device, BYTES_FOR_AN_ENTRY * entries_each)
     return result

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ....arguments import AccuracyError
 from ....inputs import reciprocal
+from ....primitives.arrays import sqrt_
 from ...gaussian.adaptive_quadrature import EPS
 from ...gaussian.expectations import Expectations
 from ..own_pass import TIGHTEST_TOLERANCE
@@ -40,7 +41,13 @@ class Errors(NamedTuple):
 
 def _relative(error: Tensor, variance: Tensor) -> Tensor:
     """Infinite where a variance has cancelled, and zero where it is zero exactly."""
-    return torch.where(error == 0, 0.0, error / variance.clamp(min=0))
+    return (error / variance.clamp(min=0)).masked_fill_(error == 0, 0.0)
+
+
+def _all_relative(errors: Errors, variance: Tensor) -> Errors:
+    """Flat. A variance is rarely zero, and then a plain division does."""
+    divide = torch.div if variance.amin() > 0 else _relative
+    return Errors(*(divide(each, variance).flatten() for each in errors))
 
 
 class ErrorBounds:
@@ -73,8 +80,8 @@ class ErrorBounds:
         for rule in rules:
             errors = self.errors[rule.slot] = self._errors_of(rule)
             if isinstance(rule, Activate) or rule.slot in judged_slots:
-                relative = _relative(torch.stack(errors), statistics.variances[rule.slot])
-                largest.append(relative.flatten(1).amax(1))
+                relative = _all_relative(errors, statistics.variances[rule.slot])
+                largest.append(torch.stack([each.amax() for each in relative]))
                 self._judged.append(rule)
         self._largest = Errors(*torch.stack(largest).nan_to_num(nan=torch.inf).T.cpu())
 
@@ -147,18 +154,17 @@ class ErrorBounds:
 
     def _activated(self, rule: Activate) -> Errors:
         moments, variance = self.moments(rule), self.statistics.variances[rule.sources[0]]
-        relative = _relative(torch.stack(self.errors[rule.sources[0]]), variance)
-        source = Errors(*relative.flatten(1))
+        source = _all_relative(self.errors[rule.sources[0]], variance)
         scale_error = self.scale_errors[rule.slot] = source.variance.clamp(min=EPS)
-        fresh = moments.rounding + moments.drift * scale_error
+        fresh = (moments.drift * scale_error).add_(moments.rounding)
         # The second order matters where the first vanishes, as for sign of what may be zero.
-        growth = moments.elasticity.abs() + scale_error
+        grown = moments.elasticity.abs().add_(scale_error).mul_(scale_error)
         errors = Errors(
-            variance=torch.hypot(growth * scale_error, moments.norm_error),
-            rounding=moments.steepness * (source.rounding + ROUNDING) + fresh,
-            series=moments.steepness * source.series + moments.truncation,
+            variance=sqrt_(grown.square_().addcmul_(moments.norm_error, moments.norm_error)),
+            rounding=fresh.addcmul_(moments.steepness, source.rounding.add_(ROUNDING)),
+            series=source.series.mul_(moments.steepness).add_(moments.truncation),
         )
-        return Errors(*(torch.stack(errors) * moments.square).view(-1, *variance.shape))
+        return Errors(*(each.mul_(moments.square).view(variance.shape) for each in errors))
 
     def _rescaled(self, rule: Rescale, inherited: Tensor) -> Tensor:
         """A group's error is part of the whole's, and that part divides out."""

@@ -13,6 +13,7 @@ from ..statistics import Statistics
 from .base import Entries, Rule
 
 _FEATURES_AT_ONCE = 2**20
+_FEW_CHANNELS = 4  # too few for a matrix product at each site
 
 
 def explicit_value(program: Program, place: int, x: Tensor) -> Tensor:
@@ -30,6 +31,25 @@ def explicit_value(program: Program, place: int, x: Tensor) -> Tensor:
         return values[place]
 
     return value(place)[0]
+
+
+def _crossed_products(left: Tensor, right: Tensor) -> Tensor:
+    """[rows, columns, sites, sites], from features [rows or columns, sites, channels]."""
+    products = left.flatten(0, 1) @ right.flatten(0, 1).T
+    return products.view(*left.shape[:2], *right.shape[:2]).transpose(1, 2).contiguous()
+
+
+def _aligned_products(left: Tensor, right: Tensor) -> Tensor:
+    """[rows, columns, sites]."""
+    if left.shape[1] == 1:
+        return _crossed_products(left, right)[..., 0]
+    if left.shape[-1] > _FEW_CHANNELS:
+        return torch.einsum("rsn,csn->rcs", left, right).contiguous()
+    (a, b), *others = zip(*(each.movedim(-1, 0).contiguous() for each in (left, right)))
+    products = a[:, None] * b
+    for a, b in others:
+        products.addcmul_(a[:, None], b)
+    return products
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,15 +74,10 @@ class Gram(Rule):
             return (torch.cat(parts) if len(parts) > 1 else parts[0]).view(-1, *sites)
         left = self.features(at.statistics, at.pairs.rows[:, 0])
         right = self.features(at.statistics, at.pairs.columns[0])
-        if self.sites and left.shape[-1] == 1:  # a matrix product would only slow it
-            left, right = left[:, None, :, 0], right[None, :, :, 0]
-            gram = left[..., None] * right[..., None, :] if at.crossed else left * right
-        elif self.sites:
-            formula = "rsn,ctn->rcst" if at.crossed else "rsn,csn->rcs"
-            gram = torch.einsum(formula, left, right).contiguous().div_(left.shape[-1])
-        else:
-            gram = (left[:, 0] @ right[:, 0].T).div_(left.shape[-1])
-        gram = gram.view(*gram.shape[:2], *sites)
+        products = (_crossed_products if at.crossed else _aligned_products)(left, right)
+        if left.shape[-1] > 1:
+            products.div_(left.shape[-1])
+        gram = products.view(len(left), len(right), *sites)
         # The two passes round differently, and an input must stay exactly parallel to itself.
         if at.has_diagonal and self.slot in at.statistics.variances:
             return at.with_diagonal(gram, at.on_diagonal(at.statistics.variances[self.slot]))
