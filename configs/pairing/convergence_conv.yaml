@@ -1,3 +1,3 @@
 # @package _global_
 widths: [8, 16, 32, 64]
-draws: 3000
+draws: 50000

@@ -1,3 +1,5 @@
 # @package _global_
+presets:
+  points: 4
 widths: [32, 64, 128, 256]
-draws: 3000
+draws: 50000

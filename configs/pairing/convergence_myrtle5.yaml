@@ -1,3 +1,5 @@
 # @package _global_
-widths: [8, 16, 32, 64]
-draws: 1500
+presets:
+  points: 2
+widths: [16, 32, 64, 128]
+draws: 25000

@@ -1,3 +1,3 @@
 # @package _global_
 widths: [32, 64, 128, 256, 512]
-draws: 6000
+draws: 40000

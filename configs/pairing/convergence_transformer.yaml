@@ -1,5 +1,5 @@
 # @package _global_
+presets:
+  points: 2
 widths: [16, 32, 64, 128]
-draws: 2000
-experiment:
-  limit_error: 0.003 # its cost grows as the inverse square
+draws: 20000

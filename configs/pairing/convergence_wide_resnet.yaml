@@ -1,3 +1,5 @@
 # @package _global_
-widths: [8, 16, 32, 64]
-draws: 800
+presets:
+  points: 2
+widths: [4, 8, 16, 32, 64]
+draws: 30000
