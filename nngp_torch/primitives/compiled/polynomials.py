@@ -43,7 +43,7 @@ def _polynomial(coefficients, first, count, x):
 def _angle(array, place, count, left, row, left_moves, right, column, like):
     sine = load_up_to(array, place, like, count) * _left_factor(left, row, like, left_moves)
     sine = _within_one(sine * v.load(right, column, like))
-    return sine, v.sqrt(v.multiply_add(sine * -1.0, sine, 1.0))
+    return sine, v.sqrt((1.0 - sine) * (1.0 + sine))
 
 
 @inlined
