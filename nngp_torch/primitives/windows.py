@@ -131,17 +131,16 @@ class WindowSums:
         most = max(sum(map(len, by_tap)) for by_tap in self.runs)
         terms = np.zeros((axes, count if crossed else 1, most + -most % together, 2), np.int64)
         masks = [np.zeros(count, bool)]  # for the terms that read nothing
-        words = math.ceil(count / lanes)
+        room = -count % lanes
         for axis, place in enumerate(np.indices(self._sites).reshape(axes, count)):
             step = math.prod(self._sites[axis + 1 :])
             runs = [(tap, run) for tap, runs in enumerate(self.runs[axis]) for run in runs]
             for number, (tap, run) in enumerate(runs):
                 term = terms[axis, :, number]
-                term[:] = (run.source.start - run.output.start) * step, len(masks) * words
+                term[:] = (run.source.start - run.output.start) * step, len(masks) * (count + room)
                 masks.append((place >= run.output.start) & (place < run.output.stop))
                 if crossed:
                     read = self._reads[axis][place, tap]
                     term[:, 0] += (read - place) * step * count
                     term[read == PADDING] = 0
-        bits = np.packbits(np.pad(masks, ((0, 0), (0, -count % lanes))), bitorder="little")
-        return terms, bits.view(f"<u{lanes // 8}")
+        return terms, -np.pad(masks, ((0, 0), (0, room))).astype(np.int8).ravel()

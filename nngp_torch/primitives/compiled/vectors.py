@@ -136,18 +136,18 @@ def load_first(_, array, index, like, count):
 
 
 @intrinsic
-def load_where(_, array, index, like, bits):
-    """The lanes whose bit is set, and zeros in the others. It reads nothing else."""
-    vector = Vector(array.dtype, like.lanes)
+def load_where(_, array, index, signs):
+    """The lanes where a vector of integers is negative, and zeros in the others. It reads no others."""
+    vector = Vector(array.dtype, signs.lanes)
 
     def code(context, builder, _, values):
         address = _address(context, builder, array, *values[:2], vector)
-        mask = builder.bitcast(values[3], ir.VectorType(ir.IntType(1), like.lanes))
+        mask = builder.icmp_signed("<", values[2], values[2].type(None))
         rest = context.get_value_type(vector)(None)
         arguments = [address, ir.IntType(32)(1), mask, rest]
         return _llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
 
-    return (vector(array, types.intp, like, bits), code) if bits.bitwidth == like.lanes else None
+    return vector(array, types.intp, signs), code
 
 
 @intrinsic

@@ -4,7 +4,7 @@ from . import vectors as v
 from .compiler import compiled, inlined
 from .line_ends import load_up_to, store_up_to
 
-LANES = 32  # the bits of one mask
+LANES = v.REGISTER_BYTES // 2  # four registers of float64
 TERMS_TOGETHER = 3
 
 
@@ -16,7 +16,9 @@ def _term(terms, index, start):
 @inlined
 def _read(source, masks, term, word, like):
     start, first_mask = term
-    return v.load_where(source, start + word * LANES, like, v.element(masks, first_mask + word))
+    return v.load_where(
+        source, start + word * LANES, v.load(masks, first_mask + word * LANES, like)
+    )
 
 
 @compiled
@@ -24,7 +26,7 @@ def shifted_sums(array, terms, masks, scale_and_shift, scratch, out):
     """scale · (the result of all stages) + shift, for an array [items, blocks, lines, length].
 
     A stage makes each line a sum of `terms[stage, line]`, which come in threes. A term (shift, mask)
-    is the entries `shift` further on, wherever the bits from `masks[mask]` on are set. Only the first
+    is the entries `shift` further on, wherever the bytes from `masks[mask]` on are negative. Only the first
     stage reads other blocks, so a block goes through all stages in `scratch` [1, 2, lines, length],
     which stays in cache.
     """
