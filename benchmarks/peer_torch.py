@@ -50,7 +50,7 @@ def sampling(case, net, settings):
             corners.append(mean(batch)[-1, :CORNER, :CORNER].tolist())
         counts.append(batch)
 
-    sizes = [2**24, 2**27, 2**29] if x.is_cuda else [2**15, 2**18, 2**21, 2**23]
+    sizes = [2**22, 2**25, 2**28] if x.is_cuda else [2**15, 2**18, 2**21, 2**23]
     batches = case.batches([2**18] if settings.quick else sizes)
     seconds = min(best_seconds(partial(call, n), settings.budget / 3) / n for n in batches)
     return {"seconds": seconds, "corner": np.average(corners, 0, counts), "draws": sum(counts)}
