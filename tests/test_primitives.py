@@ -113,6 +113,8 @@ def test_products_over_windows(taps, rows, rank, columns):
     a = matrices(2, 9, rank)
     reads = torch.randint(9, (taps, rows), generator=torch.Generator().manual_seed(0))
     assert_near(product(a, reads), a[:, reads.T].flatten(2) @ z)
+    a[:, -1], reads = 0, torch.where(reads % 2 == 0, 8, reads)  # padding, whose reads are skipped
+    assert_near(product(a, reads), a[:, reads.T].flatten(2) @ z)
 
 
 @given(st.integers(1, 8), st.integers(0, 5), st.booleans())

@@ -148,9 +148,11 @@ class CompiledStream(Stream):
             return super().product(a, columns, deviation, reads, is_triangular, entries)
         table = np.arange(a.shape[1])[None] if reads is None else reads.numpy()
         out = a.new_empty(len(self.networks), table.shape[1], columns)
+        has_padding = reads is not None and not a[:, -1].any()
         compiled_products.gaussian_product(
             a.contiguous().numpy(),
             table,
+            a.shape[1] - 1 if has_padding else -1,
             is_triangular,
             float(deviation),
             self._next_step(),

@@ -74,6 +74,7 @@ def _places(start: int, step: int, rows: Four) -> Four:
 def gaussian_product(
     a: Array,
     reads: Array,
+    blank: int,
     is_triangular: bool,
     deviation: float,
     stream: Array,
@@ -84,6 +85,7 @@ def gaussian_product(
     """out[b, r] = Σ_t a[b, reads[t, r]] Z_t, where the Z_t are normal and never whole in memory.
 
     `a` may have one matrix for all networks. `z` is room for `SCRATCH` numbers.
+    Reads of row `blank`, which must be zeros or −1, are skipped: most of a transposed convolution's.
     """
     (_, rows, columns), (matrices, source_rows, rank) = out.shape, a.shape
     a_step = source_rows * rank if matrices > 1 else 0
@@ -100,16 +102,39 @@ def gaussian_product(
                     count = down * across
                     write_normals(stream, networks, first, last, block, count, deviation, z, room)
                     block += (count + BLOCK - 1) // BLOCK
-                    for row in range(top if is_triangular else 0, rows, 4):
-                        own, terms = _four_rows(row, rows), down
-                        if is_triangular:
-                            terms = min(down, row + 4 - top)
+                    skipped = -1 if is_first else blank  # the first pass must write every row
+                    row = _next_reader(reads, tap, top if is_triangular else 0, skipped)
+                    while row < rows:
+                        own, row = _four_readers(reads, tap, row, skipped)
+                        terms = min(down, own[3] + 1 - top) if is_triangular else down
                         read = _elements(reads, _places(tap * rows, 1, own))
                         for index in range(first, last):
                             sources = _places(index * a_step + top, rank, read)
                             targets = _places(index * rows * columns + left, columns, own)
                             start = (index - first) * room
                             _tiles(a, sources, z, start, across, terms, out, targets, is_first)
+
+
+@inlined
+def _next_reader(reads: Array, tap: int, row: int, skipped: int) -> int:
+    """The first row from this one on whose tap isn't skipped; past the end if there is none."""
+    rows = reads.shape[1]
+    while row < rows and v.element(reads, tap * rows + row) == skipped:
+        row += 1
+    return row
+
+
+@inlined
+def _four_readers(reads: Array, tap: int, first: int, skipped: int) -> tuple[Four, int]:
+    """From `first` on, and the reader after them."""
+    rows = reads.shape[1]
+    second = _next_reader(reads, tap, first + 1, skipped)
+    third = _next_reader(reads, tap, second + 1, skipped)
+    fourth = _next_reader(reads, tap, third + 1, skipped)
+    after = _next_reader(reads, tap, fourth + 1, skipped)
+    second = second if second < rows else first
+    third = third if third < rows else second
+    return (first, second, third, fourth if fourth < rows else third), after
 
 
 @inlined
