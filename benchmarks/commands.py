@@ -41,7 +41,8 @@ def cost(script, *arguments):
 
 
 def commands(settings):
-    few, more, planned, points = (2, 3, 5, 20) if settings.quick else (10, 30, 1000, 2000)
+    # Both sweeps are large enough to leave each run's own figures for later.
+    few, more, planned, points = (9, 10, 12, 20) if settings.quick else (10, 30, 1000, 2000)
     device, widths = f"device={settings.device}", "widths=[32,64,128]"
     tiny = [device, widths, "draws=100"]
 

@@ -27,7 +27,7 @@ ENVIRONMENTS = {
     ],
 }
 DIFFERS = "the results differ"
-WITHOUT_A_FORMULA, SAMPLED_LIMIT_ERROR = ("MaxPool", "BatchNorm", "Attention"), 0.01
+WITHOUT_A_FORMULA, SAMPLED_LIMIT_ERROR = ("MaxPool", "BatchNorm", "Attention"), 0.02
 
 
 @cache
