@@ -1,5 +1,6 @@
 """The compiled sums and polynomials of the limit, against their plain torch forms."""
 
+import copy
 import math
 
 import numpy as np
@@ -91,6 +92,23 @@ def test_fitted_polynomials_agree_with_closed_forms(both_forms, name, layout):
         torch.testing.assert_close(compiled, plain, rtol=5e-14, atol=5e-14)
 
 
+@pytest.mark.parametrize("name", ["relu", "gelu", 1 + 1e-9, -1 + 1e-12, 1e-300, -7.5, 1e8])
+def test_fits_hold_for_parallel_pairs_at_any_scale_and_slope(both_forms, name):
+    scale = uniform(90, low=-300, high=300).exp()
+    moments, (rows, columns) = (
+        expectations(NAMED.get(name) or leaky_relu(name), scale),
+        LAYOUTS["aligned"],
+    )
+    covariance, norm = scale[rows] * scale[columns] * uniform(3, 5).sign(), moments.square.sqrt()
+    compiled, plain = both_forms(lambda: moments.product(covariance, rows, columns, 0.0))
+    assert ((compiled - plain).abs() <= 2e-15 * norm[rows] * norm[columns]).all()
+    assert (
+        next(both_forms(lambda: moments.slope_product(covariance, rows, columns, 0.0)))
+        .isfinite()
+        .all()
+    )
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("powers", [[], [0], [1, 3, 5, 39], [0, 1, 2, 8, 9], list(range(40))])
 def test_power_series_are_their_sums(both_forms, powers, layout):
@@ -152,6 +170,7 @@ def test_a_shared_box_gives_the_integrals():
     )
     torch.testing.assert_close(shared[:24], integrated, rtol=2e-11, atol=0)
     assert series._by_shared_box(expansion, rho, rows, columns, 1e-17) is None
+    assert copy.deepcopy(elu).name == "elu"
 
 
 @pytest.mark.parametrize("name", ["sin", "cos"])

@@ -12,6 +12,7 @@ from .compiler import compiled, inlined
 from .line_ends import load_up_to, store_up_to
 
 _BYTES = 4 * v.REGISTER_BYTES  # several registers, so that no step waits for the one before
+_LEAST_COSINE = 2.0**-26  # of any sine below 1, which rounding must not turn into a pole
 _LINES_TOGETHER = 16  # they share their columns' coefficients while those are in cache
 
 
@@ -52,6 +53,7 @@ def _times_powers(value, sine, power, cosine, pole):
     if power:
         value *= sine if power == 1 else sine * sine
     if pole:
+        cosine = v.maximum(_LEAST_COSINE, cosine)
         divisor = cosine if pole == 1 else cosine * cosine
         value = value / (divisor if pole < 3 else divisor * cosine)
     return value

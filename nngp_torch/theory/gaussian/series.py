@@ -181,10 +181,11 @@ def _by_shared_box(
 class _SharedBoxes:
     """Boxes on a fixed grid of scales, so that layers and tiles share them in whatever order."""
 
+    _lock = threading.Lock()  # of the class, since activations keep these and may be copied
+
     def __init__(self, activation: Activation) -> None:
         self._integral = partial(_integrated, activation, activation, 1)
         self._boxes: dict[int, ChebyshevBox] = {}
-        self._lock = threading.Lock()
 
     def around(self, step: int) -> ChebyshevBox:
         with self._lock:
