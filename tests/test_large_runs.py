@@ -47,6 +47,7 @@ def test_compiled_sums_equal_their_twins(dtype, length):
         tolerance = 100 * torch.finfo(dtype).eps * float(exact.max())
         torch.testing.assert_close(function(a, rows, factors), exact, rtol=0, atol=tolerance)
     arguments = a, normal_inputs(5, 1, seed=1)[:, 0], normal_inputs(5, length, seed=2)
+    arguments += (normal_inputs(1, length, seed=3)[0],)
     torch.testing.assert_close(
         sums.deviation_sums(*arguments), sums._deviation_sums_by_torch(*arguments)
     )

@@ -12,7 +12,7 @@ def power_sums(a: Tensor, rows: Tensor, factors: Tensor) -> Tensor:
     factors = factors.to(a.dtype)
     if not runs_compiled(a):
         return _power_sums_by_torch(a, rows, factors)
-    out = a.new_empty(len(a), 4, len(rows), dtype=torch.float64)
+    out = a.new_empty(a.shape[0], 4, rows.shape[0], dtype=torch.float64)
     arrays = (each.contiguous().numpy() for each in (a, rows, factors, out))
     sums.power_sums(*arrays)
     return out
@@ -26,19 +26,23 @@ def _power_sums_by_torch(a: Tensor, rows: Tensor, factors: Tensor) -> Tensor:
     return torch.stack([first, second, third, fourth], 1).double()
 
 
-def deviation_sums(a: Tensor, factors: Tensor, centres: Tensor) -> Tensor:
-    """[matrices, rows, 2]: of d² and of d · centres, where d = factors · a − centres.
+def deviation_sums(a: Tensor, factors: Tensor, centres: Tensor, weights: Tensor) -> Tensor:
+    """[matrices, rows, 2]: weighted sums of d² and of d · centres, where d = factors · a − centres.
 
-    `factors` [rows] and `centres` [rows, length] are float64.
+    `factors` [rows], `centres` [rows, length] and `weights` [length] are float64.
     """
     if not runs_compiled(a):
-        return _deviation_sums_by_torch(a, factors, centres)
+        return _deviation_sums_by_torch(a, factors, centres, weights)
     out = centres.new_zeros(*a.shape[:2], 2)
-    sums.deviation_sums(*(each.contiguous().numpy() for each in (a, factors, centres, out)))
+    sums.deviation_sums(
+        *(each.contiguous().numpy() for each in (a, factors, centres, weights, out))
+    )
     return out
 
 
-def _deviation_sums_by_torch(a: Tensor, factors: Tensor, centres: Tensor) -> Tensor:
+def _deviation_sums_by_torch(
+    a: Tensor, factors: Tensor, centres: Tensor, weights: Tensor
+) -> Tensor:
     deviations = torch.addcmul(-centres, a, factors[:, None])
-    squares = torch.linalg.vector_norm(deviations, dim=-1).square()
-    return torch.stack([squares, deviations.mul_(centres).sum(-1)], -1)
+    weighted = deviations * weights
+    return torch.stack([deviations.mul_(weighted).sum(-1), weighted.mul_(centres).sum(-1)], -1)

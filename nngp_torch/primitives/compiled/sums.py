@@ -39,8 +39,8 @@ def power_sums(a, rows, factors, out):
 
 
 @compiled
-def deviation_sums(a, factors, centres, out):
-    """out[m, r] += Σ d² and Σ d centres[r], where d = factors[r] a[m, r] − centres[r]."""
+def deviation_sums(a, factors, centres, weights, out):
+    """out[m, r] += Σ weights d² and Σ weights d centres[r], where d = factors[r] a[m, r] − centres[r]."""
     matrices, rows, length = a.shape
     zero = v.zeros(out, _BYTES)
     for row in range(rows):
@@ -52,8 +52,9 @@ def deviation_sums(a, factors, centres, out):
                     value = v.converted(v.load_first(a, start + k, zero, length - k), np.float64)
                     centre = v.load_first(centres, row * length + k, zero, length - k)
                     deviation = value * factors[row] - centre
-                    squares = v.multiply_add(deviation, deviation, squares)
-                    products = v.multiply_add(deviation, centre, products)
+                    weighted = deviation * v.load_first(weights, k, zero, length - k)
+                    squares = v.multiply_add(weighted, deviation, squares)
+                    products = v.multiply_add(weighted, centre, products)
                 sums = v.totals((squares, products))
                 out[index, row, 0] += v.lane(sums, 0)
                 out[index, row, 1] += v.lane(sums, 1)

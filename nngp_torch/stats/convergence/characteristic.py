@@ -29,25 +29,36 @@ def _pairs(widths: list[int], take_turns: bool) -> list[int]:
     return [max(1, min(n, NEURONS) // 2) for n in widths]
 
 
-def phases(layers: list[Tensor], sources: Tensor, take_turns: bool) -> Tensor:
-    """Σ_j b_j·h_j [draws, pairs of all layers], for disjoint pairs of each h [draws, P, neurons].
+def _own_neurons(layers: list[Tensor], take_turns: bool) -> list[Tensor]:
+    """Where a neuron is correlated with its namesakes, the layers take turns on thirds of the neurons."""
+    return [h[..., n % LAYERS :: LAYERS] for n, h in enumerate(layers)] if take_turns else layers
 
-    Where a neuron is correlated with its namesakes, the layers take turns on thirds of the neurons.
+
+def phase_weights(layers: list[Tensor], sources: Tensor, take_turns: bool) -> list[Tensor]:
+    """For `phases` of layers of these shapes.
+
+    One product with a matrix that is mostly zeros is quicker than a tiny one for each network.
     """
-    if take_turns:
-        layers = [h[..., index % LAYERS :: LAYERS] for index, h in enumerate(layers)]
-    return torch.cat([_of_a_layer(h, source) for h, source in zip(layers, sources)], 1)
+    weights = []
+    for h, source in zip(_own_neurons(layers, take_turns), sources):
+        if pairs := min(h.shape[-1], NEURONS) // 2:
+            identity = torch.eye(pairs, dtype=source.dtype, device=source.device)
+            weights.append((source.T.reshape(-1, 1, 1) * identity).flatten(0, 1))
+        else:  # a lone neuron carries the source of both
+            weights.append(2**0.5 * source[0, :, None])
+    return weights
 
 
-def _of_a_layer(h: Tensor, source: Tensor) -> Tensor:
-    if not h.shape[-1]:
-        return h.new_full((len(h), 1), torch.nan)
-    pairs = min(h.shape[-1], NEURONS) // 2
-    if not pairs:  # a lone neuron carries the source of both
-        return 2**0.5 * source[0] @ h
-    # One product with a matrix that is mostly zeros is quicker than a tiny one for each network.
-    weights = source.T.reshape(-1, 1, 1) * torch.eye(pairs, dtype=h.dtype, device=h.device)
-    return h[..., : 2 * pairs].flatten(1) @ weights.flatten(0, 1)
+def phases(layers: list[Tensor], weights: list[Tensor], take_turns: bool) -> Tensor:
+    """Σ_j b_j·h_j [draws, pairs of all layers], for disjoint pairs of each h [draws, P, neurons]."""
+    results = []
+    for h, matrix in zip(_own_neurons(layers, take_turns), weights):
+        draws, points, neurons = h.shape
+        if neurons:
+            results.append(h[..., : matrix.shape[0] // points].flatten(1) @ matrix)
+        else:
+            results.append(h.new_full((draws, 1), torch.nan))
+    return torch.cat(results, 1)
 
 
 def measured(all_phases: Tensor, widths: list[int], take_turns: bool) -> Tensor:

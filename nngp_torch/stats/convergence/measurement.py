@@ -51,15 +51,20 @@ class LimitMeasurement:
         norm = frobenius_norm(unit.div_(peak[:, None]))
         return 1 / (peak * norm), unit.div_(norm[:, None])
 
+    @cached_property
+    def _entry_counts(self) -> Tensor:
+        """How often each entry of a triangle stands in the whole kernel."""
+        points = self.reference.kernels.shape[-1]
+        return triangles.lower(2 - torch.eye(points, dtype=torch.float64))
+
     def __call__(self, chunk: Chunk) -> dict[str, Accumulator]:
         return self._of_kernels(chunk) | self._of_neurons(chunk)
 
     def _of_kernels(self, chunk: Chunk) -> dict[str, Accumulator]:
         grams, multipliers = chunk.packing.with_repeats(chunk.packed), chunk.packing.multipliers
         inverse, unit = (each.to(chunk.device) for each in self._unit_kernels)
-        factors = inverse * multipliers
-        of_diagonal = deviation_sums(triangles.diagonal(grams), factors, triangles.diagonal(unit))
-        square, bias = (2 * deviation_sums(grams, factors, unit) - of_diagonal).unbind(-1)
+        counts = self._entry_counts.to(chunk.device)
+        square, bias = deviation_sums(grams, inverse * multipliers, unit, counts).unbind(-1)
         errors = KernelErrors(square, bias, bounded(square.sqrt()))
         kernels = Moments.of(grams)
         for part in (kernels.mean, kernels.spread):

@@ -1,7 +1,6 @@
 """All that the statistics need of each network's neurons, in the units of the reference."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,48 +23,54 @@ def stride_for(activities: int) -> int:
     return min(_LONGEST_STRIDE, 1 + _QUICKLY_DRAWN // activities)
 
 
-@dataclass(frozen=True)
+class _Constants(NamedTuple):
+    rows: Tensor  # of the tested inputs
+    factors: Tensor  # [L, tested], from the values as drawn to the reference's units
+    phase_weights: list[Tensor]
+
+
 class NeuronSummariser:
-    """Beyond the first `ALL_SUMMARISED` networks, it takes those whose number `stride` divides."""
+    """For one ensemble. Beyond the first `ALL_SUMMARISED` networks, it takes every `stride`-th."""
 
-    reference: Reference
-    stride: int = 1
+    def __init__(self, reference: Reference, stride: int = 1) -> None:
+        self.reference, self.stride = reference, stride
+        self._tested_come_first = int(reference.tested[-1]) == len(reference.tested) - 1
+        self._constants: dict[tuple[object, ...], _Constants] = {}
 
-    @cached_property
-    def _sources(self) -> Tensor:
-        return characteristic.sources(correlations(self.reference.covariances))
-
-    @cached_property
-    def _inverse_deviations(self) -> Tensor:
-        return self.reference.covariances.diagonal(dim1=1, dim2=2).rsqrt()
+    def _constants_for(self, fields: list[Scaled]) -> _Constants:
+        """Kept, since a batch takes only a millisecond to draw."""
+        like, scales = fields[0].values, [field.scale for field in fields]
+        key = (like.dtype, *scales)
+        if key not in self._constants:
+            covariances, shared = self.reference.covariances, self.reference.shares_neurons
+            factors = covariances.diagonal(dim1=1, dim2=2).rsqrt()
+            factors *= factors.new_tensor(scales)[:, None]
+            sources = characteristic.sources(correlations(covariances)) * factors[:, None]
+            layers = [field.values for field in fields]
+            weights = characteristic.phase_weights(layers, sources.to(like), shared)
+            rows = self.reference.tested.to(like.device)
+            self._constants[key] = _Constants(rows, factors.to(like), weights)
+        return self._constants[key]
 
     def __call__(self, networks: np.ndarray, fields: list[Scaled]) -> Summaries:
         """Each value is [networks, L, ...], but `phases` has the layers' pairs side by side."""
-        layers, device = [field.values for field in fields], fields[0].values.device
+        rows, factors, weights = self._constants_for(fields)
+        layers, shared = [field.values for field in fields], self.reference.shares_neurons
         taken = np.flatnonzero((networks < ALL_SUMMARISED) | (networks % self.stride == 0))
         if len(taken) < len(networks):
-            places = torch.from_numpy(taken).to(device)
+            places = torch.from_numpy(taken).to(rows.device)
             layers = [h.index_select(0, places) for h in layers]
-        scales = self._inverse_deviations.new_tensor([field.scale for field in fields])
-        factors = (self._inverse_deviations * scales[:, None]).to(device)
-        rows, shared = self.reference.tested.to(device), self.reference.shares_neurons
-        values = {
-            "powers": torch.stack([power_sums(h, rows, f) for h, f in zip(layers, factors)], 1)
-        }
-        layers, factors = self._tested_rows(layers, rows), factors.to(layers[0].dtype)[..., None]
-        sources = self._sources.to(factors) * factors.mT
-        values["phases"] = characteristic.phases(layers, sources, take_turns=shared)
-        ends = torch.stack(
-            [h[..., :: max(1, h.shape[-1] - 1)].expand(-1, -1, 2) for h in layers], 1
-        )
-        values["first_and_last"] = ends.mul_(factors)
+        powers = [power_sums(h, rows, factor) for h, factor in zip(layers, factors.unbind())]
+        values = {"powers": torch.stack(powers, 1)}
+        if layers[0].shape[1] > rows.shape[0]:
+            tested = slice(rows.shape[0]) if self._tested_come_first else rows
+            layers = [h[:, tested] for h in layers]
+        values["phases"] = characteristic.phases(layers, weights, take_turns=shared)
+        ends = [h[..., :: max(1, h.shape[-1] - 1)].expand(-1, -1, 2) for h in layers]
+        values["first_and_last"] = torch.stack(ends, 1).mul_(factors[..., None])
         if shared or not self.reference.knows_covariances:
-            values |= self._products([h * factor for h, factor in zip(layers, factors)])
+            values |= self._products([h * factor[:, None] for h, factor in zip(layers, factors)])
         return Summaries(networks[taken], values)
-
-    def _tested_rows(self, layers: list[Tensor], rows: Tensor) -> list[Tensor]:
-        are_the_first = self.reference.tested[-1] == len(rows) - 1
-        return [h[:, : len(rows)] if are_the_first else h[:, rows] for h in layers]
 
     def _products(self, layers: list[Tensor]) -> dict[str, Tensor]:
         values = {}
