@@ -42,14 +42,15 @@ def cost(script, *arguments):
 
 def commands(settings):
     # Both sweeps are large enough to leave each run's own figures for later.
-    few, more, planned, points = (9, 10, 12, 20) if settings.quick else (10, 30, 1000, 2000)
+    few, more, planned, points = (9, 10, 12, 20) if settings.quick else (10, 50, 1000, 2000)
     device, widths = f"device={settings.device}", "widths=[32,64,128]"
     tiny = [device, widths, "draws=100"]
 
     def sweep(script, jobs):
         return cost(script, "-m", f"seed=range({jobs})", *tiny)
 
-    short = sweep(NNGP, few)  # it also compiles what the others need
+    cost(NNGP, *tiny)  # compiles what the others need
+    short = sweep(NNGP, few)
     rows = [
         ("`import torch`", cost("import torch"), ""),
         ("`nngp --help`", cost(NNGP, "--help"), ""),
