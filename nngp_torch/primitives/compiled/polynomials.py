@@ -48,15 +48,15 @@ def _angle(array, place, count, left, row, left_moves, right, column, like):
 
 
 @inlined
-def _times_powers(value, sine, power, cosine, pole):
-    """value · sine^power / cosine^pole, for a power up to 2 and a pole up to 3."""
-    if power:
-        value *= sine if power == 1 else sine * sine
+def _plus_part(total, value, sine, power, cosine, pole):
+    """total + value · sine^power / cosine^pole, for a power up to 2 and a pole up to 3."""
     if pole:
         cosine = v.maximum(_LEAST_COSINE, cosine)
         divisor = cosine if pole == 1 else cosine * cosine
         value = value / (divisor if pole < 3 else divisor * cosine)
-    return value
+    if power:
+        return v.multiply_add(value, sine if power == 1 else sine * sine, total)
+    return total + value
 
 
 @compiled
@@ -84,16 +84,16 @@ def angle_polynomials(
             array, place, count, left, next_row, left_moves, right, next_column, zero
         )
 
-        total, centred = zero, cosine - 0.5
+        total, value, centred = zero, zero, cosine - 0.5
         for part in range(len(parts)):
-            weight, count = v.element(parts, 4 * part), v.element(parts, 4 * part + 3)
-            value = _polynomial(coefficients, part * coefficients.shape[1], count, centred)
-            value = _times_powers(
-                value, sine, v.element(parts, 4 * part + 1), cosine, v.element(parts, 4 * part + 2)
-            )
-            value *= _left_factor(left, weight * left.shape[1] + row, zero, left_moves)
-            factor = v.load(right, weight * right.shape[1] + column, zero)
-            total = v.multiply_add(value, factor, total)
+            weight, power = v.element(parts, 4 * part), v.element(parts, 4 * part + 1)
+            pole, count = v.element(parts, 4 * part + 2), v.element(parts, 4 * part + 3)
+            polynomial = _polynomial(coefficients, part * coefficients.shape[1], count, centred)
+            value = _plus_part(value, polynomial, sine, power, cosine, pole)
+            if part + 1 == len(parts) or v.element(parts, 4 * part + 4) != weight:
+                value *= _left_factor(left, weight * left.shape[1] + row, zero, left_moves)
+                factor = v.load(right, weight * right.shape[1] + column, zero)
+                total, value = v.multiply_add(value, factor, total), zero
         store_up_to(out, line * length + first, total, length - first)
         line, first, row, column = next_line, next_first, next_row, next_column
         sine, cosine = next_angle

@@ -74,9 +74,11 @@ class Gram(Rule):
             return (torch.cat(parts) if len(parts) > 1 else parts[0]).view(-1, *sites)
         left = self.features(at.statistics, at.pairs.rows[:, 0])
         right = self.features(at.statistics, at.pairs.columns[0])
-        products = (_crossed_products if at.crossed else _aligned_products)(left, right)
-        if left.shape[-1] > 1:
-            products.div_(left.shape[-1])
+        channels = left.shape[-1]
+        if at.crossed:  # the features are far fewer than their products
+            products = _crossed_products(left / channels, right)
+        else:
+            products = _aligned_products(left, right).div_(channels)
         gram = products.view(len(left), len(right), *sites)
         # The two passes round differently, and an input must stay exactly parallel to itself.
         if at.has_diagonal and self.slot in at.statistics.variances:
