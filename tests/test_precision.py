@@ -111,3 +111,18 @@ def test_only_the_networks_that_need_it_are_drawn_again():
     assert 0 < (found == expected).flatten(1).all(1).double().mean() < 0.9
     assert torch.allclose(found, expected, atol=1e-2, rtol=1e-2)
     assert torch.allclose(mixed.fields[-1].dense(), exact.fields[-1].dense(), atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("distance", [1.0, 1e-5])
+def test_grouped_sums_keep_the_mean_its_error_and_close_inputs(distance):
+    net, x = nngp.MLP(2, weight_var=2), normal_inputs(21, 5)
+    x[1] = x[0] + distance
+    result, kernels = nngp.estimate(net, x, 12, 2051), nngp.sample(net, x, 12, 2051).kernels
+
+    def gap(kernel):
+        return kernel[-1, 0, 0] + kernel[-1, 1, 1] - 2 * kernel[-1, 0, 1]
+
+    assert torch.allclose(result.mean, kernels.mean(0), rtol=0, atol=1e-5)
+    assert float(gap(result.mean) / gap(kernels.mean(0))) == pytest.approx(1, abs=1e-4)
+    ratios = result.stderr[1:] * 2051**0.5 / kernels[:, 1:].std(0)
+    assert float(ratios.mean()) == pytest.approx(1, abs=Z_BOUND / (2 * 256) ** 0.5)

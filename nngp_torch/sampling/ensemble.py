@@ -33,6 +33,8 @@ _PILOT_DRAWS, _PILOT_NUMBERS = (
     2**19,
 )  # the most networks for a pilot, and numbers in their arrays
 _MOST_IN_A_GROUP, _LEAST_GROUPS = 16, 32
+# With fewer inputs groups gain less, so they are used only where the errors hardly notice.
+_LEAST_GROUPED_POINTS, _LEAST_GROUPS_OF_FEW_POINTS = 16, 256
 
 
 class _Attempt(NamedTuple):
@@ -116,8 +118,9 @@ class Ensemble(Blocks):
         With many inputs, that spares most of the work on each entry. `draws` are the fewest that will
         be drawn, which must make enough groups for an honest error.
         """
-        if is_large(self.points) and not self._sampler.needs_each_gram:
-            self.group = max(1, min(_MOST_IN_A_GROUP, draws // _LEAST_GROUPS))
+        if self.points >= _LEAST_GROUPED_POINTS and not self._sampler.needs_each_gram:
+            groups = _LEAST_GROUPS if is_large(self.points) else _LEAST_GROUPS_OF_FEW_POINTS
+            self.group = max(1, min(_MOST_IN_A_GROUP, draws // groups))
             self._batch_size, self.block_size = self._sizes()
 
     def shorten_blocks(self) -> None:
@@ -152,9 +155,9 @@ class Ensemble(Blocks):
         with exact_arithmetic():
             while len(self._precisions) > 1:
                 failed = self._attempt(
-                    sequence, trials, self._precisions[0], kept=0, group=1
+                    sequence, trials, self._precisions[0], kept=0, group=self.group
                 ).failed
-                if failed is None or 4 * len(failed) <= len(trials):
+                if failed is None or 4 * len(failed) * self.group <= len(trials):
                     break
                 del self._precisions[0]
         self._piloted = True
