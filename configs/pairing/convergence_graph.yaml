@@ -1,5 +1,5 @@
 # @package _global_
 presets:
   points: 4
-widths: [32, 64, 128, 256]
+widths: [16, 32, 64, 128, 256, 512]
 draws: 50000

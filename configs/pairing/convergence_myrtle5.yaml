@@ -1,5 +1,5 @@
 # @package _global_
 presets:
   points: 2
-widths: [16, 32, 64, 128]
-draws: 25000
+widths: [16, 32, 64, 128, 256]
+draws: 20000
