@@ -6,7 +6,7 @@ from importlib.util import resolve_name
 import pytest
 from conftest import ROOT
 
-ORDER = ["networks", "theory", "sampling", "stats", "lab"]
+ORDER = ["networks", "theory", "sampling", "stats", "estimators", "lab"]
 SOURCES = sorted((ROOT / "nngp_torch").rglob("*.py"))
 
 
@@ -45,8 +45,12 @@ def test_imports_run_one_way():
             is_top_level = path.parent.name == "nngp_torch" and path.stem in ("__init__", "layers")
             if parts[0] == "nngp_torch" and not is_top_level:
                 assert rank(parts) <= own, (path, parts)
-            if parts[0] in ("hydra", "omegaconf", "pandas", "matplotlib", "sklearn"):
+            if parts[0] in ("hydra", "omegaconf", "pandas", "matplotlib"):
                 assert own == ORDER.index("lab"), (path, parts)
+            if parts[0] == "sklearn":
+                assert own >= ORDER.index("estimators"), (path, parts)
+            if parts[0] == "gpytorch":
+                assert path.name == "gpytorch.py", (path, parts)
             if parts[0] in ("numba", "llvmlite"):
                 assert path.parent.name == "compiled", (path, parts)
 

@@ -4,5 +4,15 @@ from .finite_width.leading_terms import leading_terms as leading_terms
 from .finite_width.posterior import PosteriorMixture as PosteriorMixture
 from .finite_width.posterior import PosteriorShift as PosteriorShift
 from .limit.api import require_formula as require_formula
-from .prediction.conditioning import Posterior as Posterior
 from .prediction.conditioning import condition as condition
+from .prediction.evidence import Variances as Variances
+from .prediction.fitting import Fit as Fit
+from .prediction.fitting import Forecast as Forecast
+from .prediction.fitting import Predictor as Predictor
+from .prediction.fitting import Settings as Settings
+from .prediction.fitting import fixed_variance as fixed_variance
+from .prediction.fitting import without_copies as without_copies
+from .prediction.process import Prior as Prior
+from .prediction.process import Process as Process
+from .prediction.results import Posterior as Posterior
+from .prediction.results import Prediction as Prediction

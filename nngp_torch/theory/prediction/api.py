@@ -10,8 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ...arguments import as_list, finite_number, positive_number
+from ...arguments import as_list, finite_number, flag, positive_number
 from ...inputs import as_float64, distinct_rows, first_places, require_same_rows
+from ...memory import require_memory
 from ...networks.network import Inputs, Network, prepared
 from ...networks.program.program import Program
 from ...torch_settings import in_any_mode
@@ -19,7 +20,9 @@ from ...transforms import check_values, is_transformed, only_to_order
 from ..limit.api import problem_of
 from ..limit.matrices import Limit, as_scalar
 from ..limit.recomputed import Part, with_derivatives
-from .conditioning import Posterior, condition, flow, with_zero_added
+from .conditioning import Conditioned
+from .flow import Flow
+from .results import Posterior, Prediction
 from .rounding import kernel_rounding, tangent_rounding, zeros_are_exact
 
 
@@ -73,23 +76,37 @@ def posterior(
     y_train: Tensor | ArrayLike,
     x_test: Inputs,
     noise_var: Tensor | float = 0.0,
+    *,
+    covariance: bool = False,
 ) -> Posterior:
     """The Bayesian posterior of the readout. Each output is an independent Gaussian process.
 
     x_train, x_test: P and T inputs, in the shape that `net` takes.
     y_train: [P] or [P, outputs].
     noise_var: the variance of the targets' noise; a tensor gets derivatives.
+    covariance: whether to give that of the test inputs, [T, T], which `.sample` needs.
 
     For a singular kernel, the evidence is the density on the space of targets that it allows.
     Raises `AccuracyError` where rounding could move the mean by 1e-4 of the targets.
     """
     task = _task(net, x_train, y_train, x_test)
+    if flag("covariance", covariance):
+        require_memory(32 * len(task.test) ** 2, task.x.device, "x_test, or leave out the covariance")
     if is_transformed():
-        return _on_plain_tensors(task, noise_var)
-    return _posterior(task, noise_var)
+        return _on_plain_tensors(task, noise_var, covariance)
+    return _posterior(task, noise_var, covariance)
 
 
-def _posterior(task: _Task, noise_var: Tensor | float) -> Posterior:
+def _test_priors(
+    program: Program, x: Tensor, test: Tensor, covariance: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The readout's covariances [P, T], its variances [T], and if asked its covariances [T, T]."""
+    both = Limit(program, torch.cat([x, test]))
+    among_tests = Limit(program, test).kernel(readout=True) if covariance else None
+    return both.kernel(len(x), readout=True), both.readout_variances(len(x)), among_tests
+
+
+def _posterior(task: _Task, noise_var: Tensor | float, covariance: bool) -> Posterior:
     program, x, y, test = task
     noise = positive_number("noise_var", noise_var, or_zero=True)
     noise_tensor = as_scalar(noise_var, x)
@@ -97,35 +114,36 @@ def _posterior(task: _Task, noise_var: Tensor | float) -> Posterior:
     if_singular = partial(_refusing_derivatives, x, noise_tensor, *zero_variances)
     if not noise and program.inputs_are_separate:
         x, y = _once_each(x, y)
-    both = Limit(program, torch.cat([x, test]))
-    fit = condition(
+    given = Conditioned(
         Limit(program, x).kernel(readout=True),
-        both.kernel(len(x), readout=True),
-        both.readout_variances(len(x)),
         y.reshape(len(y), -1),
         noise_tensor,
         kernel_rounding(program),
         partial(zeros_are_exact, program=program, x=x, tangent=False),
-        if_singular,
     )
-    if len(x) < len(task.x):
-        fit = with_zero_added(fit, if_singular())
+    fit = given.at(*_test_priors(program, x, test, covariance))
+    if given.is_singular or len(x) < len(task.x):
+        fit = fit.with_zero_added(if_singular())
     return fit if y.ndim == 2 else replace(fit, mean=fit.mean[:, 0])
 
 
-def _on_plain_tensors(task: _Task, noise_var: Tensor | float) -> Posterior:
+def _on_plain_tensors(task: _Task, noise_var: Tensor | float, covariance: bool) -> Posterior:
     """`posterior` inside `torch.func`, where its branches on values couldn't run."""
     program, x, y, test = task
 
     def flat(x: Tensor, y: Tensor, test: Tensor, noise: Tensor, *tensors: Tensor) -> Tensor:
-        fit = _posterior(_Task(program.with_tensors(tensors), x, y, test), noise)
-        return torch.cat([fit.mean.flatten(), fit.variance, fit.log_evidence[None]])
+        fit = _posterior(_Task(program.with_tensors(tensors), x, y, test), noise, covariance)
+        parts = fit.mean, fit.variance, fit.log_evidence, fit.covariance
+        return torch.cat([part.flatten() for part in parts if part is not None])
 
     check_values(partial(positive_number, or_zero=True), "noise_var", noise_var)
     scalars = [as_scalar(each, x) for each in (noise_var, *program.tensors)]
     result = with_derivatives(flat, lambda: [Part((...,), flat)], [x, y, test, *scalars])
-    mean, variance, evidence = result.split([len(test) * y[0].numel(), len(test), 1])
-    return Posterior(mean.reshape(len(test), *y.shape[1:]), variance, evidence[0])
+    count = len(test)
+    sizes = [count * y[0].numel(), count, 1, count**2 if covariance else 0]
+    mean, variance, evidence, entries = result.split(sizes)
+    matrix = entries.reshape(count, count) if covariance else None
+    return Posterior(mean.reshape(count, *y.shape[1:]), variance, evidence[0], covariance=matrix)
 
 
 @in_any_mode
@@ -135,27 +153,44 @@ def gradient_flow(
     y_train: Tensor | ArrayLike,
     x_test: Inputs,
     time: Tensor | ArrayLike = math.inf,
-) -> Tensor:
-    """The mean prediction [*times, T] or [*times, T, outputs] after gradient flow on Σ (f − y)² / 2P.
+    ridge: float = 0.0,
+    *,
+    variance: bool = False,
+    covariance: bool = False,
+) -> Tensor | Prediction:
+    """The mean prediction [*times, T] or [*times, T, outputs] of networks trained by gradient flow.
 
-    time: one, or a list of them. The other arguments are those of `posterior`.
+    The loss is (Σ (f − y)² + ridge |θ − θ₀|²) / 2P, for parameters θ that start at θ₀ ~ N(0, 1).
 
-    Raises `AccuracyError` where rounding could move it by 1e-4 of the targets.
+    time: one, or a list of them.
+    ridge: it is added to the diagonal of the training inputs' NTK.
+    variance: if true, the result is a `Prediction`, with `.mean`, and `.variance` [*times, T] over θ₀.
+    covariance: the same, and with `.covariance` [*times, T, T] and `.sample`.
+
+    The other arguments are those of `posterior`. Raises `AccuracyError` where rounding could move
+    the mean by 1e-4 of the targets, or the variance by 1e-4 of the prior's.
     """
     program, x, y, test = _task(net, x_train, y_train, x_test)
     numbers = [each if each == math.inf else finite_number("time", each) for each in as_list(time)]
-    times = x.new_tensor(numbers)
-    if not numbers or not (times >= 0).all():
+    if not numbers or min(numbers) < 0:
         raise ValueError(f"time must be zero or positive, or a list of such times; got {time!r}")
-    cross = Limit(program, torch.cat([x, test])).tangent(len(x))
+    ridge = positive_number("ridge", ridge, or_zero=True)
+    if flag("covariance", covariance):
+        require_memory(32 * len(numbers) * len(test) ** 2, x.device, "x_test or the times")
+    train, cross = Limit(program, x).tangent(), Limit(program, torch.cat([x, test])).tangent(len(x))
     # Autograd through eigenvectors fails where eigenvalues meet.
-    cross = cross + only_to_order(0, "gradient_flow has no gradients; detach its inputs", cross)
-    mean = flow(
-        Limit(program, x).tangent(),
-        cross,
-        y.reshape(len(y), -1),
-        times / len(x),
-        tangent_rounding(program, x, test),
-        partial(zeros_are_exact, program=program, x=x, tangent=True),
+    no_gradients = only_to_order(0, "gradient_flow has no gradients; detach its inputs", cross)
+    nullity = partial(zeros_are_exact, program=program, x=x, tangent=True)
+    flow = Flow(train, cross + no_gradients, ridge, tangent_rounding(program, x, test), nullity)
+    durations, times = x.new_tensor(numbers) / len(x), np.shape(time)
+    targets = y.reshape(len(y), -1)
+    if not flag("variance", variance) and not covariance:
+        return flow.means(durations, targets).reshape(*times, -1, *y.shape[1:])
+    priors = Limit(program, x).kernel(readout=True), *_test_priors(program, x, test, covariance)
+    found = flow.ensemble(durations, targets, kernel_rounding(program), *priors)
+    matrices = found.covariance
+    return Prediction(
+        found.mean.reshape(*times, -1, *y.shape[1:]),
+        found.variance.reshape(*times, -1),
+        covariance=None if matrices is None else matrices.reshape(*times, len(test), -1),
     )
-    return mean.reshape(*np.shape(time), -1, *y.shape[1:])

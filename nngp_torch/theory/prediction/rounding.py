@@ -33,6 +33,11 @@ def kernel_rounding(program: Program) -> float:
     return 1e-15 if all(phi.closed_form for phi in _activations(program)) else 1e-13
 
 
+def takes_tokens(program: Program, x: Tensor) -> bool:
+    """Whether the entries of x are names, which become one-hot features, and not sizes."""
+    return program.features(x[:1], 0).numel() > x[0].numel()
+
+
 def _has_kinks(program: Program) -> bool:
     return any(jumps(phi.derivative) for phi in _activations(program))
 
@@ -87,8 +92,7 @@ def _spread_out(program: Program, x: Tensor) -> Tensor:
     """Inputs with the exact dependences of x, but of ordinary sizes and distances."""
     activations = _activations(program)
     affines = [affine for _, affine in program.affines()] + [program.readout]
-    are_tokens = program.features(x, 0).numel() > x.numel()
-    if are_tokens or not x.any():
+    if takes_tokens(program, x) or not x.any():
         return x
     if all(phi.degree is not None for phi in activations):
         if not any(affine.bias_var for affine in affines):  # an input's size then only rescales it

@@ -1,0 +1,191 @@
+"""Regression and classification on a table, for the experiment and the estimators alike."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy
+import torch
+from torch import Tensor
+
+from ...arguments import ArgumentError, positive_number
+from ...inputs import as_inputs, distinct_rows, first_places
+from ...memory import require_memory
+from ...networks.network import Network
+from .evidence import Variances, most_evident
+from .process import Prior, Process
+from .scaling import Scaling, feature_scaling
+
+AUTO = "auto"  # in place of a variance that is to be fitted
+_SHARPNESS = (1e-2, 1e3)  # the range of the factor between class scores and log probabilities
+
+
+def fixed_variance(name: str, value: object) -> float | None:
+    """None for "auto"."""
+    if not isinstance(value, str):
+        return positive_number(name, value, or_zero=True)
+    if value.lower() != AUTO:
+        raise ArgumentError(name, f"must be a number or {AUTO}; got {value!r}")
+    return None
+
+
+def one_hot(index: Tensor, classes: int) -> Tensor:
+    """Targets [P, classes] for the classes' numbers: one-hot, less its mean."""
+    return torch.nn.functional.one_hot(index, classes).double() - 1 / classes
+
+
+def without_copies(x: Tensor, y: Tensor) -> Tensor:
+    """The places of the rows to keep. An input that always has the same target counts once.
+
+    Such rows are copies and not new measurements, and would prove that there is no noise.
+    """
+    places, index = torch.arange(len(x), device=x.device), distinct_rows(x)[1]
+    if index is None:
+        return places
+    first = first_places(index)[index]
+    has_other_targets = torch.isin(index, index[(y != y[first]).any(1)])
+    return places[(places == first) | has_other_targets]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to fit a table."""
+
+    prior: Prior
+    fitted: Collection[str]  # of "weight_var" and "bias_var"
+    noise_var: float | None  # in the targets' units; None is fitted
+    classes: bool  # whether the targets are `one_hot`; they then share one process, unscaled
+    scale_features: bool = True
+    scale_targets: bool = True
+    evidence_rows: int = 1000  # at most so many, chosen at random, decide the variances
+    shape: tuple[int, ...] = ()  # of one input, if it is more than a row of a table
+
+
+class Forecast(NamedTuple):
+    """Of new targets, noise included, in their own units."""
+
+    mean: Tensor  # [T, outputs]
+    std: Tensor  # [T, outputs]
+    function_std: Tensor  # without the noise
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The scalings and variances that training rows [P, features] and targets [P, outputs] give."""
+
+    settings: Settings
+    features: Scaling
+    targets: Scaling
+    variances: list[Variances]  # in scaled units, for each of `columns`
+
+    @classmethod
+    def of(cls, settings: Settings, rows: Tensor, y: Tensor) -> Self:
+        features, targets = Scaling.none(rows), Scaling.none(y)
+        if settings.scale_features:
+            features = feature_scaling(settings.prior.net, rows, settings.shape)
+        if settings.scale_targets and not settings.classes:
+            targets = Scaling.of(y)
+        fit = cls(settings, features, targets, [])
+        require_memory(8 * (len(fit.columns) + 2) * len(y) ** 2, y.device, "the training rows")
+        free = [*settings.fitted, *(["noise_var"] if settings.noise_var is None else [])]
+        x, scaled = fit.evidence_data(rows, y)
+        variances = []
+        for columns in fit.columns:
+            unit = float(targets.spread[columns.start]) or 1.0
+            noise_var = (settings.noise_var or 0.0) / unit / unit
+            variances.append(most_evident(settings.prior, x, scaled[:, columns], noise_var, free))
+        return replace(fit, variances=variances)
+
+    @property
+    def columns(self) -> list[slice]:
+        """The targets of each process. Each has its own, as one may be far noisier than another."""
+        outputs = len(self.targets.centre)
+        return [slice(0, outputs)] if self.settings.classes else [slice(n, n + 1) for n in range(outputs)]
+
+    @property
+    def networks(self) -> list[Network]:
+        return [each.network(self.settings.prior.net) for each in self.variances]
+
+    @property
+    def noise_vars(self) -> Tensor:
+        """[outputs], in the targets' units."""
+        spread = self.targets.spread
+        return spread.new_tensor([each.noise_var for each in self.variances]) * spread.square()
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        """As the network takes them."""
+        scaled = as_inputs("the scaled table", self.features.applied(rows))
+        return self.settings.prior.net.reshaped(scaled, self.settings.shape)
+
+    def evidence_data(self, rows: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The scaled inputs and targets that decide the variances."""
+        kept = without_copies(rows, y)
+        chosen = np.random.default_rng(0).permutation(len(kept))[: self.settings.evidence_rows]
+        kept = kept[np.sort(chosen)]
+        return self.inputs(rows[kept]), self.targets.applied(y[kept])
+
+    def given(self, rows: Tensor, y: Tensor) -> "Predictor":
+        """Conditioned on these rows, which are usually the training rows."""
+        # With classes, or a noise that the user states, equal rows may well be separate observations.
+        copies_are_suspect = self.settings.noise_var is None and not self.settings.classes
+        if copies_are_suspect or self.settings.noise_var == 0:
+            kept = without_copies(rows, y)
+            rows, y = rows[kept], y[kept]
+        x, scaled = self.inputs(rows), self.targets.applied(y)
+        processes = [
+            Process(replace(self.settings.prior, net=net), x, scaled[:, columns], each.noise_var)
+            for net, each, columns in zip(self.networks, self.variances, self.columns)
+        ]
+        return Predictor(self, processes)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Its methods take rows [T, features] as they stand in the table."""
+
+    fit: Fit
+    processes: list[Process]
+
+    def mean(self, rows: Tensor) -> Tensor:
+        """[T, outputs]."""
+        x = self.fit.inputs(rows)
+        return self.fit.targets.undone(torch.cat([each.mean(x) for each in self.processes], 1))
+
+    def forecast(self, rows: Tensor) -> Forecast:
+        x, targets = self.fit.inputs(rows), self.fit.targets
+        parts = [each.predict(x) for each in self.processes]
+        variance = torch.stack([part.variance for part in parts], 1)
+        noise = variance.new_tensor([each.noise_var for each in self.processes])
+        return Forecast(
+            targets.undone(torch.cat([part.mean for part in parts], 1)),
+            targets.spread * (variance + noise).sqrt(),
+            targets.spread * variance.sqrt(),
+        )
+
+    @property
+    def log_evidence(self) -> float:
+        """Of the scaled targets, summed over them."""
+        return sum(float(each.given.log_evidence) for each in self.processes)
+
+    def probabilities(self, mean: Tensor) -> Tensor:
+        """Of the classes, [T, classes], from their `mean` scores."""
+        return (self._sharpness * mean).softmax(1)
+
+    @cached_property
+    def _sharpness(self) -> float:
+        """The factor with which training rows, each left out in turn, predict their classes best."""
+        (process,) = self.processes
+        kept = without_copies(process.x, process.y)
+        if len(kept) < len(process.x):  # a copy would give the answer away
+            process = Process(process.prior, process.x[kept], process.y[kept], process.noise_var)
+        scores, (count, classes) = process.left_out_means(), process.y.shape
+        # As if one more row of each class had been seen, so that few rows never give certainty.
+        shares = (count * (process.y + 1 / classes) + 1) / (count + classes)
+
+        def loss(log_factor: float) -> float:
+            return -float((shares * (math.exp(log_factor) * scores).log_softmax(1)).sum())
+
+        return math.exp(scipy.optimize.minimize_scalar(loss, bounds=np.log(_SHARPNESS)).x)
