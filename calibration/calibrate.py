@@ -20,6 +20,10 @@ def made_wrong(claim, margins, rng):
     """The claim of a theory that is off by so many margins, in its exponent or in one entry."""
     if isinstance(claim, stats.FallsAs):
         return replace(claim, exponent=claim.exponent + margins * claim.margin)
+    if isinstance(claim, stats.HasFrequencies):
+        first, *others = claim.frequencies
+        wrong = replace(first, expected=first.expected + margins * first.margin)
+        return replace(claim, frequencies=[wrong, *others])
     values = claim.table[0].copy()
     values[:, rng.integers(values.shape[1])] += margins * claim.margin
     return replace(claim, values=values)
@@ -43,7 +47,7 @@ class Trial:
 
 
 def judged(overrides, claims, rng):
-    measured = [claim for claim in claims if isinstance(claim, Measured)]
+    measured = [claim for claim in claims if isinstance(claim, Measured | stats.HasFrequencies)]
     wrong = [stats.judge([made_wrong(c, margins, rng) for c in measured]) for margins in (2, -2)]
     return Trial(overrides, "", claims, stats.judge(claims), [*wrong[0], *wrong[1]])
 

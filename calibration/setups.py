@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from random_layers import layer_list, variance
 
+import nngp_torch as nngp
 from nngp_torch.options import ACTIVATIONS
 
 HOMOGENEOUS = ["identity", "relu", "leaky_relu", "abs"]
@@ -193,16 +194,29 @@ def recurrent(rng, folder):
 
 
 def regression(rng, folder):
-    data = inputs(rng, folder, 60)
-    while data[0] in ("data=sphere", "data=circle"):  # they have no labels
-        data = inputs(rng, folder, 60)
-    task = (
-        "experiment.grid=0",
-        "experiment.sampled_train=8",
-        f"experiment.noise_var={10 ** rng.uniform(-4, 0):.2g}",
-    )
+    """Targets that the network itself draws, with noise, so that its intervals are right."""
+    rows, activation = rng.choice([20, 60, 200, 500]), str(rng.choice(ACTIVATIONS))
+    depth, weight_var, bias_var = rng.integers(1, 4), rng.choice([1, 2]), rng.choice([0.1, 0.5])
+    x = rng.standard_normal((rows, rng.choice([1, 3, 10])))
+    net = nngp.MLP(depth, activation, weight_var=weight_var, bias_var=bias_var)
+    covariance = nngp.kernel(net, x, readout=True).numpy()
+    noise_var = float(f"{10 ** rng.uniform(-3, 0) * covariance.diagonal().mean():.2g}")
+    root = np.linalg.cholesky(covariance + noise_var * np.eye(rows))
+    y = root @ rng.standard_normal((rows, rng.choice([1, 1, 2])))
+    task = ["experiment.grid=0", "experiment.sampled_train=8"]
+    task += [f"network.depth={depth}", f"network.activation={activation}"]
+    kind = rng.choice(["known", "fitted", "fitted", "classes"])
+    if kind == "known":
+        task += [f"network.weight_var={weight_var}", f"network.bias_var={bias_var}"]
+        task += [f"experiment.noise_var={noise_var}", "experiment.scale=false"]
+    elif kind == "fitted":  # in any units
+        x, y = x * 10 ** rng.uniform(-3, 3, x.shape[1]) + 5, y * 10 ** rng.uniform(-3, 3) - 7
+    else:
+        y = y[:, 0] > np.median(y[:, 0])
+    path = Path(folder, "drawn.npz")
+    np.savez(path, x=x, y=y)
     sizes = widths(rng, [16, 64, 128], 2048), draws(rng, 1000)
-    return ["experiment=regression", *network(rng, [1, 2, 3], by_layer=True), *task, *data, *sizes]
+    return ["experiment=regression", *task, "data=file", f"data.path={path}", *sizes]
 
 
 def saddle(rng, folder):

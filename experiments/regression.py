@@ -1,6 +1,5 @@
 """How well does the limit kernel predict, and do finite networks predict the same?"""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,19 +8,26 @@ import torch
 from torch import Tensor
 
 import nngp_torch as nngp
-from nngp_torch.arguments import as_list, positive_number, whole_number
-from nngp_torch.lab import Experiment, Findings, Row, Study, encode_targets
-from nngp_torch.networks import Program, Rescaled
+from nngp_torch.arguments import as_list, flag, whole_number
+from nngp_torch.lab import Experiment, Findings, Row, Study
 from nngp_torch.sampling import Tally, require_memory
 from nngp_torch.stats import FallsAs, exponent_rows, scores
-from nngp_torch.theory import Posterior, condition, require_formula
+from nngp_torch.theory import (
+    Fit,
+    Predictor,
+    Prior,
+    Process,
+    Settings,
+    condition,
+    fixed_variance,
+    require_formula,
+)
 
 from .figures.regression import plot
-
-Rows = list[Row]
+from .regression_evidence import evidence_map, fitted_rows, fitted_sentence
+from .regression_scores import Split, assessed, error_rows
 
 MOST_TEST, MOST_TRAIN = 1000, 4096  # by default
-WEIGHT_FACTORS, BIAS_VARS = (1 / 8, 2), (1e-3, 1)  # the ends of the evidence's grid
 
 
 def _doubling_sizes(largest: int) -> list[int]:
@@ -35,93 +41,133 @@ class Regression(Experiment):
     task: str = "auto"
     test: int | None = None
     train_sizes: int | list[int] | None = None
-    noise_var: float = 1e-3
-    grid: int = 9
-    evidence_train: int = 500
+    shuffle: bool = False
+    scale: bool = False  # stored configs without this key ran unscaled
+    noise_var: float | str = "auto"
+    grid: int = 7
+    evidence_train: int = 1000
     sampled_train: int = 32
 
     large_matrices = True
+    fits_variances = True
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
-        self.x = self.job.inputs()
-        self.readout = self._program_with_exact_limit().readout
-        self.y, self.classify = encode_targets(self.job.data.y, self.task)
-        total = whole_number("data.points", len(self.y), low=4)
+        job = self.job
+        self._require_exact_limit()
+        total = whole_number("data.points", len(job.data.x), low=4)
         default = min(MOST_TEST, max(2, total // 4))
         self.test = whole_number("test", default if self.test is None else self.test, 2, total - 1)
         most = total - self.test
         sizes = self.train_sizes or _doubling_sizes(min(most, MOST_TRAIN))
         self.sizes = sorted({whole_number("train_sizes", n, high=most) for n in as_list(sizes)})
-        self.noise_var = positive_number("noise_var", self.noise_var, or_zero=True)
         self.grid = whole_number("grid", self.grid, low=0, high=100)
-        self.x_test, self.y_test = self.x[most:], self.y[most:]
         self.few = min(whole_number("sampled_train", self.sampled_train), self.sizes[-1])
-        self.evidence_train = whole_number("evidence_train", self.evidence_train)
-        self.x_few = self.x_test[: max(1, self.few // 2)]
+        order = np.arange(total)
+        if flag("shuffle", self.shuffle):
+            order = np.random.default_rng(job.seed).permutation(total)
+        self.split = Split.of(job, self.task, order[: self.sizes[-1]], order[most:])
+        self.settings = Settings(
+            Prior(job.net),
+            tuple(job.inputs().shape[1:]),
+            is_table=not job.data.shape,
+            fitted=job.variances_to_fit,
+            noise_var=fixed_variance("noise_var", self.noise_var),
+            classes=self.split.classes is not None,
+            scale_features=flag("scale", self.scale),
+            scale_targets=self.scale,
+            evidence_rows=whole_number("evidence_train", self.evidence_train),
+        )
+        self.check_memory()  # before the fit, which `studies` needs
 
-    def _program_with_exact_limit(self) -> Program:
+    def _require_exact_limit(self) -> None:
         try:
-            program = self.job.net.program(self.x).with_numbers()
+            program = self.job.net.program(self.job.inputs()).with_numbers()
             program.require_limit()
             require_formula(program)
         except ValueError as error:
             raise ValueError(
                 f"network must have an exact limit for experiment=regression ({error})"
             ) from error
-        return program
 
     def check_memory(self) -> None:
-        entries = self.sizes[-1] * (self.sizes[-1] + len(self.x_test))
+        entries = self.sizes[-1] * (self.sizes[-1] + len(self.split.x_test))
         needed = 4 * 8 * entries  # four float64 copies of the kernel
         require_memory(needed, torch.device("cpu"), "experiment.train_sizes or experiment.test")
 
-    def studies(self) -> dict[int, Study]:
-        x = torch.cat([self.x[: self.few], self.x_few])
-        return {width: Study(self.job.net, x, width) for width in self.job.widths}
+    @cached_property
+    def fit(self) -> Fit:
+        return Fit.of(self.settings, self.split.x_train, self.split.y_train)
 
-    def _fit(self, net: nngp.Network, count: int, x_test: Tensor) -> Posterior:
-        x = self.x[:count].to(self.job.compute_device)
-        result = nngp.posterior(net, x, self.y[:count], x_test, self.noise_var)
-        mean, variance = result.mean.cpu(), result.variance.cpu()
-        return replace(result, mean=mean, variance=variance)
+    def _predictor(self, count: int) -> Predictor:
+        """Of the first training rows, with the scaling and the variances of all."""
+        return self.fit.given(self.split.x_train[:count], self.split.y_train[:count])
+
+    @cached_property
+    def small(self) -> Process:
+        """The limit on the few rows that finite networks get, and on the first process's targets."""
+        fit, x, y = self.fit, self.split.x_train[: self.few], self.split.y_train[: self.few]
+        first = replace(fit, variances=fit.variances[:1])
+        return first.given(x, y).processes[0]
+
+    @cached_property
+    def x_few(self) -> Tensor:
+        return self.fit.inputs(self.split.x_test[: max(1, self.few // 2)])
 
     @cached_property
     def limit_mean(self) -> Tensor:
-        return self._fit(self.job.net, self.few, self.x_few).mean
+        return self.small.mean(self.x_few)
+
+    def studies(self) -> dict[int, Study]:
+        x = torch.cat([self.small.x, self.x_few]).cpu()
+        net = self.small.prior.net.for_inputs(x)
+        self.readout = net.program(x).with_numbers().readout
+        return {width: Study(net, x, width) for width in self.job.widths}
 
     def prepare(self) -> None:
         _ = self.limit_mean
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
         """Each network predicts with its own kernel."""
-        covariance = self.readout.covariance(chunk.kernels[:, -1])
-        few = self.few
+        covariance, few = self.readout.covariance(chunk.kernels[:, -1]), len(self.small.x)
         mean = condition(
             covariance[:, :few, :few],
             covariance[:, :few, few:],
             covariance.diagonal(dim1=1, dim2=2)[:, few:],
-            self.y[:few].to(covariance),
-            self.noise_var,
+            self.small.y.to(covariance),
+            self.small.noise_var,
             rounding=None,  # a narrow network's kernel is singular, and it fits what it can
         ).mean
         return {"distance": (mean - self.limit_mean.to(mean)).square().mean((1, 2))}
 
     def analyse(self, tallies: dict[int, Tally]) -> Findings:
-        curve: Rows = []
+        split, curve = self.split, list[Row]()
         for count in self.sizes:
-            fit = self._fit(self.job.net, count, self.x_test)
-            curve += [
-                {"train_size": count} | row
-                for row in scores.errors(fit.mean, self.y_test, self.classify)
-            ]
-        variance, squares = fit.variance + self.noise_var, (fit.mean - self.y_test).square()
+            predictor = self._predictor(count)
+            rows = error_rows(split, predictor.mean(split.x_test))
+            curve += [{"train_size": count} | row for row in rows]
+        on_test = assessed(split, predictor)
         finite = [
             {"width": n, "quantity": "prediction_rms_distance"} | scores.root(t["distance"])
             for n, t in tallies.items()
         ]
+        approach, chosen = self._approach(tallies, finite), fitted_rows(self.fit, split)
+        tables = {
+            **on_test.tables,
+            "learning_curve": curve,
+            "chosen": chosen,
+            "evidence": evidence_map(self.fit, split, self.grid),
+            "finite_width": finite,
+            "scaling": exponent_rows([approach]),
+        }
+        notes = [*on_test.notes, fitted_sentence(self.fit, chosen[0])]
+        return Findings(
+            tables, notes=notes, arrays=on_test.arrays, claims=[*on_test.claims, approach]
+        )
+
+    def _approach(self, tallies: dict[int, Tally], finite: list[Row]) -> FallsAs:
         widths = self.widths_by_layer(tallies)[-1]
-        approach = FallsAs(
+        return FallsAs(
             "Sampled kernels' predictions approach the limit's as 1/√N",
             widths.with_expansion_at_least(
                 1.5 * self.few / widths.values, "the sampled kernels are nearly singular"
@@ -131,79 +177,3 @@ class Regression(Experiment):
             exponent=-0.5,
             quantity="prediction_rms_distance",
         )
-        evidence, chosen, notes = self._by_evidence() if self.grid else ([], [], [])
-        tables = {
-            "learning_curve": curve,
-            "calibration": scores.by_variance(variance, squares),
-            "coverage": scores.coverage(variance, squares),
-            "slice": self._slice(),
-            "evidence": evidence,
-            "chosen": chosen,
-            "finite_width": finite,
-            "scaling": exponent_rows([approach]),
-        }
-        claims = [approach, scores.errors_follow_variances(variance, squares)]
-        headline = scores.sentence(
-            curve[-1], f"{count:,} training and {len(self.x_test):,} test inputs"
-        )
-        arrays = {"mean": fit.mean, "variance": fit.variance}
-        return Findings(tables, notes=[headline, *notes], arrays=arrays, claims=claims)
-
-    def _by_evidence(self) -> tuple[Rows, Rows, list[str]]:
-        """The evidence over a grid of variances, the test error at its maximum, and notes."""
-        count = min(self.evidence_train, self.sizes[-1])
-        candidates: list[tuple[Row, nngp.Network]] = []
-        for factor in np.geomspace(*WEIGHT_FACTORS, self.grid):
-            for bias_var in np.geomspace(*BIAS_VARS, self.grid):
-                columns, net = self._with_variances(float(factor), float(bias_var))
-                try:
-                    evidence = float(self._fit(net, count, self.x_test[:1]).log_evidence)
-                except nngp.AccuracyError:
-                    continue  # a kernel this degenerate is no candidate
-                candidates.append((columns | {"log_evidence": evidence}, net))
-        if not candidates:
-            return [], [], ["No variances on the grid give a usable kernel; raise noise_var."]
-        rows = [row for row, _ in candidates]
-        best, net = max(candidates, key=lambda candidate: candidate[0]["log_evidence"])
-        fit = self._fit(net, self.sizes[-1], self.x_test)
-        chosen = [best | row for row in scores.errors(fit.mean, self.y_test, self.classify)]
-        weight = "weight_var" if "weight_var" in best else "weight_var_factor"
-        where = (
-            f"the grid's best evidence, {weight} {best[weight]:.3g} and bias_var "
-            f"{best['bias_var']:.3g}"
-        )
-        notes, values = [scores.sentence(chosen[-1], where)], [row[weight] for row in rows]
-        if best[weight] in (min(values), max(values)) or best["bias_var"] == max(BIAS_VARS):
-            notes.append(
-                "That is on the grid's edge, so the maximum may lie beyond: change the network's "
-                "weight_var, or rescale the data."
-            )
-        return rows, chosen, notes
-
-    def _with_variances(self, factor: float, bias_var: float) -> tuple[Row, nngp.Network]:
-        """The network with its weight variances times `factor`, and the columns that say so."""
-        net = self.job.net
-        own = getattr(net, "weight_var", None)
-        if isinstance(own, int | float):
-            variances = {"weight_var": factor * own, "bias_var": bias_var}
-            return variances, net.replace(**variances)
-        return {"weight_var_factor": factor, "bias_var": bias_var}, Rescaled(net, factor, bias_var)
-
-    def _slice(self) -> dict[str, Tensor]:
-        """A one-dimensional problem: a known function on the ellipse through two of the inputs."""
-        angle = torch.linspace(-math.pi, math.pi, 201, dtype=torch.float64)
-        x = torch.einsum("ta,a...->t...", torch.stack([angle.cos(), angle.sin()], 1), self.x[:2])
-        try:
-            self.job.net.program(x)
-        except ValueError:  # it takes tokens, and nothing lies between those
-            return {}
-        train, truth = torch.tensor([20, 45, 60, 72, 105, 160]), (2 * angle).sin() / 2
-        fit = nngp.posterior(self.job.net, x[train], truth[train], x, max(self.noise_var, 1e-4))
-        marked = torch.isin(torch.arange(len(angle)), train)
-        return {
-            "angle": angle,
-            "truth": truth,
-            "train": marked,
-            "mean": fit.mean,
-            "std": fit.variance.sqrt(),
-        }

@@ -234,6 +234,7 @@ def test_regression_uses_the_readouts_own_variances():
         "[{layer: Dense, weight_var: 5}, relu, {layer: Dense, weight_var: 0.01, bias_var: 0.3}]"
     )
     small = "experiment=regression data.points=60 experiment.grid=2 draws=40 widths=[256,4096]"
+    small += " experiment.noise_var=1e-3 experiment.scale=false"
     tables = lab.analyse(lab.compose("network=net.yaml", *small.split())).tables
     narrow, wide = (row["estimate"] for row in tables["finite_width"])
     assert 3 < narrow / wide < 5  # other variances would leave a bias that doesn't fall

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import f64, findings, normal_inputs, nothing_fails, reference
-from scipy import integrate, stats
+from scipy import integrate, linalg, stats
 from sklearn.datasets import load_digits
 
 import nngp_torch as nngp
@@ -66,6 +66,91 @@ def test_gradient_flow_solves_its_equation():
     assert torch.allclose(nngp.gradient_flow(NET, X, Y, X, math.inf), Y)
 
 
+def test_the_covariance_and_samples_are_those_of_the_weights_posterior(device):
+    test = torch.cat([TEST, TEST[:1]])  # three weights and five inputs: it is singular
+    fit = nngp.posterior(nngp.MLP(2, "identity"), X.to(device), Y, test, 0.3, covariance=True)
+    expected = test @ torch.linalg.inv(X.T @ X / 0.3 + 3 * torch.eye(3)) @ test.T
+    assert torch.allclose(fit.covariance.cpu(), expected)
+    assert torch.equal(fit.covariance.diagonal(), fit.variance)
+    draws = fit.sample(20_000, seed=1)
+    assert draws.shape == (20_000, 5, 2)
+    assert torch.equal(draws, fit.sample(20_000, seed=1))
+    centred = (draws - fit.mean).mT.flatten(1).cpu()
+    products = centred[:, :, None] * centred[:, None, :]
+    independent_outputs = torch.block_diag(expected, expected)
+    errors = products.std(0) / 20_000**0.5
+    assert ((products.mean(0) - independent_outputs).abs() < 4.5 * errors).all()
+    assert ((products.mean(0) - independent_outputs.diag().diag()).abs() > 20 * errors).any()
+    with pytest.raises(ValueError, match="covariance=True"):
+        nngp.posterior(NET, X, Y, TEST, 0.1).sample(1)
+
+
+def test_the_covariance_has_derivatives_under_torch_func():
+    def covariance(noise_var):
+        return nngp.posterior(NET, X, Y, TEST, noise_var, covariance=True).covariance
+
+    difference = (covariance(0.1 + 1e-6) - covariance(0.1 - 1e-6)) / 2e-6
+    assert torch.allclose(torch.func.jacfwd(covariance)(f64(0.1)), difference, atol=1e-7)
+
+
+@pytest.mark.parametrize("ridge", [0, 0.4])
+def test_trained_networks_follow_the_flow_of_their_parameters(ridge):
+    """With Θ = J Jᵀ, the flow of (θ − θ₀, f₀_train − y) is linear, so one exponential solves it."""
+    both, time = torch.cat([X, TEST]), 3.0
+    jacobian = np.linalg.cholesky(nngp.ntk(NET, both).numpy())
+    seen, rates = jacobian[:6], np.zeros((16, 16))
+    rates[:10] = -np.hstack([seen.T @ seen + ridge * np.eye(10), seen.T]) / 6
+    response = jacobian[6:] @ linalg.expm(time * rates)[:10, 10:]
+    from_start = np.hstack([response, np.eye(4)])
+    expected = from_start @ nngp.kernel(NET, both, readout=True).numpy() @ from_start.T
+    found = nngp.gradient_flow(NET, X, Y, TEST, [0, time], ridge, covariance=True)
+    assert np.allclose(found.mean[1], -response @ Y.numpy())
+    assert np.allclose(found.covariance[1], expected)
+    assert torch.allclose(found.covariance[0], nngp.kernel(NET, TEST, readout=True))
+    assert found.sample(3).shape == (3, 2, 4, 2)
+    alone = nngp.gradient_flow(NET, X, Y[:, 0], TEST, time, ridge, variance=True)
+    assert np.allclose(alone.variance, expected.diagonal())
+    assert torch.allclose(alone.mean, nngp.gradient_flow(NET, X, Y[:, 0], TEST, time, ridge))
+
+
+def test_training_only_the_readout_samples_the_posterior():
+    net = nngp.Sequential(nngp.layers.Dense(2, 0.1, trainable=False), "relu")
+    trained = nngp.gradient_flow(net, X, Y, TEST, covariance=True)
+    assert torch.allclose(
+        trained.covariance, nngp.posterior(net, X, Y, TEST, covariance=True).covariance
+    )
+
+
+def test_a_ridge_answers_where_rounding_would_decide():
+    net, x = nngp.MLP(2, "erf", bias_var=0.1), torch.linspace(-3, 3, 60).double()[:, None]
+    y = (9 * x).sin()
+    with pytest.raises(nngp.AccuracyError, match="ridge"):
+        nngp.gradient_flow(net, x, y, x[:3] / 2, variance=True)
+    weights = torch.linalg.solve(nngp.ntk(net, x) + 1e-3 * torch.eye(60).double(), y)
+    found = nngp.gradient_flow(net, x, y, x[:3] / 2, ridge=1e-3)
+    assert torch.allclose(found, nngp.ntk(net, x[:3] / 2, x) @ weights)
+    with pytest.raises(ValueError, match=r"^ridge"):
+        nngp.gradient_flow(net, x, y, x, ridge=-1)
+
+
+@pytest.mark.parametrize("count", [6, 60])
+def test_mirrored_inputs_are_exactly_dependent_without_a_closed_form(count):
+    x, test, y = normal_inputs(count, 8), normal_inputs(3, 8, seed=1), normal_inputs(2 * count, 1)
+    odd, net = (y[:count] - y[count:]) / 2, nngp.MLP(3, "tanh")
+    found = nngp.gradient_flow(net, torch.cat([x, -x]), y, test)
+    assert torch.allclose(
+        found, nngp.ntk(net, test, x) @ torch.linalg.solve(nngp.ntk(net, x), odd), atol=1e-5
+    )
+    mirrored = nngp.posterior(net, torch.cat([x, -x]), torch.cat([odd, -odd]), test)
+    assert torch.allclose(mirrored.mean, nngp.posterior(net, x, odd, test).mean, atol=1e-5)
+    # f(x) + f(−x) is one constant for sigmoid, which least squares takes from all the targets.
+    net = nngp.MLP(1, "sigmoid", weight_var=4)
+    sums = (
+        nngp.gradient_flow(net, torch.cat([x, -x]), y, torch.cat([test, -test])).view(2, 3).sum(0)
+    )
+    assert torch.allclose(sums, 2 * y.mean(), atol=1e-5)
+
+
 @pytest.mark.skipif("NNGP_MNIST" not in os.environ, reason="needs the 5,000-image MNIST subset")
 @pytest.mark.parametrize("case", reference("regression"), ids=lambda case: str(case["train"]))
 def test_mnist_reference_values(case):
@@ -87,6 +172,8 @@ def test_the_experiment_classifies_digits():
         "data.preprocess=[]",
         "draws=100",
         "experiment.grid=2",
+        *["network.weight_var=2", "network.bias_var=0.1"],
+        *["experiment.noise_var=1e-3", "experiment.scale=false"],
     )
     digits, net = load_digits(), nngp.MLP(3, weight_var=2, bias_var=0.1)
     x, labels = digits.data[:500] / 16, digits.target[:500]

@@ -6,6 +6,7 @@ preprocess: []
 dimension_ratio: null
 columns: null
 labels: null
+predict: null # a second file, of new rows, for experiment=regression
 key: null # the array of inputs in an .npz or .pt
 # For text tables. Null leaves the question to the file.
 header: null

@@ -8,9 +8,11 @@ experiment:
   task: auto # classification or regression
   test: null # the last rows; by default a quarter, and at most 1,000
   train_sizes: null # the first rows; by default doubling up to 4,096
-  noise_var: 0.001
-  grid: 9 # values of each variance for the evidence; 0 skips it
-  evidence_train: 500 # training inputs for that grid
+  shuffle: false # true: put the rows in a random order first
+  scale: true # features and targets, by the training rows
+  noise_var: auto # or a number, in the target's units squared
+  grid: 7 # values of each variance in the map of the evidence; 0 skips it
+  evidence_train: 1000 # training inputs for the fit and that map
   sampled_train: 32 # and for the finite-width networks
 
 presets:

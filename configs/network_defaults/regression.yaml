@@ -1,4 +1,4 @@
 # @package network
 depth: 3
-weight_var: 2.0
-bias_var: 0.1
+weight_var: auto # fitted by the evidence; a number is kept
+bias_var: auto

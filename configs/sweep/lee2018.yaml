@@ -4,6 +4,7 @@
 experiment:
   train_sizes: [1000]
   noise_var: 1.0e-10
+  scale: false
   grid: 0
 network:
   depth: 20

@@ -7,17 +7,114 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from nngp_torch.lab import Tables
-from nngp_torch.lab.style import THEORY, Plot, log_scale, panels, points, width_axis
+from nngp_torch.lab.style import COLOURS, THEORY, Plot, log_scale, panels, plain, points, width_axis
+
+_MOST_TARGETS, _MOST_CLASSES, _MOST_INTERVALS = 5, 20, 150
+_BASELINES = {"constant": ":", "linear": "-."}
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
-    curves = list(tables["learning_curve"].groupby("quantity"))
+    if "reliability" in tables:
+        yield _classes(tables)
+    elif "predictions" in tables:
+        yield _predictions(tables)
+    yield _learning_curve(tables)
+    yield _uncertainty(tables)
+    if "evidence" in tables:
+        yield _evidence(tables)
+
+
+def _by_target(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
+    """The first few. Tables of format 1 name none."""
+    groups = table.groupby("target", sort=False) if "target" in table else [(None, table)]
+    return [(name, rows) for name, rows in groups][:_MOST_TARGETS]
+
+
+def _draw_intervals(axis: Axes, x: pd.Series, rows: pd.DataFrame, label: str | None = None) -> None:
+    """Bars for only the first rows, since more would hide each other."""
+    shown = rows.head(_MOST_INTERVALS)
+    axis.vlines(x[: len(shown)], shown["low"], shown["high"], alpha=0.25, linewidth=0.7)
+    axis.plot(x, rows["mean"], ".", color=COLOURS[0], label=label)
+
+
+def _predictions(tables: Tables) -> Plot:
+    targets, data = _by_target(tables["predictions"]), tables["data"]
+    figure, (along, *axes) = panels(1 + len(targets))
+    (first, predicted), test = targets[0], data[data["part"] == "test"]
+    train = data[data["part"] == "train"]
+    along.plot(train["value"], train["observed"], ".", color="0.75", label="training")
+    along.plot(test["value"], test["observed"], ".", color=COLOURS[1], label="test")
+    if "curve" in tables:
+        curve = _by_target(tables["curve"])[0][1]
+        along.fill_between(curve["value"], curve["low"], curve["high"], alpha=0.2, linewidth=0)
+        along.plot(curve["value"], curve["mean"], color=COLOURS[0], label="predicted")
+    else:
+        _draw_intervals(along, test["value"], predicted, label="predicted")
+    along.set(xlabel=plain(data["feature"].iloc[0]), ylabel=plain(first))
+    along.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8, handletextpad=0.2
+    )
+    for axis, (name, rows) in zip(axes, targets):
+        _draw_intervals(axis, rows["observed"], rows)
+        ends = rows["observed"].min(), rows["observed"].max()
+        axis.plot(ends, ends, **THEORY)
+        axis.set(xlabel=plain(f"observed {name}"), ylabel=plain(f"predicted {name}"))
+    caption = (
+        "The data against the feature that the target follows most closely, and the test rows' "
+        "predictions, with 95% intervals."
+    )
+    return Plot("predictions", figure, caption)
+
+
+def _classes(tables: Tables) -> Plot:
+    rows = tables["predictions"]
+    common = pd.concat([rows["observed"], rows["predicted"]]).value_counts().index
+    labels = sorted(common[:_MOST_CLASSES], key=lambda label: (len(str(label)), str(label)))
+    counts = pd.crosstab(rows["observed"], rows["predicted"])
+    counts = counts.reindex(index=labels, columns=labels, fill_value=0).to_numpy()
+    figure, (confusion, reliability) = panels(2, size=(3.5, 3.2))
+    confusion.imshow(counts, cmap="Blues")
+    for down, across in np.argwhere(counts):
+        colour = "white" if counts[down, across] > counts.max() / 2 else "black"
+        text = str(counts[down, across])
+        confusion.text(across, down, text, ha="center", va="center", color=colour, fontsize=7)
+    names = [plain(label, 12) for label in labels]
+    confusion.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
+    confusion.set_yticks(range(len(names)), names)
+    confusion.set(xlabel="predicted class", ylabel="observed class")
+    bins = tables["reliability"]
+    points(reliability, bins["predicted"], bins, linestyle="")
+    reliability.plot([bins["predicted"].min(), 1], [bins["predicted"].min(), 1], **THEORY)
+    reliability.set(xlabel="probability of the predicted class", ylabel="share that is right")
+    caption = "The test rows by class, and whether their probabilities are borne out."
+    return Plot("predictions", figure, caption)
+
+
+def _learning_curve(tables: Tables) -> Plot:
+    targets = _by_target(tables["learning_curve"])
+    curves = [(name, key, part) for name, rows in targets for key, part in rows.groupby("quantity")]
     figure, axes = panels(len(curves) + 1)
-    for axis, (quantity, rows) in zip(axes, curves):
-        points(axis, rows["train_size"], rows)
+    for axis, (name, quantity, rows) in zip(axes, curves):
+        points(axis, rows["train_size"], rows, label="network")
         width_axis(axis, rows["train_size"], "training inputs")
-        axis.set_ylabel(f"test {quantity.replace('_', ' ')}")
-    rows, axis = tables["finite_width"], axes[-1]
+        axis.set_ylabel(f"test {str(quantity).replace('_', ' ')}")
+        axis.set_title(plain(name) if len(targets) > 1 else "")
+        if "baselines" in tables:
+            every = tables["baselines"]
+            same = every[(every["target"] == name) & (every["quantity"] == quantity)]
+            for model, line in _BASELINES.items():
+                value = same.loc[same["model"] == model, "estimate"].iloc[0]
+                axis.axhline(value, color="grey", linestyle=line, label=model)
+            axis.legend()
+    _draw_approach(axes[-1], tables["finite_width"])
+    caption = (
+        "The limit kernel's test error, beside baselines that have all the training rows, and how "
+        "sampled finite-width kernels' predictions approach the limit's."
+    )
+    return Plot("learning_curve", figure, caption)
+
+
+def _draw_approach(axis: Axes, rows: pd.DataFrame) -> None:
     points(axis, rows["width"], rows, linestyle="")
     last = rows.iloc[-1]
     axis.plot(
@@ -30,20 +127,16 @@ def plot(tables: Tables) -> Iterator[Plot]:
     log_scale(axis, rows["estimate"])
     axis.set_ylabel("distance from the limit's mean")
     axis.legend()
-    caption = "The limit kernel's test error, and how sampled finite-width kernels' predictions approach it."
-    yield Plot("learning_curve", figure, caption)
-    yield _uncertainty(tables)
-    if "evidence" in tables:
-        yield _evidence(tables)
 
 
 def _uncertainty(tables: Tables) -> Plot:
-    has_slice = "slice" in tables
+    has_slice = "slice" in tables  # only in runs of format 1
     figure, axes = panels(3 if has_slice else 2)
     bins, cover = axes[-2:]
     rows = tables["calibration"]
     points(bins, rows["predicted"], rows, linestyle="")
-    bins.axline((0, 0), slope=1, **THEORY)
+    ends = rows["predicted"].min(), rows["predicted"].max()
+    bins.plot(ends, ends, **THEORY)
     bins.set(xlabel="predicted variance", ylabel="mean squared error")
     bins.locator_params(axis="x", nbins=4)
     rows = tables["coverage"]
@@ -80,8 +173,9 @@ def _evidence(tables: Tables) -> Plot:
     )
     figure.colorbar(image, ax=axis, label="1 + nats below the best")
     best = tables["chosen"].iloc[0]
-    axis.plot(np.log10(best[weight]), np.log10(best["bias_var"]), "r*", markersize=10)
+    if best["bias_var"] > 0:
+        axis.plot(np.log10(best[weight]), np.log10(best["bias_var"]), "r*", markersize=10)
     axis.set(xlabel=label, ylabel=r"$\log_{10} \sigma_b^2$")
     return Plot(
-        "evidence", figure, "The log evidence over the two variances; the star is its maximum."
+        "evidence", figure, "The log evidence over the two variances; the star marks those chosen."
     )

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from ..arguments import ArgumentError, as_list, whole_number
 from ..networks.architectures import MLP
 from ..networks.network import Network
@@ -18,11 +20,13 @@ def checked_network(network: Network | None) -> Network:
     return network
 
 
-def checked_shape(input_shape: Sequence[int] | None, features: int) -> tuple[int, ...]:
-    """Of one input, whose row has so many features; () if none is given."""
+def network_shape(net: Network, rows: Tensor, input_shape: Sequence[int] | None) -> tuple[int, ...]:
+    """Of one input as `net` takes it, for rows [P, features]."""
     if input_shape is None:
-        return ()
+        return tuple(net.reshaped(rows, ()).shape[1:])
+    features = rows.shape[1]
     shape = tuple(whole_number("input_shape", size) for size in as_list(input_shape))
     if math.prod(shape) != features:
         raise ArgumentError("input_shape", f"is {list(shape)}, but rows have {features} features")
-    return shape if len(shape) > 1 else ()
+    takes_it = len(shape) + 1 in net.input_axes
+    return shape if takes_it else tuple(net.reshaped(rows, shape).shape[1:])

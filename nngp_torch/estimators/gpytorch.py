@@ -14,7 +14,7 @@ from ..networks.network import Network
 from ..networks.rescaled import Rescaled
 from ..theory.prediction.process import KERNELS, Prior
 from ..torch_settings import in_any_mode
-from .arguments import checked_network, checked_shape
+from .arguments import checked_network, network_shape
 
 _BLOCK = 64  # pairs of inputs, in a matrix that is made for its diagonal
 
@@ -64,13 +64,13 @@ class NNGPKernel(Kernel):
         tensors = x1, x2, self.weight_factor, self.bias_factor
         batch = torch.broadcast_shapes(*(each.shape[:-2] for each in tensors))
         members = zip(*(t.expand(*batch, -1, -1).reshape(-1, *t.shape[-2:]) for t in tensors))
-        results = torch.stack([self._of_one(*member, diag=diag) for member in members])
+        results = torch.stack([self._of_one(diag, *member) for member in members])
         return results.reshape(*batch, *results.shape[1:]).to(x1.dtype)
 
-    def _of_one(self, x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor, diag: bool) -> Tensor:
-        shape = checked_shape(self.input_shape, x1.shape[1])
-        first, second = (self.network.reshaped(as_inputs("x", x), shape) for x in (x1, x2))
-        if not self.network.program(first).inputs_are_separate:
+    def _of_one(self, diag: bool, x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        shape = network_shape(self.network, x1, self.input_shape)
+        first, second = (as_inputs("x", x).reshape(-1, *shape) for x in (x1, x2))
+        if not Prior(self.network).program(first).inputs_are_separate:
             raise ValueError(
                 "network has dropout or batch norm, so its kernel is no function of two inputs, "
                 "as GPyTorch needs; use NNGPRegressor, or take that layer out"

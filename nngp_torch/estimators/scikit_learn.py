@@ -1,6 +1,5 @@
 """A regressor and a classifier with scikit-learn's conventions."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -20,7 +19,7 @@ from ..theory.prediction.fitting import AUTO, Fit, Settings, fixed_variance, one
 from ..theory.prediction.process import Prior
 from ..torch_settings import in_any_mode
 from ..workers import pick_device
-from .arguments import checked_network, checked_shape
+from .arguments import checked_network, network_shape
 
 
 class _Estimator(BaseEstimator):
@@ -41,11 +40,15 @@ class _Estimator(BaseEstimator):
         self.weight_var, self.bias_var, self.noise_var = weight_var, bias_var, noise_var
         self.scale, self.evidence_rows, self.input_shape = scale, evidence_rows, input_shape
 
-    def _validated(self, X: ArrayLike, y: ArrayLike, **options: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _validated(
+        self, X: ArrayLike, y: ArrayLike, **options: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         require_same_rows(X, y, ("X", "y"))
-        return validate_data(self, X, y, dtype=np.float64, allow_nd=True, ensure_min_samples=2, **options)
+        return validate_data(
+            self, X, y, dtype=np.float64, allow_nd=True, ensure_min_samples=2, **options
+        )
 
-    def _settings(self, shape: tuple[int, ...], classes: bool) -> Settings:
+    def _settings(self, rows: Tensor, classes: bool) -> Settings:
         net, fitted = checked_network(self.network), []
         for name, value in (("weight_var", self.weight_var), ("bias_var", self.bias_var)):
             if value is None:
@@ -54,23 +57,24 @@ class _Estimator(BaseEstimator):
                 fitted.append(name)
             else:
                 net = net.replace(**{name: fixed})
+        shape = self._shape if len(self._shape) > 1 else self.input_shape
         return Settings(
             Prior(net, self.kernel),
+            network_shape(net, rows, shape),
+            shape is None,
             fitted,
             fixed_variance("noise_var", self.noise_var),
             classes,
             scale_features=flag("scale", self.scale),
             scale_targets=self.scale,
             evidence_rows=whole_number("evidence_rows", self.evidence_rows, low=2),
-            shape=shape,
         )
 
     @torch.no_grad()
     def _fit(self, X: np.ndarray, targets: Tensor, classes: bool) -> Fit:
         self._shape, device = X.shape[1:], pick_device(self.device)
-        shape = checked_shape(self.input_shape, math.prod(self._shape)) or (self._shape if X.ndim > 2 else ())
         rows, targets = as_float64("X", X).flatten(1).to(device), targets.to(device)
-        fit = Fit.of(self._settings(shape, classes), rows, targets)
+        fit = Fit.of(self._settings(rows, classes), rows, targets)
         self._predictor = fit.given(rows, targets)
         self.log_evidence_ = self._predictor.log_evidence
         return fit
@@ -134,10 +138,12 @@ class NNGPRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
             return mean
         fit, processes = self._predictor.fit, self._predictor.processes
         require_memory(32 * len(processes) * len(rows) ** 2, rows.device, "the rows of X")
-        matrices: list[Any] = [p.predict(fit.inputs(rows), covariance=True).covariance for p in processes]
-        covariance = torch.stack(matrices, -1) * fit.targets.spread.square()
-        covariance.diagonal().add_(fit.noise_vars[:, None])
-        return mean, self._like_targets(covariance)
+        matrices: list[Any] = [
+            p.predict(fit.inputs(rows), covariance=True).covariance for p in processes
+        ]
+        for matrix, process in zip(matrices, processes):
+            matrix.diagonal().add_(process.noise_var)
+        return mean, self._like_targets(torch.stack(matrices, -1) * self._predictor.units.square())
 
     @in_any_mode
     @torch.no_grad()

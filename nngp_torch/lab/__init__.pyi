@@ -9,6 +9,7 @@ from .experiment import StudyKey as StudyKey
 from .experiment import Table as Table
 from .experiment import Tables as Tables
 from .experiment import Verdict as Verdict
+from .job import Job as Job
 from .observables import observable_rows as observable_rows
 from .running.in_memory import analyse as analyse
 from .store.arrays import Symmetric as Symmetric

@@ -72,6 +72,7 @@ class Experiment:
     job: Job
     # Whether `analyse` may use all cores, at the cost of its last bits.
     large_matrices: ClassVar[bool] = False
+    fits_variances: ClassVar[bool] = False  # whether it heeds `job.variances_to_fit`
     neurons: ClassVar[int] = 0  # how many of each layer `measure` reads
 
     def studies(self) -> dict[StudyKey, Study]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..networks.network import Network
 from ..workers import pick_device
+from .config.fitted_variances import variances_to_fit
 from .config.schema import Config
 from .data.dataset import Dataset
 
@@ -32,6 +33,11 @@ class Job:
     @property
     def seed(self) -> int:
         return int(self.config["seed"])
+
+    @property
+    def variances_to_fit(self) -> list[str]:
+        """Those of weight_var and bias_var that the user has left open. `net` has first guesses."""
+        return variances_to_fit(self.config["network"])
 
     def inputs(self, width: int | None = None) -> Tensor:
         """The data [P, ...] as the network takes it. Only `data.dimension_ratio` needs `width`."""

@@ -138,6 +138,15 @@ class Activation:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Callable[..., "Activation"], tuple[object, ...]]:
+        """A copy or a pickle holds what defines it, and nothing that was learnt since."""
+        if NAMED.get(self.name) is self:
+            return as_activation, (self.name,)
+        if isinstance(self.fn, partial) and self.fn.func is functional.leaky_relu:
+            return leaky_relu, (self.fn.keywords["negative_slope"],)
+        given = self.fn.given if isinstance(self.fn, UserFunction) else self.fn
+        return Activation, (given, self.kinks, self.name)
+
 
 def _undeclared_features(activation: Activation) -> tuple[float, ...]:
     declared = (0, *activation.kinks)

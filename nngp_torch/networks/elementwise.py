@@ -35,7 +35,7 @@ class UserFunction:
     """A checked callable that keeps its argument intact, and that answers in the argument's dtype."""
 
     def __init__(self, fn: Function, name: str) -> None:
-        self._fn, self._name = fn, name
+        self.given, self._name = fn, name
         self._module_copies: dict[tuple[torch.dtype, torch.device], Function] = {}
         self._checked_values: Tensor | None = None
         self.refresh()
@@ -54,7 +54,7 @@ class UserFunction:
                 self._checked_values = self(h)
 
     def __call__(self, h: Tensor) -> Tensor:
-        fn, copies = self._fn, self._module_copies
+        fn, copies = self.given, self._module_copies
         if isinstance(fn, torch.nn.Module):  # its parameters must match the argument
             key = (h.dtype, h.device)
             if key not in copies:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -29,22 +30,34 @@ class WeightLaw:
         return self.name
 
 
+# Named functions, so that a network can be pickled.
+def _gaussian(source: "Source") -> Tensor:
+    return source.normals()
+
+
+def _uniform(source: "Source") -> Tensor:
+    return source.centred_uniforms().mul_(3**0.5)
+
+
+def _rademacher(source: "Source") -> Tensor:
+    return source.centred_uniforms().sign_()
+
+
+def _student_entries(degrees: float, source: "Source") -> Tensor:
+    """Bailey's polar method, with the angle and the radius of two normals."""
+    spread, first = degrees - 2 if degrees > 2 else degrees, source.normals()
+    square = source.normals().square_().addcmul_(first, first).clamp_(min=1e-30)
+    return first.mul_((square / degrees).expm1_().mul_(spread).div_(square).sqrt_())
+
+
 def _student_t(degrees: float) -> WeightLaw:
-    spread = degrees - 2 if degrees > 2 else degrees
-
-    def entries(source: "Source") -> Tensor:
-        # Bailey's polar method, with the angle and the radius of two normals.
-        first = source.normals()
-        square = source.normals().square_().addcmul_(first, first).clamp_(min=1e-30)
-        return first.mul_((square / degrees).expm1_().mul_(spread).div_(square).sqrt_())
-
-    return WeightLaw(f"student_t({degrees:g})", entries, degrees)
+    return WeightLaw(f"student_t({degrees:g})", partial(_student_entries, degrees), degrees)
 
 
 LAWS = {
-    "gaussian": WeightLaw("gaussian", lambda source: source.normals()),
-    "uniform": WeightLaw("uniform", lambda source: source.centred_uniforms().mul_(3**0.5)),
-    "rademacher": WeightLaw("rademacher", lambda source: source.centred_uniforms().sign_()),
+    "gaussian": WeightLaw("gaussian", _gaussian),
+    "uniform": WeightLaw("uniform", _uniform),
+    "rademacher": WeightLaw("rademacher", _rademacher),
     "student_t": _student_t(5),
     "orthogonal": WeightLaw("orthogonal", None),
 }

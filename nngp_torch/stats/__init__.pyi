@@ -4,6 +4,8 @@ from .claims import Claim as Claim
 from .claims import Decided as Decided
 from .claims import Differs as Differs
 from .claims import FallsAs as FallsAs
+from .claims import Frequency as Frequency
+from .claims import HasFrequencies as HasFrequencies
 from .claims import IsZero as IsZero
 from .claims import PassesTests as PassesTests
 from .claims import TendsToZero as TendsToZero

@@ -41,6 +41,25 @@ class PassesTests(Claim):
 
 
 @dataclass(frozen=True)
+class Frequency:
+    """How often something happened in independent trials, and how often it should have."""
+
+    what: str  # as in "95% intervals cover"
+    hits: int
+    trials: int
+    expected: float
+    margin: float  # it holds once the discrepancy is bounded by this
+    theory_error: float = 0.0  # a bound on that of `expected`
+
+
+@dataclass(frozen=True)
+class HasFrequencies(Claim):
+    """Each of these is as expected."""
+
+    frequencies: list[Frequency]
+
+
+@dataclass(frozen=True)
 class Measured(Claim, ABC):
     """One about `values` [widths, ...], which have independent standard `errors` at each width."""
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
+import scipy
 
 from .claims import (
     Z95,
@@ -21,6 +22,8 @@ from .claims import (
     Decided,
     Differs,
     FallsAs,
+    Frequency,
+    HasFrequencies,
     IsZero,
     Measured,
     PassesTests,
@@ -46,6 +49,8 @@ def _verdict(claim: Claim, level: float) -> Verdict:
             return _said(claim, claim.status, claim.reason)
         case PassesTests():
             return _on_tests(claim, level)
+        case HasFrequencies():
+            return _on_frequencies(claim, level)
         case Differs():
             return _on_a_difference(claim, level)
         case IsZero() | TendsToZero() | FallsAs():
@@ -64,6 +69,31 @@ def _on_tests(claim: PassesTests, level: float) -> Verdict:
     least, level = min(claim.p_values), level / count
     reason = f"the least of {count} p-values is {least:.2g}; {level:.1g} would reject"
     return _said(claim, FAILS if least < level else HOLDS, reason)
+
+
+def _discrepancies(each: Frequency, level: float) -> tuple[float, float]:
+    """The least and the largest within Clopper and Pearson's exact interval."""
+    hits, misses, quantile = each.hits, each.trials - each.hits, scipy.special.betaincinv
+    low = float(quantile(hits, misses + 1, level / 2)) if hits else 0.0
+    high = float(quantile(hits + 1, misses, 1 - level / 2)) if misses else 1.0
+    below, above = each.expected - low, high - each.expected
+    return max(0.0, -below, -above), max(below, above)
+
+
+def _on_frequencies(claim: HasFrequencies, level: float) -> Verdict:
+    entries, level = claim.frequencies, level / len(claim.frequencies)
+    refuted = [each for each in entries if _discrepancies(each, level)[0] > each.theory_error]
+    bounds = [_discrepancies(each, 0.05)[1] / each.margin for each in entries]
+    worst_first = [entries[place] for place in np.argsort(bounds)[::-1]]
+    shown = refuted[:2] or sorted(worst_first[:2], key=entries.index)
+    found = "; ".join(
+        f"{each.what} {each.hits:,} of {each.trials:,} ({each.hits / each.trials:.1%})"
+        for each in shown
+    )
+    if refuted or max(bounds) < 1:
+        return replace(_said(claim, FAILS if refuted else HOLDS, found), bound=max(bounds))
+    reason = f"{found}; more test inputs would resolve it"
+    return replace(_said(claim, NOT_RESOLVED, reason), bound=max(bounds))
 
 
 def _on_a_difference(claim: Differs, level: float) -> Verdict:

@@ -16,3 +16,4 @@ from .prediction.process import Prior as Prior
 from .prediction.process import Process as Process
 from .prediction.results import Posterior as Posterior
 from .prediction.results import Prediction as Prediction
+from .prediction.scaling import Scaling as Scaling

@@ -11,6 +11,7 @@ from ...networks.program.builder import LayerError
 from ..data.dataset import Dataset
 from ..experiment import Experiment
 from ..job import Job
+from .fitted_variances import auto_variances, with_starting_values
 from .layer_lists import sequential
 from .schema import Config, flatten, is_layer_list, unknown_key
 from .user_code import CodeLoader, names_code
@@ -35,11 +36,14 @@ def build_experiment(job: Job, code: CodeLoader) -> Experiment:
     experiment = _call_target("experiment", job.config, code, job=job)
     if not isinstance(experiment, Experiment):
         raise ValueError("experiment._target_ must be a subclass of nngp_torch.lab.Experiment")
+    if (auto := auto_variances(job.config["network"])) and not experiment.fits_variances:
+        raise ValueError(f"network.{auto[0]} must be a number here; experiment=regression fits it")
     return experiment
 
 
 def _network(config: Config, code: CodeLoader) -> Network:
-    options = config["network"]
+    options = with_starting_values(config["network"])
+    config = config | {"network": options}
     if is_layer_list(options):
         return sequential(options, code)
     functions: dict[str, object] = {}

@@ -7,6 +7,7 @@ from typing import Any
 from ...arguments import as_list, choice, flag, nearest, whole_number
 from ...networks import sizes
 from ...options import ACTIVATIONS, DTYPES, MAX_DRAWS, MAX_SEED, MAX_WIDTH, METHODS
+from .fitted_variances import is_auto, with_starting_values
 from .user_code import names_code
 
 Config = dict[str, Any]  # as YAML and JSON hold it; `normalised` checks the types
@@ -93,7 +94,7 @@ def normalised(raw: Config) -> Config:
     network = config["network"]
     try:
         if is_layer_list(network):
-            _check_shared_values(network)
+            _check_shared_values(with_starting_values(network))
         elif network["_target_"].startswith("nngp_torch."):
             _check_network(network)
     except ValueError as error:
@@ -109,6 +110,8 @@ def _check_network(network: Config) -> None:
         sizes.layer_ratios(network.get("ratios", 1), depth)
         sizes.checked_fixed_widths(network.get("fixed_widths"), depth)
     for name in _VARIANCES:
+        if is_auto(network.get(name)):
+            continue
         if name in network and depth:
             sizes.variances_by_layer(name, network[name], depth, sizes.checked_variance)
         elif name in network:  # an RNN's depth comes with its inputs

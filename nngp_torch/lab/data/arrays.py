@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...arguments import ArgumentError
-from .columns import Columns, split_columns
+from .columns import Columns, Contents, Layout, split_columns
 from .errors import DataError
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
@@ -42,9 +42,12 @@ def _named_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_arrays(
-    path: Path, key: str | None, columns: Columns, labels: Columns
-) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
-    """Inputs are the array `key`, `x` or the only one; labels are an array, `y`, or columns."""
+    path: Path, key: str | None, columns: Columns, labels: Columns, like: Layout | None = None
+) -> Contents:
+    """Inputs are the array `key`, `x` or the only one; labels are an array, `y`, or columns.
+
+    With `like`, only the features that another file has.
+    """
     try:
         arrays = _named_arrays(path)
     except pickle.UnpicklingError as error:
@@ -71,6 +74,8 @@ def read_arrays(
             "labels", f"must name one of {path.name}'s other arrays: {', '.join(arrays)}"
         )
     flat = x.reshape(len(x), -1)
+    if like:
+        columns = like.matching([], flat.shape[1])
     features, targets = split_columns(columns, labels if y is None else None, [], flat.shape[1])
     used = features + targets
     finite = np.isfinite(flat)[:, used]
@@ -85,4 +90,5 @@ def read_arrays(
         y = flat[:, targets if len(targets) > 1 else targets[0]]
     if y is not None and y.shape[:1] != (len(x),):
         raise ArgumentError("labels", f"has shape {list(y.shape)}, but there are {len(x)} inputs")
-    return x if columns is None and not targets else flat[:, features], y, ()
+    inputs = x if columns is None and not targets else flat[:, features]
+    return Contents(inputs, y, (), Layout([], flat.shape[1], features, targets))

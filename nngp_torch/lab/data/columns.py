@@ -1,9 +1,58 @@
 """Choosing columns by name or by number."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
 from ...arguments import as_list, nearest, whole_number
 from .errors import DataError
 
 Columns = str | int | list[str | int] | None  # by name or by number
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A file's `count` columns after any index, and the places of those that were chosen."""
+
+    names: list[str]  # none without a header
+    count: int
+    features: list[int]
+    targets: list[int]
+
+    def named(self, places: list[int]) -> tuple[str, ...]:
+        """None unless the header tells them from all other columns."""
+        names = tuple(self.names[place] for place in places) if self.names else ()
+        return names if all(name and self.names.count(name) == 1 for name in names) else ()
+
+    def choices(self, has_names: bool) -> tuple[list[str | int], list[str | int]]:
+        """The features and the labels, as a user would choose them in another file."""
+        if has_names and self.named(self.features):
+            return list(self.named(self.features)), list(self.named(self.targets))
+        return list(self.features), list(self.targets)
+
+    def matching(self, names: list[str], count: int) -> list[str | int]:
+        """These features in another file: by name, or else by place, with or without the labels."""
+        if names and self.named(self.features):
+            return list(self.named(self.features))
+        unlabelled = [n for n in range(self.count) if n in self.features or n not in self.targets]
+        for kept in (list(range(self.count)), unlabelled, sorted(set(self.features))):
+            if len(kept) == count:
+                return [kept.index(place) for place in self.features]
+        raise DataError(
+            "path",
+            f"it has {count} columns, but needs the {len(self.features)} features of data.path, "
+            "with or without its other columns",
+        )
+
+
+class Contents(NamedTuple):
+    """Of a file."""
+
+    x: np.ndarray
+    y: np.ndarray | None
+    remarks: tuple[str, ...]  # on what was taken as a header or an index
+    layout: Layout
 
 
 def _place(key: str, column: object, names: list[str], count: int) -> int:

@@ -20,23 +20,25 @@ from ..store.files import Damaged, read_arrays
 
 Points = int | list[int] | None  # the first so many rows, those listed, or all
 Steps = str | list[str] | None  # keys of PREPROCESSING
+_NAMES = ("feature_names", "target_names")
 
 
 def _divided(x: np.ndarray, by: np.ndarray) -> np.ndarray:
     return np.divide(x, by, out=np.zeros_like(x), where=by > 0)
 
 
-def _standardized(x: np.ndarray, axis: int) -> np.ndarray:
-    varies = np.ptp(x, axis, keepdims=True) > 0
-    return _divided(x - x.mean(axis, keepdims=True), x.std(axis, keepdims=True) * varies)
+def _standardized(x: np.ndarray, source: np.ndarray, axis: int) -> np.ndarray:
+    varies = np.ptp(source, axis, keepdims=True) > 0
+    return _divided(x - source.mean(axis, keepdims=True), source.std(axis, keepdims=True) * varies)
 
 
-PREPROCESSING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "center": lambda x: x - x.mean(0),
-    "standardize_features": lambda x: _standardized(x, 0),
-    "standardize_inputs": lambda x: _standardized(x, 1),
-    "normalize": lambda x: _divided(x, np.sqrt((x * x).mean(1, keepdims=True))),
-    "divide_by_255": lambda x: x / 255,
+# Each takes the rows to change, and those whose columns give the statistics.
+PREPROCESSING: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "center": lambda x, source: x - source.mean(0),
+    "standardize_features": lambda x, source: _standardized(x, source, 0),
+    "standardize_inputs": lambda x, _: _standardized(x, x, 1),
+    "normalize": lambda x, _: _divided(x, np.sqrt((x * x).mean(1, keepdims=True))),
+    "divide_by_255": lambda x, _: x / 255,
 }
 
 
@@ -47,6 +49,9 @@ class Dataset:
     description: str = ""
     shape: tuple[int, ...] = ()  # of one input, if it is more than a vector
     dimension_ratio: float | None = None
+    new_x: Tensor | None = None  # [T, n₀]: rows to predict for, which have no labels
+    feature_names: tuple[str, ...] = ()  # if the file has them
+    target_names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, value: object) -> "Dataset":
@@ -81,13 +86,14 @@ class Dataset:
 
     def digest(self) -> str:
         digest = hashlib.sha256(repr(self.x.shape).encode())
-        for array in (self.x.numpy(), *([] if self.y is None else [self.y])):
+        for array in (each for each in (self.x, self.y, self.new_x) if each is not None):
             digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         return digest.hexdigest()
 
     def save(self, file: IO[bytes]) -> None:
         fields = {k: v for k, v in vars(self).items() if v is not None}
-        np.savez(file, **fields)
+        unnamed = [name for name in _NAMES if not fields[name]]
+        np.savez(file, **{k: v for k, v in fields.items() if k not in unnamed})
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":
@@ -96,7 +102,10 @@ class Dataset:
             raise Damaged(path)
         ratio = float(stored["dimension_ratio"]) if "dimension_ratio" in stored else None
         x, shape = torch.from_numpy(stored["x"]), tuple(stored["shape"].tolist())
-        return cls(x, stored.get("y"), str(stored["description"]), shape, ratio)
+        new_x = torch.from_numpy(stored["new_x"]) if "new_x" in stored else None
+        features, targets = (tuple(map(str, stored.get(name, ()))) for name in _NAMES)
+        description = str(stored["description"])
+        return cls(x, stored.get("y"), description, shape, ratio, new_x, features, targets)
 
 
 def chosen(
@@ -107,8 +116,12 @@ def chosen(
     preprocess: Steps = None,
     dimension_ratio: float | None = None,
     remarks: tuple[str, ...] = (),
+    new: np.ndarray | None = None,
 ) -> Dataset:
-    """Preprocess all the rows of x [rows, ...], then take the first `points`, or those listed."""
+    """Preprocess all the rows of x [rows, ...], then take the first `points`, or those listed.
+
+    `new` rows [T, features] are preprocessed alike, with the statistics of x.
+    """
     steps = [choice("preprocess", step, PREPROCESSING) for step in as_list(preprocess or [])]
     total, shape = len(x), x.shape[1:] if x.ndim > 2 else ()
     rows: list[int] | slice
@@ -120,7 +133,8 @@ def chosen(
     needs_all_rows = bool({"center", "standardize_features"} & set(steps))
     flat = (flat if needs_all_rows else flat[rows]).astype(np.float64)
     for step in steps:
-        flat = PREPROCESSING[step](flat)
+        new = None if new is None else PREPROCESSING[step](new.astype(np.float64), flat)
+        flat = PREPROCESSING[step](flat, flat)
     inputs = as_inputs("data", flat[rows] if needs_all_rows else flat)
     if dimension_ratio is not None:
         dimension_ratio = positive_number("dimension_ratio", dimension_ratio)
@@ -128,4 +142,8 @@ def chosen(
     description = (
         f"{source}: {total:,} inputs × {inputs.shape[1]:,} features; {'; '.join(details)}."
     )
-    return Dataset(inputs, None if y is None else y[rows], description, shape, dimension_ratio)
+    labels, new_x = (
+        None if y is None else y[rows],
+        None if new is None else as_inputs("data.predict", new),
+    )
+    return Dataset(inputs, labels, description, shape, dimension_ratio, new_x)

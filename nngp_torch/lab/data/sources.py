@@ -2,11 +2,14 @@
 
 import json
 import math
+import re
 import warnings
+from dataclasses import replace
 from functools import cache, lru_cache
 from importlib.metadata import distribution
 from pathlib import Path
 from ssl import SSLError
+from typing import Any
 from urllib.error import HTTPError, URLError
 
 import numpy as np
@@ -15,7 +18,7 @@ from ...arguments import ArgumentError, choice, finite_number, whole_number
 from ...memory import require_memory
 from ...workers import pick_device
 from .arrays import ARRAY_SUFFIXES, read_arrays
-from .columns import Columns
+from .columns import Columns, Contents, Layout
 from .dataset import Dataset, Points, Steps, chosen
 from .errors import DataError
 from .table import TableOptions, read_table
@@ -135,21 +138,47 @@ def file(
     skip_rows: int,
     encoding: str,
     comments: bool | None = None,
+    predict: str | None = None,
 ) -> Dataset:
-    source = Path(str(path)).expanduser()
-    if not source.is_file():
-        raise DataError("path", f"there is no file {source}")
-    layout = [header, index, separator, decimal, skip_rows, encoding, comments]
-    options = [columns, labels, key, *layout]
-    x, y, remarks = _read(source, source.stat().st_mtime_ns, json.dumps(options))
-    return chosen(x, y, source.name, points, preprocess, dimension_ratio, remarks)
+    source = _existing("path", path)
+    text: list[Any] = [header, index, separator, decimal, skip_rows, encoding, comments]
+    options = json.dumps([columns, labels, key, *text])
+    x, y, remarks, layout = _cached(source, source.stat().st_mtime_ns, options)
+    new = None
+    if predict is not None:
+        second = _existing("predict", predict)
+        try:
+            new = _read(second, None, None, key, TableOptions(*text), like=layout).x
+        except ValueError as error:
+            cause = re.sub(r"^(path|columns): ", "", str(error))
+            raise DataError("predict", f"in {second.name}, {cause}") from error
+    data = chosen(x, y, source.name, points, preprocess, dimension_ratio, remarks, new)
+    return replace(
+        data, feature_names=layout.named(layout.features), target_names=layout.named(layout.targets)
+    )
+
+
+def _existing(key: str, path: str) -> Path:
+    found = Path(str(path)).expanduser()
+    if not found.is_file():
+        raise DataError(key, f"there is no file {found}")
+    return found
+
+
+def _read(
+    path: Path,
+    columns: Columns,
+    labels: Columns,
+    key: str | None,
+    text: TableOptions,
+    like: Layout | None = None,
+) -> Contents:
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return read_arrays(path, key, columns, labels, like)
+    return read_table(path, columns, labels, text, like)
 
 
 @lru_cache(1)  # a sweep's jobs read the file once
-def _read(
-    path: Path, modified: int, options: str
-) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
-    columns, labels, key, *layout = json.loads(options)
-    if path.suffix.lower() in ARRAY_SUFFIXES:
-        return read_arrays(path, key, columns, labels)
-    return read_table(path, columns, labels, TableOptions(*layout))
+def _cached(path: Path, modified: int, options: str) -> Contents:
+    columns, labels, key, *text = json.loads(options)
+    return _read(path, columns, labels, key, TableOptions(*text))

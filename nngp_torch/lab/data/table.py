@@ -12,7 +12,7 @@ import numpy as np
 from ...arguments import as_list, choice, flag, whole_number
 from . import cells as reading
 from .cells import Row
-from .columns import Columns, split_columns
+from .columns import Columns, Contents, Layout, split_columns
 from .comments import require_plain_comments
 from .errors import DataError
 from .layout import index_columns, split_header
@@ -115,14 +115,16 @@ def _without_empty_columns(rows: list[Row]) -> list[Row]:
 
 
 def read_table(
-    path: Path, columns: Columns, labels: Columns, options: TableOptions
-) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...]]:
-    """Features, labels, and remarks on what was taken as a header or an index."""
+    path: Path, columns: Columns, labels: Columns, options: TableOptions, like: Layout | None = None
+) -> Contents:
+    """With `like`, only the features that another table has, in its order."""
     header = None if options.header is None else flag("header", options.header)
     decimal = _mark("decimal", options.decimal, reading.DECIMALS)
     rows, separator = _rows(path, options, decimal)
     names, body = split_header(rows, header)
     width = _width(path, body)
+    if like:  # its first column is a feature or not, just as there
+        columns, labels = like.choices(has_names=names is not None)
     if options.index is None:
         choices = ([] if value is None else as_list(value) for value in (columns, labels))
         index = index_columns(names, body, *choices)
@@ -132,10 +134,11 @@ def read_table(
         index = whole_number("index", options.index, low=0, high=width - 1)
     if names is not None and len(names) == width - 1:  # R's header, or else a title
         names = ["", *names] if index else None
-    features, targets = (
-        [place + index for place in places]
-        for places in split_columns(columns, labels, (names or [])[index:], width - index)
-    )
+    own_names, count = (names or [])[index:], width - index
+    if like:
+        columns, labels = like.matching(own_names, count), None
+    layout = Layout(own_names, count, *split_columns(columns, labels, own_names, count))
+    features, targets = ([n + index for n in each] for each in (layout.features, layout.targets))
     decimal = decimal or reading.find_decimal(
         ([row.cells[place] for row in body] for place in range(index, width)),
         separator if width > 1 else None,
@@ -145,7 +148,7 @@ def read_table(
         leading = "the first column" if index == 1 else f"the first {index} columns"
         remarks.append(f"{leading} taken as an index")
     x = _numbers(path, body, features, names, decimal)
-    return x, _labels(path, body, targets, names, decimal), tuple(remarks)
+    return Contents(x, _labels(path, body, targets, names, decimal), tuple(remarks), layout)
 
 
 def _width(path: Path, body: list[Row]) -> int:

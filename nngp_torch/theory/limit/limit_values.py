@@ -23,11 +23,16 @@ class LimitValues:
     """Of the slots `outputs` of a program's `rules`."""
 
     def __init__(
-        self, program: Program, rules: Sequence[Rule], outputs: Sequence[int], x: Tensor
+        self,
+        program: Program,
+        rules: Sequence[Rule],
+        outputs: Sequence[int],
+        x: Tensor,
+        tightest: bool = False,
     ) -> None:
         with exact_arithmetic():
             distinct, index = distinct_rows(x)
-            self._pass = PairPass(program.with_numbers(), rules, outputs, distinct)
+            self._pass = PairPass(program.with_numbers(), rules, outputs, distinct, tightest)
         self._positions = torch.arange(len(x), device=x.device)
         self._index = self._positions if index is None else index
 

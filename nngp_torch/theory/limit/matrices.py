@@ -24,10 +24,13 @@ def as_scalar(value: Tensor | float, like: Tensor) -> Tensor:
 
 
 class Limit:
-    """Of a program on the checked inputs `x`."""
+    """Of a program on the checked inputs `x`.
 
-    def __init__(self, program: Program, x: Tensor) -> None:
-        self._plan, self._x = plan_of(program), x
+    With `tightest`, series are summed to rounding, and not only to the accuracy that `kernels` promises.
+    """
+
+    def __init__(self, program: Program, x: Tensor, tightest: bool = False) -> None:
+        self._plan, self._x, self._tightest = plan_of(program), x, tightest
         self._tensors = [as_scalar(each, x) for each in program.tensors]
         self._program = program
         self._values: dict[tuple[int, ...], LimitValues] = {}
@@ -88,7 +91,7 @@ class Limit:
         def fast(x: Tensor, *tensors: Tensor) -> Tensor:
             if is_wrapped or outputs not in self._values:
                 program = self._program.with_tensors(tensors)
-                self._values[outputs] = LimitValues(program, rules, outputs, x)
+                self._values[outputs] = LimitValues(program, rules, outputs, x, self._tightest)
             return compute(self._values[outputs])
 
         def all_parts() -> list[Part]:

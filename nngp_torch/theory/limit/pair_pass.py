@@ -17,7 +17,7 @@ from ...networks.program.chain import DenseChain
 from ...networks.program.program import Program
 from ...workers import run_in_order
 from ..gaussian.expectations import Expectations, expectations
-from .own_pass import OwnPass
+from .own_pass import TIGHTEST_TOLERANCE, OwnPass
 from .pairs import Pairs
 from .rounding.close_pairs import close_pair_kernels
 from .rounding.growth import BUDGET
@@ -100,13 +100,18 @@ class PairPass:
     """The kernels in the slots `outputs`, which have no sites, between the distinct inputs `x`."""
 
     def __init__(
-        self, program: Program, rules: Sequence[Rule], outputs: Sequence[int], x: Tensor
+        self,
+        program: Program,
+        rules: Sequence[Rule],
+        outputs: Sequence[int],
+        x: Tensor,
+        tightest: bool = False,
     ) -> None:
         self.outputs, self._wanted = outputs, set(outputs)
         self.schedule, own = Schedule(rules, outputs), OwnPass(rules, outputs)
         self.statistics = _statistics(own, program, x)
         self._bounds = error_bounds(own, outputs, self.statistics)
-        self.tolerance = self._bounds.series_tolerance
+        self.tolerance = TIGHTEST_TOLERANCE if tightest else self._bounds.series_tolerance
         self._tracks_rounding = self._bounds.worst_case(self.tolerance) > BUDGET
         # In a chain of dense layers, the rules in their order, each of the one before.
         self.chain = Schedule(rules, outputs[-1:]).rules if DenseChain.of(program) else None

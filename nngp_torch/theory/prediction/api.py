@@ -23,7 +23,7 @@ from ..limit.recomputed import Part, with_derivatives
 from .conditioning import Conditioned
 from .flow import Flow
 from .results import Posterior, Prediction
-from .rounding import kernel_rounding, tangent_rounding, zeros_are_exact
+from .rounding import is_nearly_noiseless, kernel_rounding, tangent_rounding, zeros_are_exact
 
 
 class _Task(NamedTuple):
@@ -91,18 +91,20 @@ def posterior(
     """
     task = _task(net, x_train, y_train, x_test)
     if flag("covariance", covariance):
-        require_memory(32 * len(task.test) ** 2, task.x.device, "x_test, or leave out the covariance")
+        require_memory(
+            32 * len(task.test) ** 2, task.x.device, "x_test, or leave out the covariance"
+        )
     if is_transformed():
         return _on_plain_tensors(task, noise_var, covariance)
     return _posterior(task, noise_var, covariance)
 
 
 def _test_priors(
-    program: Program, x: Tensor, test: Tensor, covariance: bool
+    program: Program, x: Tensor, test: Tensor, covariance: bool, tightest: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The readout's covariances [P, T], its variances [T], and if asked its covariances [T, T]."""
-    both = Limit(program, torch.cat([x, test]))
-    among_tests = Limit(program, test).kernel(readout=True) if covariance else None
+    both = Limit(program, torch.cat([x, test]), tightest)
+    among_tests = Limit(program, test, tightest).kernel(readout=True) if covariance else None
     return both.kernel(len(x), readout=True), both.readout_variances(len(x)), among_tests
 
 
@@ -114,14 +116,15 @@ def _posterior(task: _Task, noise_var: Tensor | float, covariance: bool) -> Post
     if_singular = partial(_refusing_derivatives, x, noise_tensor, *zero_variances)
     if not noise and program.inputs_are_separate:
         x, y = _once_each(x, y)
+    tightest = is_nearly_noiseless(program, x, noise)
     given = Conditioned(
-        Limit(program, x).kernel(readout=True),
+        Limit(program, x, tightest).kernel(readout=True),
         y.reshape(len(y), -1),
         noise_tensor,
         kernel_rounding(program),
         partial(zeros_are_exact, program=program, x=x, tangent=False),
     )
-    fit = given.at(*_test_priors(program, x, test, covariance))
+    fit = given.at(*_test_priors(program, x, test, covariance, tightest))
     if given.is_singular or len(x) < len(task.x):
         fit = fit.with_zero_added(if_singular())
     return fit if y.ndim == 2 else replace(fit, mean=fit.mean[:, 0])
@@ -177,7 +180,11 @@ def gradient_flow(
     ridge = positive_number("ridge", ridge, or_zero=True)
     if flag("covariance", covariance):
         require_memory(32 * len(numbers) * len(test) ** 2, x.device, "x_test or the times")
-    train, cross = Limit(program, x).tangent(), Limit(program, torch.cat([x, test])).tangent(len(x))
+    alone = Limit(program, x, tightest=True)
+    train, cross = (
+        alone.tangent(),
+        Limit(program, torch.cat([x, test]), tightest=True).tangent(len(x)),
+    )
     # Autograd through eigenvectors fails where eigenvalues meet.
     no_gradients = only_to_order(0, "gradient_flow has no gradients; detach its inputs", cross)
     nullity = partial(zeros_are_exact, program=program, x=x, tangent=True)
@@ -186,7 +193,7 @@ def gradient_flow(
     targets = y.reshape(len(y), -1)
     if not flag("variance", variance) and not covariance:
         return flow.means(durations, targets).reshape(*times, -1, *y.shape[1:])
-    priors = Limit(program, x).kernel(readout=True), *_test_priors(program, x, test, covariance)
+    priors = alone.kernel(readout=True), *_test_priors(program, x, test, covariance, tightest=True)
     found = flow.ensemble(durations, targets, kernel_rounding(program), *priors)
     matrices = found.covariance
     return Prediction(

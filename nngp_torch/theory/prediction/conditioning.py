@@ -47,7 +47,9 @@ class Spectrum:
         self.values, self.vectors = torch.linalg.eigh(kernel)
         # The decomposition's own error counts as if it were the entries'.
         own = EPS * self.values.detach()[..., -1:] / math.sqrt(kernel.shape[-1])
-        self.errors = (rounding * largest_entry(kernel)[..., None] + own[..., None]).expand_as(kernel)
+        self.errors = (rounding * largest_entry(kernel)[..., None] + own[..., None]).expand_as(
+            kernel
+        )
         self.floor = 4 * _lengths(self.errors).amax(-1, keepdim=True)
         self.null = self.values <= self.floor
 
@@ -101,7 +103,9 @@ class Conditioned:
                     raise _singular("to rounding, in directions that the predictions may need")
             log_normaliser = self._factor_without_null_directions(covariance, spectrum)
         self._targets = self._whitened(y.expand(*train.shape[:-2], -1, -1))
-        self.log_evidence = -(self._targets.square().sum((-2, -1)) + y.shape[-1] * log_normaliser) / 2
+        self.log_evidence = (
+            -(self._targets.square().sum((-2, -1)) + y.shape[-1] * log_normaliser) / 2
+        )
         self.weights = self._solved(self._targets)  # (K + noise)⁻¹ y, without derivatives
         self._error = None  # of a mean, for each unit of length of its test input's weights
         if rounding is not None:
@@ -155,7 +159,9 @@ class Conditioned:
         variance, covariance = (prior - tests.square().sum(-2)).clamp(min=0), None
         if among_tests is not None:
             covariance = with_variances(among_tests - tests.mT @ tests, variance)
-        return Posterior(tests.mT @ self._targets, variance, self.log_evidence, covariance=covariance)
+        return Posterior(
+            tests.mT @ self._targets, variance, self.log_evidence, covariance=covariance
+        )
 
 
 def condition(

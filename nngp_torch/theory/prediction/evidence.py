@@ -46,7 +46,9 @@ def _rounded(value: float) -> float:
 class _Search:
     """The evidence as a function of the logarithms of the `free` variances."""
 
-    def __init__(self, prior: Prior, x: Tensor, y: Tensor, noise_var: float, free: list[str]) -> None:
+    def __init__(
+        self, prior: Prior, x: Tensor, y: Tensor, noise_var: float, free: list[str]
+    ) -> None:
         self._prior, self._x, self._y, self._noise_var, self._free = prior, x, y, noise_var, free
         self._kernel = lru_cache(1)(self._computed_kernel)  # the noise alone needs no new one
         size = float(y.square().mean()) or 1.0
@@ -97,7 +99,9 @@ class _Search:
         count, slopes = self._y.numel(), np.zeros(len(logs))
         try:
             given, (here, kernel) = self._conditioned(logs), self.at(logs)
-            in_kernel = given.precision().mul_(-self._y.shape[1]).addmm_(given.weights, given.weights.T)
+            in_kernel = (
+                given.precision().mul_(-self._y.shape[1]).addmm_(given.weights, given.weights.T)
+            )
             for place in reversed(range(len(logs))):  # the noise first, while its kernel is kept
                 there, moved = self.at(logs + _STEP * (np.arange(len(logs)) == place))
                 change = (there.noise_var - here.noise_var) * in_kernel.trace()
@@ -127,7 +131,11 @@ def most_evident(
         jac=True,
         method="L-BFGS-B",
         bounds=[np.log(_BOUNDS[name]) for name in free],
-        options={"maxfun": _MOST_EVALUATIONS, "ftol": _ENOUGH / y.numel(), "gtol": _ENOUGH / y.numel()},
+        options={
+            "maxfun": _MOST_EVALUATIONS,
+            "ftol": _ENOUGH / y.numel(),
+            "gtol": _ENOUGH / y.numel(),
+        },
     )
     found = search.at(search.best)[0]
     return Variances(

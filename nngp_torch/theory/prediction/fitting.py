@@ -17,7 +17,7 @@ from ...memory import require_memory
 from ...networks.network import Network
 from .evidence import Variances, most_evident
 from .process import Prior, Process
-from .scaling import Scaling, feature_scaling
+from .scaling import Scaling, feature_scaling, target_scaling
 
 AUTO = "auto"  # in place of a variance that is to be fitted
 _SHARPNESS = (1e-2, 1e3)  # the range of the factor between class scores and log probabilities
@@ -55,13 +55,14 @@ class Settings:
     """How to fit a table."""
 
     prior: Prior
+    shape: tuple[int, ...]  # of one input, as the network takes it
+    is_table: bool  # false for images and sequences, even if the network takes them as rows
     fitted: Collection[str]  # of "weight_var" and "bias_var"
     noise_var: float | None  # in the targets' units; None is fitted
     classes: bool  # whether the targets are `one_hot`; they then share one process, unscaled
     scale_features: bool = True
     scale_targets: bool = True
     evidence_rows: int = 1000  # at most so many, chosen at random, decide the variances
-    shape: tuple[int, ...] = ()  # of one input, if it is more than a row of a table
 
 
 class Forecast(NamedTuple):
@@ -69,7 +70,6 @@ class Forecast(NamedTuple):
 
     mean: Tensor  # [T, outputs]
     std: Tensor  # [T, outputs]
-    function_std: Tensor  # without the noise
 
 
 @dataclass(frozen=True)
@@ -85,16 +85,17 @@ class Fit:
     def of(cls, settings: Settings, rows: Tensor, y: Tensor) -> Self:
         features, targets = Scaling.none(rows), Scaling.none(y)
         if settings.scale_features:
-            features = feature_scaling(settings.prior.net, rows, settings.shape)
+            x = rows.reshape(-1, *settings.shape)
+            features = feature_scaling(settings.prior.program(x), x, settings.is_table)
         if settings.scale_targets and not settings.classes:
-            targets = Scaling.of(y)
+            targets = target_scaling(y)
         fit = cls(settings, features, targets, [])
         require_memory(8 * (len(fit.columns) + 2) * len(y) ** 2, y.device, "the training rows")
         free = [*settings.fitted, *(["noise_var"] if settings.noise_var is None else [])]
         x, scaled = fit.evidence_data(rows, y)
         variances = []
         for columns in fit.columns:
-            unit = float(targets.spread[columns.start]) or 1.0
+            unit = float(targets.spread[columns.start])
             noise_var = (settings.noise_var or 0.0) / unit / unit
             variances.append(most_evident(settings.prior, x, scaled[:, columns], noise_var, free))
         return replace(fit, variances=variances)
@@ -103,7 +104,11 @@ class Fit:
     def columns(self) -> list[slice]:
         """The targets of each process. Each has its own, as one may be far noisier than another."""
         outputs = len(self.targets.centre)
-        return [slice(0, outputs)] if self.settings.classes else [slice(n, n + 1) for n in range(outputs)]
+        return (
+            [slice(0, outputs)]
+            if self.settings.classes
+            else [slice(n, n + 1) for n in range(outputs)]
+        )
 
     @property
     def networks(self) -> list[Network]:
@@ -118,7 +123,7 @@ class Fit:
     def inputs(self, rows: Tensor) -> Tensor:
         """As the network takes them."""
         scaled = as_inputs("the scaled table", self.features.applied(rows))
-        return self.settings.prior.net.reshaped(scaled, self.settings.shape)
+        return scaled.reshape(-1, *self.settings.shape)
 
     def evidence_data(self, rows: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """The scaled inputs and targets that decide the variances."""
@@ -161,9 +166,21 @@ class Predictor:
         noise = variance.new_tensor([each.noise_var for each in self.processes])
         return Forecast(
             targets.undone(torch.cat([part.mean for part in parts], 1)),
-            targets.spread * (variance + noise).sqrt(),
-            targets.spread * variance.sqrt(),
+            self.units * (variance + noise).sqrt(),
         )
+
+    @property
+    def units(self) -> Tensor:
+        """[outputs]: from a process's standard deviations to the targets'.
+
+        A mean and a noise that P rows estimate widen a variance by (P + 1) / (P − 3), as in Student's
+        prediction interval.
+        """
+        settings, spread = self.fit.settings, self.fit.targets.spread
+        if settings.classes or settings.noise_var is not None:
+            return spread
+        count = len(self.processes[0].x)
+        return spread * math.sqrt((count + 1) / max(1, count - 3))
 
     @property
     def log_evidence(self) -> float:

@@ -1,7 +1,7 @@
 """What a prediction holds."""
 
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -41,7 +41,8 @@ class Prediction:
     def with_zero_added(self, zero: Tensor) -> Self:
         """Every tensor then depends on `zero`, which can refuse derivatives."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{k: v + zero for k, v in values.items() if isinstance(v, Tensor)})
+        moved: dict[str, Any] = {k: v + zero for k, v in values.items() if isinstance(v, Tensor)}
+        return replace(self, **moved)
 
 
 @dataclass(frozen=True)

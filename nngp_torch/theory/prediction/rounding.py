@@ -19,6 +19,7 @@ from .conditioning import Spectrum
 _UNRELATED = 8  # inputs of each kind, which test whether a direction is exactly null
 _UNSEEN = 100  # within this many times the least resolved eigenvalue, a component is rounding
 _COLLAPSED = 1e-6  # a kernel that varies by a smaller share hardly tells inputs apart
+_LITTLE_NOISE = 1e-5  # as a share of the largest variance
 _BENDING = (2.0, 5.0)  # sizes of an argument over which activations are far from linear
 
 
@@ -29,8 +30,17 @@ def _activations(program: Program) -> set[Activation]:
 
 
 def kernel_rounding(program: Program) -> float:
-    """The typical relative error of a kernel entry, which is far below its bound."""
+    """The typical relative error of a kernel entry, with the `tightest` series."""
     return 1e-15 if all(phi.closed_form for phi in _activations(program)) else 1e-13
+
+
+@torch.no_grad()
+def is_nearly_noiseless(program: Program, x: Tensor, noise_var: float) -> bool:
+    """Whether conditioning could amplify the usual truncation of series, so they must be `tightest`."""
+    if all(phi.closed_form for phi in _activations(program)):
+        return False
+    variances = Limit(program.with_numbers(), x.detach()).readout_variances()
+    return noise_var < _LITTLE_NOISE * float(variances.max())
 
 
 def takes_tokens(program: Program, x: Tensor) -> bool:
@@ -119,7 +129,8 @@ def _unseen_directions(program: Program, x: Tensor, tangent: bool) -> int:
     normals = [x.new_tensor(size * generator.standard_normal(shape)) for size in sizes]
     # Only x's own entries mean anything as tokens.
     shuffled = x.flatten()[generator.integers(x.numel(), size=shape)]
-    alone, beside = Limit(program, x), Limit(program, torch.cat([x, *normals, shuffled]))
+    alone = Limit(program, x, tightest=True)
+    beside = Limit(program, torch.cat([x, *normals, shuffled]), tightest=True)
     # With kinks the NTK is too rough for this. Its null directions are among the covariance's.
     if tangent and not _has_kinks(program):
         train, columns = alone.tangent(), beside.tangent(len(x))

@@ -1,12 +1,12 @@
 """Centring and scaling features and targets by the training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from ...networks.network import Network
+from ...networks.program.program import Program
 from .rounding import takes_tokens
 
 _ROUNDING = 1e-14  # values that differ by a smaller share of their size are one constant
@@ -43,15 +43,26 @@ class Scaling:
         return self.centre + self.spread * rows
 
 
-def feature_scaling(net: Network, rows: Tensor, shape: tuple[int, ...]) -> Scaling:
-    """A table's columns have units of their own. The sites of an image or a sequence share theirs."""
-    x = net.reshaped(rows, shape)
-    program = net.program(x)
+def target_scaling(y: Tensor) -> Scaling:
+    """A constant target keeps its units, in which the user may state a noise."""
+    scaling = Scaling.of(y)
+    return replace(scaling, spread=torch.where(scaling.spread > 0, scaling.spread, 1.0))
+
+
+def feature_scaling(program: Program, x: Tensor, is_table: bool) -> Scaling:
+    """Of the flattened inputs x [P, ...].
+
+    A table's columns have units of their own. The sites of an image or a sequence share theirs, so
+    those are scaled by channel, or all together if the network sees no sites.
+    """
+    rows = x.flatten(1)
     if takes_tokens(program, x):
         return Scaling.none(rows)
-    if not shape:
+    if is_table:
         return Scaling.of(rows)
-    columns = torch.arange(rows.shape[1], device=rows.device).to(rows)
-    places = program.features(net.reshaped(columns[None], shape), 0).long()
-    channels = places.shape[-1] if places.ndim > 2 else 1
-    return Scaling.of(rows, places.reshape(-1, channels))
+    columns = torch.arange(rows.shape[1]).to(rows).view_as(x[:1])
+    channels_last = program.features(columns, 0)
+    if channels_last.sum() != columns.sum():  # an RNN reads one step at a time
+        channels_last = columns
+    channels = channels_last.shape[-1] if x.ndim > 2 else 1
+    return Scaling.of(rows, channels_last.long().reshape(-1, channels))
