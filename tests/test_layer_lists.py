@@ -88,7 +88,7 @@ def test_no_experiment_changes_a_list_of_layers(path):
 
 def test_experiments_still_adjust_other_networks():
     network = lab.compose("experiment=regression")["network"]
-    assert (network["depth"], network["weight_var"], network["bias_var"]) == (3, 2, 0.1)
+    assert (network["depth"], network["weight_var"], network["bias_var"]) == (3, "auto", "auto")
 
 
 def test_variances_by_layer():

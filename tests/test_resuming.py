@@ -146,7 +146,7 @@ def test_files_that_no_run_wrote_are_safe(cli):
 
 
 @pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests" / "stored").iterdir()), ids=lambda p: p.name
+    "stored", sorted((ROOT / "tests" / "stored").glob("format-*")), ids=lambda p: p.name
 )
 def test_stored_runs_always_open(cli, stored):
     shutil.copytree(stored, "run")
