@@ -12,7 +12,7 @@ from conftest import ROOT, normal_inputs
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nngp_torch.primitives import bases, triangles
+from nngp_torch.primitives import bases, products, triangles
 from nngp_torch.primitives.streams import NetworkSequence
 
 DTYPES = st.sampled_from([torch.float32, torch.float64])
@@ -25,7 +25,8 @@ def matrices(count, rows, columns, dtype=torch.float64):
 
 def both_forms(call):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(triangles, "runs_compiled", lambda array: False)
+        for module in (triangles, bases, products):
+            patch.setattr(module, "runs_compiled", lambda array: False)
         by_torch = call()
     return call(), by_torch
 
@@ -117,13 +118,39 @@ def test_products_over_windows(taps, rows, rank, columns):
     assert_near(product(a, reads), a[:, reads.T].flatten(2) @ z)
 
 
-@given(st.integers(1, 8), st.integers(0, 5), st.booleans())
-def test_new_directions_are_those_of_qr(rows, known, by_cholesky):
-    a = matrices(3, known + rows, 20)
+@given(st.integers(1, 12), st.integers(0, 7), st.integers(40, 90), st.booleans())
+def test_new_directions_are_those_of_qr(rows, known, size, may_be_quick):
+    a = matrices(3, known + rows, size)
     q, r = torch.linalg.qr(a.mT)
     expected = (q * r.diagonal(dim1=1, dim2=2).sign()[:, None]).mT
-    least = torch.ones(3, dtype=torch.float64) if by_cholesky else None
-    assert_near(bases.new_directions(a[:, known:], expected[:, :known], least), expected[:, known:])
+    least = torch.ones(3, dtype=torch.float64) if may_be_quick else None
+    for basis, factor in both_forms(
+        lambda: bases.extended(expected[:, :known], a[:, known:], least)
+    ):
+        assert_near(basis, expected)
+        assert_near(factor @ basis, a[:, known:])
+
+
+def test_dependent_rows_add_no_direction():
+    a = matrices(2, 8, 5)
+    a[:, 1], a[:, 2], a[:, 4] = 0, 3 * a[:, 0], a[:, 3] + 1e-11 * a[:, 4]
+    for basis, factor in both_forms(lambda: bases.extended(None, a, None)):
+        assert_near(basis @ basis.mT, torch.tensor([1, 0, 0, 1, 1, 1, 1, 0]).diag().expand(2, 8, 8))
+        assert_near(factor @ basis, a)
+
+
+@given(st.integers(1, 3), st.integers(1, 20), st.integers(1, 20), SIZES, DTYPES)
+def test_products_of_few_rows(count, rows, terms, columns, dtype):
+    a, b, c = (
+        matrices(count, *s, dtype) for s in ((rows, terms), (terms, columns), (rows, columns))
+    )
+
+    def results():
+        return products.product(a, b), products.product(a, b, c.clone()), products.overlaps(c, b)
+
+    for found in both_forms(results):
+        for result, expected in zip(found, (a @ b, c + a @ b, c @ b.mT)):
+            assert_near(result, expected)
 
 
 SCRIPT = """

@@ -1,22 +1,34 @@
 """A user's own `nn.Module`, with its own initialisation."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from ..arguments import ArgumentError, as_list, flag, whole_number
 from ..options import MAX_WIDTH
-from .network import Network
+from .modules.arguments import Signature, are_several
+from .modules.graph import Graph
+from .modules.reading import read
+from .modules.survey import Survey, survey
+from .network import Inputs, Network
 from .program.program import Program
 
 
 class FromModule(Network):
-    """`build(width)` gives a fresh module, and `layers` names the submodules to measure.
+    """Any PyTorch model. `build(width)` gives a fresh one, initialised by torch's own generator.
 
-    A layer's kernel is that of the submodule's output. Its h is the submodule's input, or its output
-    if it has a weight matrix. Neurons lie along `neuron_axis`, by default the one that grows with the
-    width, and other axes count as pixels.
+    layers: the names of the submodules to measure, where "output" is what the module returns. By
+        default they are its blocks and its output. A layer's kernel is that of the submodule's output.
+        Its h is the submodule's input, or its output if it has a weight matrix.
+    neuron_axis: by default the one that grows with the width. Other axes count as pixels.
+    flat_inputs: false gives it a data set's images in their shape.
+    match_width: keep the variance × fan-in of every matrix, and the variance of all other random
+        parameters, that the module has at this width.
+
+    Inputs are one array, a tuple of positional arguments or a dict of keyword arguments.
     """
 
     input_axes: ClassVar = dict.fromkeys(range(2, 6), "[inputs, ...]")
@@ -24,49 +36,110 @@ class FromModule(Network):
     def __init__(
         self,
         build: Callable[[int], nn.Module],
-        layers: Any,
+        layers: Any = None,
         neuron_axis: int | None = None,
         flat_inputs: bool = True,
+        match_width: int | None = None,
     ) -> None:
-        names = as_list(layers)
         if not callable(build) or isinstance(build, nn.Module):
             raise ArgumentError(
                 "build",
                 f"must be a function from a width to an nn.Module; got {type(build).__name__}",
             )
-        if not names or not all(isinstance(name, str | int) for name in names):
+        names = [] if layers is None else as_list(layers)
+        if layers is not None and not (names and all(isinstance(n, str | int) for n in names)):
             raise ArgumentError("layers", f"must list the names of submodules; got {layers!r}")
-        self.build, self.layers = build, [str(name) for name in names]
+        self.build, self.layers = build, [str(name) for name in names] or None
         if neuron_axis is not None:
             neuron_axis = whole_number("neuron_axis", neuron_axis, low=-4, high=4)
-        self.neuron_axis, self._flat_inputs = neuron_axis, flag("flat_inputs", flat_inputs)
+        if match_width is not None:
+            match_width = whole_number("match_width", match_width, high=MAX_WIDTH)
+        self.neuron_axis, self.match_width = neuron_axis, match_width
+        self._flat_inputs, self.is_idealised = flag("flat_inputs", flat_inputs), False
+        self.notices: set[str] = set()  # given so far, for this network and its copies
+        self._signature: Signature | None = None
+        self._x: Tensor | None = None
+        self._survey: Survey | None = None
+
+    def packed(self, x: Inputs) -> tuple[Self, Inputs]:
+        if self._signature is not None and not are_several(x):
+            return self, x
+        net = copy.copy(self)
+        net._signature, net._x, net._survey = Signature.of(x), None, None
+        return net, net._signature.packed(x)
+
+    def for_inputs(self, x: Tensor) -> Self:
+        own = self._x
+        if own is not None and own.shape == x.shape and torch.equal(own, x.detach().cpu()):
+            return self
+        net = copy.copy(self)
+        net._signature = self._signature or Signature.of(x)
+        net._x, net._survey = x.detach().to("cpu", copy=True), None
+        return net
+
+    def survey(self, *known_widths: int) -> Survey:
+        """How to call it, and its layers. `known_widths` help with a `build` that refuses most."""
+        if self._x is None or self._signature is None:
+            raise ValueError("a FromModule's layers depend on its inputs; ask net.for_inputs(x)")
+        if self._survey is None:
+            widths = [*known_widths, *filter(None, [self.match_width])]
+            self._survey = survey(
+                self.build, self.layers, self.neuron_axis, self._signature, self._x, widths
+            )
+        return self._survey
+
+    def graph(self, width: int) -> Graph:
+        """Its forward pass at this width, checked against the module. Raises `Unreadable`."""
+        found = self.survey(width)
+        assert self._x is not None
+        return read(found, self._x, width, self.match_width, self.is_idealised)
 
     @property
     def depth(self) -> int:
-        return len(self.layers)
+        return len(self.names)
 
     @property
     def names(self) -> list[str]:
-        return self.layers
+        return self.layers if self.layers and self._x is None else list(self.survey().layers)
 
     def widths(self, width: int) -> list[int]:
-        return [whole_number("width", width, high=MAX_WIDTH)] * self.depth
+        width = whole_number("width", width, high=MAX_WIDTH)
+        if self._x is not None:
+            self.survey(width)
+        return [width] * self.depth
 
-    def replace(self, **changes: Any) -> Self:
-        arguments: dict[str, Any] = {
+    def _arguments(self) -> dict[str, Any]:
+        return {
             "build": self.build,
             "layers": self.layers,
             "neuron_axis": self.neuron_axis,
             "flat_inputs": self._flat_inputs,
+            "match_width": self.match_width,
         }
-        return type(self)(**arguments | changes)
+
+    def replace(self, **changes: Any) -> Self:
+        if not changes:
+            return self
+        net = type(self)(**self._arguments() | changes)
+        net.is_idealised, net._signature, net._x = self.is_idealised, self._signature, self._x
+        return net
 
     def idealised(self) -> Self:
-        """Itself: its weights and widths are whatever `build` makes them."""
-        return self
+        """With Gaussian parameters in the place of uniform ones, where their laws can be read."""
+        net = copy.copy(self)
+        net.is_idealised = True
+        return net
 
     def reshaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         return x if self._flat_inputs else x.reshape(len(x), *(shape or (-1,)))
 
     def program(self, x: Tensor) -> Program:
         raise ValueError("net is a FromModule, which has no theory: it can only be sampled")
+
+    def __repr__(self) -> str:
+        usual = {"layers": None, "neuron_axis": None, "flat_inputs": True, "match_width": None}
+        given = [f"{k}={v!r}" for k, v in self._arguments().items() if k in usual and v != usual[k]]
+        name = getattr(self.build, "__qualname__", None) or repr(self.build)
+        return (
+            f"FromModule({', '.join([name, *given])}){'.idealised()' if self.is_idealised else ''}"
+        )

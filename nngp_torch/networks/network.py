@@ -46,6 +46,10 @@ class Network(ABC):
         """Rows [P, features] as this network's inputs, given the `shape` of one, if it has any."""
         return x
 
+    def packed(self, x: Inputs) -> tuple[Self, Inputs]:
+        """Inputs as one array, and a network that knows how to take that apart again."""
+        return self, x
+
     def for_inputs(self, x: Tensor) -> Self:
         """This network, with whatever it takes from the inputs settled."""
         return self
@@ -57,6 +61,7 @@ def prepared(net: Network, x: Inputs, name: str = "x") -> tuple[Network, Tensor]
         raise ValueError(
             f"net must be a network, such as nngp_torch.MLP(); got {type(net).__name__}"
         )
+    net, x = net.packed(x)
     checked = as_inputs(name, x, net.input_axes)
     return net.for_inputs(checked), checked
 

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from . import triangles
+from .arrays import is_large, runs_compiled
+from .compiled.bases import orthonormalise
 
-_DEPENDENT = 1e-14  # a row with a smaller share of its length left has no direction of its own
+_DEPENDENT = 50  # roundings; a row with no more of its length left has no direction of its own
 _FEW_ROWS = 32
 
 
@@ -16,14 +18,26 @@ def _across(rows: Tensor, basis: Tensor) -> Tensor:
     return rows
 
 
-def new_directions(rows: Tensor, basis: Tensor, least: Tensor | None) -> Tensor:
-    """Gram and Schmidt's directions [matrices, rows, n] for the rows, after those of `basis`.
+def extended(basis: Tensor | None, rows: Tensor, least: Tensor | None) -> tuple[Tensor, Tensor]:
+    """`basis` followed by Gram and Schmidt's direction for each row, and the rows' coefficients in that.
 
-    A row that adds none gets zeros. With `least`, they come from a Cholesky factor, which is faster
-    but squares the rounding; `least` falls as in `triangles.cholesky`, so that the caller can tell.
+    A row that adds no direction gets zeros. With `least`, a faster way may square the rounding; it
+    falls as in `triangles.cholesky`, so that the caller can tell.
     """
-    if least is None:
-        return _one_at_a_time(rows, basis)
+    basis = rows[:, :0] if basis is None else basis
+    if runs_compiled(rows) and (least is None or not is_large(rows.shape[1])):
+        whole = torch.cat([basis, rows], 1).contiguous()
+        coefficients = whole.new_zeros(*rows.shape[:2], whole.shape[1])
+        least = whole.new_ones(len(whole)) if least is None else least
+        dependent = (_DEPENDENT * torch.finfo(rows.dtype).eps) ** 2
+        orthonormalise(whole.numpy(), dependent, coefficients.numpy(), least.numpy())
+        return whole, coefficients
+    new = _one_at_a_time(rows, basis) if least is None else _by_cholesky(rows, basis, least)
+    whole = torch.cat([basis, new], 1)
+    return whole, rows @ whole.mT
+
+
+def _by_cholesky(rows: Tensor, basis: Tensor, least: Tensor) -> Tensor:
     rest = _across(rows, basis)
     factor = triangles.cholesky(triangles.grams(rest), least)
     pivots, squares = factor.diagonal(dim1=1, dim2=2), torch.linalg.vecdot(rows, rows)
@@ -40,7 +54,7 @@ def _one_at_a_time(rows: Tensor, basis: Tensor) -> Tensor:
         row = row / row.abs().amax(2, keepdim=True).clamp(min=1e-300)  # so its square is in range
         rest = _across(row, whole[:, :place])
         length = rest.norm(dim=2, keepdim=True)
-        is_new = length > _DEPENDENT * row.norm(dim=2, keepdim=True)
+        is_new = length > _DEPENDENT * torch.finfo(row.dtype).eps * row.norm(dim=2, keepdim=True)
         whole[:, place : place + 1] = torch.where(is_new, rest / length, 0.0)
     return whole[:, known:]
 

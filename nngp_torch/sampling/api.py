@@ -1,7 +1,7 @@
 """The sampler's public functions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,12 +17,13 @@ from ..options import MAX_DRAWS, MAX_WIDTH
 from ..primitives.arrays import empty_result
 from ..theory.limit.api import kernels
 from ..torch_settings import in_any_mode
-from .accumulators import Moments
+from .accumulators import Moments, Tally
 from .chunk import Chunk
 from .control_variate import THEORY_ERROR, ControlVariate
 from .ensemble import Ensemble
 from .infinite_width import has_formula, sampled_limit
 from .observing import Observer
+from .packing import Parts
 from .running import RunningMean, draws_for
 
 Device = str | torch.device
@@ -35,6 +36,15 @@ _PILOT_DRAWS = 200
 class Samples:
     kernels: Tensor  # [draws, L+1, P, P]
     neurons: dict[int, Tensor]  # pre-activations [draws, neurons, P] of layers 1 … L
+    ntk: Tensor | None = None  # [draws, P, P], after a backward pass
+    backward_kernels: Tensor | None = None  # [draws, L, P, P]
+
+
+@dataclass(frozen=True)
+class Statistic:
+    mean: Tensor
+    variance: Tensor  # between networks; zero at infinite width
+    stderr: Tensor  # of the mean
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,8 @@ class Estimate:
     stderr: Tensor
     draws: int
     observed: dict[str, Moments]  # each with .mean, .variance and .stderr
+    ntk: Statistic | None = None  # [P, P], after a backward pass
+    backward_kernels: Statistic | None = None  # [L, P, P]
 
 
 def home_of(x: Inputs) -> torch.device:
@@ -60,6 +72,7 @@ def sample(
     method: str = "auto",
     device: Device = "auto",
     dtype: DType = "auto",
+    backward: bool = False,
 ) -> Samples:
     """The kernels of `draws` random networks, and the first `neurons` of each of their layers.
 
@@ -69,31 +82,35 @@ def sample(
     method: "weights" draws the weights, "conditional" only their products, "auto" the cheaper.
     device: "cpu", "cuda" or "cuda:1"; "auto" takes CUDA if there is one. Results are on that of x.
     dtype: "float64" draws the normals in float64 too; otherwise it is used where it is needed.
+    backward: also run each network backwards from a scalar readout f, for its `ntk` in the N(0, 1)
+        parameters, and its `backward_kernels` G^ℓ = δ^ℓ δ^ℓᵀ, where δ^ℓ = ∂f/∂h^ℓ.
     """
-    ensemble, home = Ensemble(net, x, width, seed, method, device, dtype), home_of(x)
+    home, backward = home_of(x), flag("backward", backward)
+    ensemble = Ensemble(net, x, width, seed, method, device, dtype, backward=backward)
     draws, points = whole_number("draws", draws, high=MAX_DRAWS), ensemble.points
     neurons = whole_number("neurons", neurons, low=0, high=max(2, *ensemble.widths))
     counts = [min(neurons, n) for n in ensemble.widths]
-    size = draws * points * ((ensemble.net.depth + 1) * points + sum(counts))
+    size = draws * points * (ensemble.matrices * points + sum(counts))
     require_memory(8 * size, home, "draws, or use estimate, whose memory doesn't grow")
 
     def empty(*shape: int) -> Tensor:
         return empty_result((draws, *shape, points), home)
 
-    result = Samples(
-        empty(ensemble.net.depth + 1, points),
-        {layer: empty(n) for layer, n in enumerate(counts, start=1)},
-    )
+    matrices = empty(ensemble.matrices, points)
+    fields = {layer: empty(n) for layer, n in enumerate(counts, start=1)}
 
     def store(chunk: Chunk) -> None:
         rows = slice(chunk.start, chunk.start + len(chunk))
-        result.kernels[rows] = chunk.kernels
-        for layer, target in result.neurons.items() if neurons else ():
+        matrices[rows] = chunk.matrices
+        for layer, target in fields.items() if neurons else ():
             target[rows] = chunk.neurons(layer, neurons)
 
     ensemble.keep(neurons)
     ensemble.run(store, lambda _: None, range(draws))
-    return result
+    if not backward:
+        return Samples(matrices, fields)
+    parts = Parts.of(matrices)
+    return Samples(parts.kernels, fields, parts.ntk, parts.backward_kernels)
 
 
 @in_any_mode
@@ -110,6 +127,7 @@ def estimate(
     dtype: DType = "auto",
     target_error: float | None = None,
     layers: int | Sequence[int] | None = None,
+    backward: bool = False,
 ) -> Estimate:
     """The mean kernel [L+1, P, P] of every layer with its standard error, in memory that doesn't grow.
 
@@ -127,37 +145,72 @@ def estimate(
     if observe is not None and not callable(observe):
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
     home, control_variate = home_of(x), flag("control_variate", control_variate)
-    ensemble_at = partial(Ensemble, net, x, seed=seed, method=method, device=device, dtype=dtype)
-    net, x = prepared(net, x)
-    chosen = _chosen_layers(layers, net.depth)
+    backward, (net, x) = flag("backward", backward), prepared(net, x)
+    ensemble_at = partial(
+        Ensemble, net, x, seed=seed, method=method, device=device, dtype=dtype, backward=backward
+    )
+    if isinstance(net, FromModule) and width != math.inf:
+        net.widths(width)  # type: ignore[arg-type]  # its build may take few other widths
+    chosen, observed = _chosen_layers(layers, net.depth), Tally()
     if isinstance(width, float) and width == math.inf:
         if observe:
             raise ValueError("observe needs a finite width")
-        if has_formula(net, x):
-            exact = kernels(net, x).detach()[chosen]
-            return Estimate(exact, torch.zeros_like(exact), 0, {})
-        limit, error, drawn = sampled_limit(net, x, ensemble_at, draws, target)
-        return Estimate(limit[chosen].to(home), error[chosen].to(home), drawn, {})
-    width = whole_number("width", width, high=MAX_WIDTH)
-    if control_variate:
-        chain, x = dense_chain(net, x, "control_variate")
-        if observe and chain.depth != chain.source.depth:
-            raise ValueError("observe with control_variate needs an activation after every Dense")
-        ensemble = ensemble_at(width, program=chain.program)
-        steadied, reported = ControlVariate(chain, x, width, ensemble.device), list(chain.observed)
-        running = RunningMean(ensemble, observe, lambda kernels: steadied(kernels)[:, reported])
-    elif isinstance(chosen, list) and any(chosen) and not (observe or isinstance(net, FromModule)):
-        program, measured = net.program(x), sorted({0, *chosen})
-        program = replace(program, observations=tuple(program.observations[n] for n in measured))
-        running = RunningMean(ensemble_at(width, program=program))
-        chosen = [measured.index(layer) for layer in chosen]
+        if has_formula(net, x) and not backward:
+            mean = kernels(net, x).detach()
+            stderr, drawn = torch.zeros_like(mean), 0
+        else:
+            mean, stderr, drawn = sampled_limit(net, x, ensemble_at, draws, target)
+        std: Tensor | None = torch.zeros_like(mean) if backward else None
     else:
-        running = RunningMean(ensemble_at(width), observe)
-    result = _drawn(running, draws, target, chosen)
-    stderr = result.stderr
-    if control_variate:
-        stderr = torch.hypot(stderr, THEORY_ERROR * entry_sizes(result.mean))
-    return Estimate(result.mean.to(home), stderr.to(home), result.count, running.observed.to(home))
+        width = whole_number("width", width, high=MAX_WIDTH)
+        measures_only_the_chosen = not (observe or backward or isinstance(net, FromModule))
+        if control_variate:
+            running = _steadied_mean(net, x, width, ensemble_at, observe, backward)
+        elif isinstance(chosen, list) and any(chosen) and measures_only_the_chosen:
+            program, measured = net.program(x), sorted({0, *chosen})
+            observations = tuple(program.observations[n] for n in measured)
+            running = RunningMean(
+                ensemble_at(width, program=replace(program, observations=observations))
+            )
+            chosen = [measured.index(layer) for layer in chosen]
+        else:
+            running = RunningMean(ensemble_at(width), observe)
+        result = _drawn(running, draws, target, slice(None) if backward else chosen)
+        mean, stderr, drawn, observed = result.mean, result.stderr, result.count, running.observed
+        std = result.std if backward else None
+        if control_variate:
+            stderr = torch.hypot(stderr, THEORY_ERROR * entry_sizes(mean))
+    mean, stderr, observed = mean.to(home), stderr.to(home), observed.to(home)
+    if std is None:
+        return Estimate(mean[chosen], stderr[chosen], drawn, observed)
+    means, variances, errors = map(Parts.of, (mean, std.to(home).square(), stderr))
+    return Estimate(
+        means.kernels[chosen],
+        errors.kernels[chosen],
+        drawn,
+        observed,
+        Statistic(means.ntk, variances.ntk, errors.ntk),
+        Statistic(means.backward_kernels, variances.backward_kernels, errors.backward_kernels),
+    )
+
+
+def _steadied_mean(
+    net: Network,
+    x: Tensor,
+    width: int,
+    ensemble_at: Callable[..., Ensemble],
+    observe: Observer | None,
+    backward: bool,
+) -> RunningMean:
+    """That of the control variate."""
+    if backward:
+        raise ValueError("control_variate serves the forward kernels only; drop it or backward")
+    chain, x = dense_chain(net, x, "control_variate")
+    if observe and chain.depth != chain.source.depth:
+        raise ValueError("observe with control_variate needs an activation after every Dense")
+    ensemble = ensemble_at(width, program=chain.program)
+    steadied, reported = ControlVariate(chain, x, width, ensemble.device), list(chain.observed)
+    return RunningMean(ensemble, observe, lambda kernels: steadied(kernels)[:, reported])
 
 
 def _chosen_layers(layers: int | Sequence[int] | None, depth: int) -> list[int] | slice:
@@ -177,11 +230,10 @@ def _drawn(
     wanted = most if target_error is None else min(most, _PILOT_DRAWS)
     while True:
         running.draw_until(wanted)
-        every_layer = running.kernels
-        result = Moments(every_layer.count, every_layer.mean[layers], every_layer.spread[layers])
+        result = running.kernels
         if target_error is None:
             return result
-        error = float((result.stderr / entry_sizes(result.mean)).max())
+        error = float((result.stderr / entry_sizes(result.mean))[layers].max())
         if error <= target_error:
             return result
         wanted = draws_for(target_error, error, result.count, most)

@@ -22,7 +22,7 @@ from .batch import Batch, Precision, Scaled
 from .blocks import Blocks
 from .chunk import ALL_NEURONS, Block, Chunk
 from .interpreter import ProgramSampler
-from .module_sampler import ModuleSampler
+from .modules.choice import module_sampler
 from .packing import Packing
 from .precision import require_range, summary
 from .sampler import Sampler
@@ -54,26 +54,29 @@ class Ensemble(Blocks):
         device: str | torch.device = "auto",
         dtype: str | torch.dtype = "auto",
         program: Program | None = None,
+        backward: bool = False,
     ) -> None:
         """`program` takes the place of the network's own, to report other layers of it."""
         net, x = prepared(net, x)
-        self.net, self._depth = net, program.depth if program else net.depth
         net.widths(width)  # refuses a bad one
+        self.net, self._depth = net, program.depth if program else net.depth
+        self._passes = 2 if backward else 1
+        self.matrices = self._passes * (self._depth + 1)
         super().__init__(width, seed, device)
         method = choice("method", method, METHODS)
         dtype = choice("dtype", str(dtype).removeprefix("torch."), DTYPES)
         x = x.detach().to(self.device)
         self.points = len(x)
         reduce = "the depth or the number of inputs"
-        require_memory(48 * (self._depth + 1) * self.points**2, self.device, reduce)
+        require_memory(48 * self.matrices * self.points**2, self.device, reduce)
         self._sampler: Sampler
         with exact_arithmetic():
             if isinstance(net, FromModule):  # its inputs may interact, so repeats are kept
-                index, self._sampler = None, ModuleSampler(net, x, self.width, method)
+                index, self._sampler = None, module_sampler(net, x, self.width, method, backward)
             else:
                 program = program or net.program(x)
                 distinct, index = distinct_rows(x) if program.inputs_are_separate else (x, None)
-                self._sampler = ProgramSampler(program, distinct, self.width, method)
+                self._sampler = ProgramSampler(program, distinct, self.width, method, backward)
         self.widths = self._sampler.widths
         multipliers = x.new_tensor(self._sampler.multipliers)
         self.packing = Packing(mirrored(self._sampler.first_kernel), multipliers, index)
@@ -98,8 +101,8 @@ class Ensemble(Blocks):
         largest = sampler.largest_array + points**2 // self.group
         # Compiled products never hold the weights, but a batch shouldn't take too long either.
         largest += sampler.weights if self._holds_weights else sampler.weights // 16
-        of_neurons = points * sum(self.widths) + sampler.lasting
-        of_kernels = (self._depth + 1) * points**2 // self.group
+        of_neurons = self._passes * points * sum(self.widths) + sampler.lasting
+        of_kernels = self.matrices * points**2 // self.group
         # An observer's float64 kernels and their temporaries take some 16 times the packed ones' room.
         most = limits.stored // (of_neurons + 16 * of_kernels)
         batch = max(1, min(limits.draws, limits.tile // largest, most))
@@ -129,8 +132,8 @@ class Ensemble(Blocks):
         self._batch_size, self.block_size = self._sizes()
 
     def bytes_for_a_block(self, kept: int) -> int:
-        kernels = 6 * (self._depth + 1) * self.points**2 // self.group
-        held = self.points * sum(min(kept, n) for n in self.widths)
+        kernels = 6 * self.matrices * self.points**2 // self.group
+        held = self._passes * self.points * sum(min(kept, n) for n in self.widths)
         in_passing = 8 * self._sampler.lasting + self.points * sum(self.widths) * bool(
             self.summariser
         )
@@ -186,7 +189,7 @@ class Ensemble(Blocks):
                 places = failed if places is None else places[failed]
         assert block is not None
         if failed is not None or not in_range:
-            require_range(self.packing.squares(block.packed))
+            require_range(self.packing.squares(block.packed), self._depth)
         return block
 
     def _attempt(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -11,9 +12,26 @@ from ..primitives.arrays import empty_result
 from .accumulators import Moments
 
 
+class Parts(NamedTuple):
+    kernels: Tensor  # [..., L+1, P, P]
+    backward_kernels: Tensor  # [..., L, P, P]
+    ntk: Tensor  # [..., P, P]
+
+    @classmethod
+    def of(cls, stacked: Tensor) -> Self:
+        """From all the matrices [..., 2 L + 2, P, P] of a forward and a backward pass."""
+        forward = stacked.shape[-3] // 2
+        return cls(
+            stacked[..., :forward, :, :], stacked[..., forward:-1, :, :], stacked[..., -1, :, :]
+        )
+
+
 @dataclass(frozen=True)
 class Packing:
-    """How an array [draws, L, P (P + 1) / 2] holds the kernels of layers 1 … L."""
+    """How an array [draws, L, P (P + 1) / 2] holds the kernels of layers 1 … L.
+
+    After a backward pass, G¹ … Gᴸ and the NTK follow them, as if they were more layers.
+    """
 
     first: Tensor  # K⁰ of the distinct inputs
     multipliers: Tensor  # [L], from Gram matrices to kernels

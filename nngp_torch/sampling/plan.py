@@ -32,7 +32,14 @@ class Step:
 class Plan:
     """`fixed` has the arrays [1, P, *sites, n] of the values that aren't random."""
 
-    def __init__(self, program: Program, x: Tensor, width: int, method: str) -> None:
+    def __init__(
+        self, program: Program, x: Tensor, width: int, method: str, backward: bool
+    ) -> None:
+        self.backward = backward
+        operations = (node.operation for node in program.nodes)
+        self.inputs_interact = any(
+            isinstance(op, ops.Normalise) and op.over_batch for op in operations
+        )
         self.program, self._points, self._method = program, len(x), method
         self._device = x.device
         self.channels = program.channels(width)
@@ -111,12 +118,16 @@ class Plan:
         fan_in = self.channels[source] * affine.taps
         # A tied matrix meets the rows of every step.
         directions = rows * self.program.depth if affine.tie else rows
+        room = fan_in
+        if self.backward and source not in self.fixed:  # so does its transpose, in every pass
+            directions *= self._points if self.inputs_interact else 1
+            room = min(fan_in, neurons)
         plan = AffinePlan(
             affine,
             neurons,
             gain=self.scales[source] / scale * math.sqrt(affine.weight_var / fan_in),
             bias=math.sqrt(affine.bias_var) / scale,
-            conditional=self._is_conditional(affine, rows, directions, fan_in),
+            conditional=self._is_conditional(affine, rows, directions, room),
             reads=rows_read(affine.window, self._points, self._device) if affine.window else None,
         )
         factor = None
@@ -131,7 +142,7 @@ class Plan:
             fixed_factor=factor,
             largest_array=arrays,
             weights=max(rank * neurons, rows * fan_in if affine.window else 0),
-            lasting=max(arrays, rank * (neurons + fan_in) if affine.tie else 0),
+            lasting=max(arrays, rank * (neurons + fan_in) if affine.tie or self.backward else 0),
         )
 
 

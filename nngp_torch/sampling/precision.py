@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..arguments import AccuracyError
 from ..inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ..networks.activations import Activation
 from ..networks.program import operations as ops
@@ -94,7 +95,7 @@ def summary(
     return None if all_sound[0] else (~sound).nonzero()[:, 0], low, high
 
 
-def require_range(squares: Tensor) -> None:
+def require_range(squares: Tensor, depth: int) -> None:
     """Refuse kernels that float64 can't hold, from their diagonals [layers, P, draws]."""
     too_large = ~(squares.amax((1, 2)) < LARGEST_KERNEL)
     # One network's tiny value is negligible beside others of ordinary size: GELU far below zero.
@@ -102,10 +103,15 @@ def require_range(squares: Tensor) -> None:
     largest = squares.amax(2)
     vanished = (largest[1:] == 0) & (largest[:-1] > 0) & (largest[:-1] < 1e-100)
     too_small = (tiny & (largest < 1e-100)).any(1)
-    too_small[1:] |= vanished.any(1)
+    too_small[1 : depth + 1] |= vanished[:depth].any(1)
     outside = too_large | too_small
     if outside.any():
         layer = int(outside.nonzero()[0])
+        if layer > depth:
+            raise AccuracyError(
+                "the gradients are NaN or leave float64's range; move weight_var toward its critical "
+                "value, or reduce depth"
+            )
         if squares[layer].isnan().any() and not squares[layer].isinf().any():
             raise ValueError(f"activation of layer {layer} gave NaN for a sampled pre-activation")
         raise out_of_range(layer, bool(too_large[layer]))

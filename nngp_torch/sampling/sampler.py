@@ -11,7 +11,7 @@ from .batch import Batch, Precision
 class Sampler(Protocol):
     widths: list[int]  # n_1 … n_L
     first_kernel: Tensor  # K⁰
-    multipliers: list[float]  # from each layer's Gram matrix to its kernel
+    multipliers: list[float]  # from each Gram matrix to its kernel; see `Packing`
     precisions: Sequence[Precision]  # to try in turn
     largest_array: int  # numbers for one network
     weights: int  # those of its largest random matrix, if that is drawn whole

@@ -154,7 +154,8 @@ class Value:
         ):
             # Two in a row are one function of the first one's argument, which may be Gaussian.
             both = activation.after(earlier.activation)
-            return self._then(operations.Pointwise(earlier.sources, both))
+            second = operations.Pointwise((self.place,), activation)
+            return self._then(operations.Pointwise(earlier.sources, both, second))
         is_linear = activation.is_identity
         operation = operations.Pointwise((self.place,), activation)
         return self._then(operation, gaussian=self.node.gaussian and is_linear)

@@ -75,6 +75,7 @@ class Deterministic(Operation, ABC):
 @dataclass(frozen=True, eq=False)
 class Pointwise(Deterministic):
     activation: Activation
+    unmerged: "Pointwise | None" = None  # if this stands for two in a row, the second alone
 
     def apply(self, *arrays: Tensor) -> Tensor:
         return self.activation(arrays[0])
@@ -138,7 +139,9 @@ class Maximum(Deterministic):
     window: Window
 
     def apply(self, *arrays: Tensor) -> Tensor:
-        return self.window.patches(arrays[0]).amax(-2)
+        patches = self.window.patches(arrays[0])
+        # The slower one gives a tie's whole gradient to one site, as torch's pooling does.
+        return patches.max(-2).values if patches.requires_grad else patches.amax(-2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...arguments import whole_number
 from ...options import MAX_WIDTH
 from ..sizes import checked_variance
-from .operations import Affine, Input, Mask, Normalise, Operation
+from .operations import Affine, Input, Mask, Normalise, Operation, Pointwise
 from .width import Width
 from .window import Sites
 
@@ -109,6 +109,16 @@ class Program:
         nodes = (
             replace(node, operation=change(node.operation))
             if isinstance(node.operation, Affine)
+            else node
+            for node in self.nodes
+        )
+        return replace(self, nodes=tuple(nodes))
+
+    def unmerged(self) -> Self:
+        """With activations in a row applied in turn, so that gradients reach the value between."""
+        nodes = (
+            replace(node, operation=node.operation.unmerged)
+            if isinstance(node.operation, Pointwise) and node.operation.unmerged
             else node
             for node in self.nodes
         )

@@ -56,12 +56,12 @@ def _tile(
 
 
 @inlined
-def _four_rows(first: int, count: int) -> Four:
+def four_rows(first: int, count: int) -> Four:
     return first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
 
 
 @inlined
-def _places(start: int, step: int, rows: Four) -> Four:
+def four_places(start: int, step: int, rows: Four) -> Four:
     return (
         start + step * rows[0],
         start + step * rows[1],
@@ -107,10 +107,10 @@ def gaussian_product(
                     while row < rows:
                         own, row = _four_readers(reads, tap, row, skipped)
                         terms = min(down, own[3] + 1 - top) if is_triangular else down
-                        read = _elements(reads, _places(tap * rows, 1, own))
+                        read = _elements(reads, four_places(tap * rows, 1, own))
                         for index in range(first, last):
-                            sources = _places(index * a_step + top, rank, read)
-                            targets = _places(index * rows * columns + left, columns, own)
+                            sources = four_places(index * a_step + top, rank, read)
+                            targets = four_places(index * rows * columns + left, columns, own)
                             start = (index - first) * room
                             _tiles(a, sources, z, start, across, terms, out, targets, is_first)
 
@@ -162,7 +162,7 @@ def _tiles(
     """Four rows times a patch of Z, in wide tiles while they are more than half full."""
     narrow, wide, done = v.zeros(out, _NARROW), v.zeros(out, _WIDE), 0
     while done < across:
-        count, places = across - done, _places(done, 1, targets)
+        count, places = across - done, four_places(done, 1, targets)
         if 2 * count > v.lanes(wide):
             _tile(a, sources, z, z_start + done, across, terms, out, places, count, is_first, wide)
             done += v.lanes(wide)
@@ -174,7 +174,7 @@ def _tiles(
 
 
 @inlined
-def _four_vectors(a: Array, places: Four, shift: int, count: int, zero: Vector) -> FourVectors:
+def four_vectors(a: Array, places: Four, shift: int, count: int, zero: Vector) -> FourVectors:
     if count >= v.lanes(zero):
         return (
             v.load(a, places[0] + shift, zero),
@@ -191,7 +191,7 @@ def _four_vectors(a: Array, places: Four, shift: int, count: int, zero: Vector) 
 
 
 @inlined
-def _plus_products(sums: FourVectors, left: Vector, rights: FourVectors) -> FourVectors:
+def plus_products(sums: FourVectors, left: Vector, rights: FourVectors) -> FourVectors:
     return (
         v.multiply_add(left, rights[0], sums[0]),
         v.multiply_add(left, rights[1], sums[1]),
@@ -202,7 +202,7 @@ def _plus_products(sums: FourVectors, left: Vector, rights: FourVectors) -> Four
 
 @inlined
 def _dot_products(
-    a: Array, lefts: Four, rights: Four, count: int, matrices: int, matrix_size: int
+    a: Array, lefts: Four, b: Array, rights: Four, count: int, matrices: int, matrix_size: int
 ) -> Vector:
     """Of four rows with four others, over `count` columns of some consecutive matrices: 16 lanes."""
     zero = v.zeros(a, _NARROW)
@@ -210,10 +210,10 @@ def _dot_products(
     for matrix in range(matrices):
         for column in range(0, count, v.lanes(zero)):
             shift = matrix * matrix_size + column
-            left = _four_vectors(a, lefts, shift, count - column, zero)
-            right = _four_vectors(a, rights, shift, count - column, zero)
-            s0, s1 = _plus_products(s0, left[0], right), _plus_products(s1, left[1], right)
-            s2, s3 = _plus_products(s2, left[2], right), _plus_products(s3, left[3], right)
+            left = four_vectors(a, lefts, shift, count - column, zero)
+            right = four_vectors(b, rights, shift, count - column, zero)
+            s0, s1 = plus_products(s0, left[0], right), plus_products(s1, left[1], right)
+            s2, s3 = plus_products(s2, left[2], right), plus_products(s3, left[3], right)
     return v.totals(s0 + s1 + s2 + s3)
 
 
@@ -223,8 +223,8 @@ def lower_grams(a: Array, group: int, out: Array, step: int) -> None:
     matrices, rows, columns = a.shape
     if rows <= 4 and group == 1 and columns <= _GRAM_COLUMNS:  # one tile, cheaper than the loops
         for matrix in range(matrices):
-            own = _places(matrix * rows * columns, columns, _four_rows(0, rows))
-            _put(out, matrix * step, 0, 0, rows, _dot_products(a, own, own, columns, 1, 0), True)
+            own = four_places(matrix * rows * columns, columns, four_rows(0, rows))
+            _put(out, matrix * step, 0, 0, rows, _dot_products(a, own, a, own, columns, 1, 0), True)
         return
     at_once, matrix = max(1, min(group, _GRAM_COLUMNS // columns)), 0
     for index in range((matrices + group - 1) // group):
@@ -237,10 +237,12 @@ def lower_grams(a: Array, group: int, out: Array, step: int) -> None:
                 is_first = matrix == first and column == 0
                 for band in range(0, rows, _GRAM_ROWS):
                     for i in range(band, rows, 4):
-                        lefts = _places(a_start, columns, _four_rows(i, rows))
+                        lefts = four_places(a_start, columns, four_rows(i, rows))
                         for j in range(band, min(i + 1, band + _GRAM_ROWS), 4):
-                            rights = _places(a_start, columns, _four_rows(j, rows))
-                            sums = _dot_products(a, lefts, rights, count, together, rows * columns)
+                            rights = four_places(a_start, columns, four_rows(j, rows))
+                            sums = _dot_products(
+                                a, lefts, a, rights, count, together, rows * columns
+                            )
                             _put(out, index * step, i, j, rows, sums, is_first)
             matrix += together
 
@@ -256,3 +258,47 @@ def _put(out: Array, start: int, i: int, j: int, rows: int, sums: Vector, is_fir
             if not is_first:
                 values = values + v.load_first(out, place, values, count)
             v.store_first(out, place, values, count)
+
+
+@compiled
+def plain_product(a: Array, b: Array, is_first: bool, out: Array) -> None:
+    """out = a b, or out += a b unless it `is_first`."""
+    (matrices, rows, terms), columns = a.shape, b.shape[2]
+    narrow, wide = v.zeros(out, _NARROW), v.zeros(out, _WIDE)
+    in_tiles = columns - columns % v.lanes(narrow)  # a tile reads whole vectors
+    for matrix in range(matrices):
+        done = 0
+        while done < in_tiles:
+            is_wide, start = in_tiles - done >= v.lanes(wide), matrix * terms * columns + done
+            count = v.lanes(wide) if is_wide else v.lanes(narrow)
+            for row in range(0, rows, 4):
+                sources = four_places(matrix * rows * terms, terms, four_rows(row, rows))
+                targets = four_places(matrix * rows * columns + done, columns, four_rows(row, rows))
+                if is_wide:
+                    _tile(a, sources, b, start, columns, terms, out, targets, count, is_first, wide)
+                else:
+                    _tile(
+                        a, sources, b, start, columns, terms, out, targets, count, is_first, narrow
+                    )
+            done += count
+        for row in range(rows):
+            for column in range(in_tiles, columns):
+                total = out.dtype.type(0) if is_first else out[matrix, row, column]
+                for term in range(terms):
+                    total += a[matrix, row, term] * b[matrix, term, column]
+                out[matrix, row, column] = total
+
+
+@compiled
+def overlaps(a: Array, b: Array, out: Array) -> None:
+    """out = a bᵀ."""
+    (matrices, rows, size), others = a.shape, b.shape[1]
+    for matrix in range(matrices):
+        for i in range(0, rows, 4):
+            lefts = four_places(matrix * rows * size, size, four_rows(i, rows))
+            for j in range(0, others, 4):
+                rights = four_places(matrix * others * size, size, four_rows(j, others))
+                quarters = v.quarters(_dot_products(a, lefts, b, rights, size, 1, 0))
+                for down in range(min(4, rows - i)):
+                    place = (matrix * rows + i + down) * others + j
+                    v.store_first(out, place, quarters[down], others - j)

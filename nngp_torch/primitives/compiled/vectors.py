@@ -163,6 +163,17 @@ def store_first(_, array, index, vector, count):
 
 
 @intrinsic
+def first_lanes(_, vector, count):
+    """Zeros in the others."""
+
+    def code(context, builder, _, values):
+        mask = _first_lanes(builder, values[1], vector.lanes)
+        return builder.select(mask, values[0], values[0].type(None))
+
+    return vector(vector, types.intp), code
+
+
+@intrinsic
 def multiply_add(_, a, b, c):
     """a b + c, where some may be scalars."""
     vector = next(each for each in (a, b, c) if isinstance(each, Vector))
