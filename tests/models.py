@@ -11,7 +11,9 @@ SEQUENCES, IMAGES = normal_inputs(2, 12).view(2, 4, 3), normal_inputs(2, 192).vi
 
 def gaussian(module, gain=1.5):
     for parameter in module.parameters():
-        nn.init.normal_(parameter, std=(gain / parameter[0].numel()) ** 0.5 if parameter.ndim > 1 else 0.5)
+        nn.init.normal_(
+            parameter, std=(gain / parameter[0].numel()) ** 0.5 if parameter.ndim > 1 else 0.5
+        )
     return module
 
 
@@ -73,8 +75,14 @@ def resnet(width):
 PADDING = MASKED["attention_mask"] == 0
 MODELS = {
     "encoder": (lambda width: gaussian(Encoder(width)), (SEQUENCES, PADDING)),
-    "lstm": (lambda width: gaussian(nn.LSTM(3, width, 2, batch_first=True, dropout=0.2)), SEQUENCES),
-    "gru": (lambda width: gaussian(nn.GRU(3, width, batch_first=True, bidirectional=True)), SEQUENCES),
+    "lstm": (
+        lambda width: gaussian(nn.LSTM(3, width, 2, batch_first=True, dropout=0.2)),
+        SEQUENCES,
+    ),
+    "gru": (
+        lambda width: gaussian(nn.GRU(3, width, batch_first=True, bidirectional=True)),
+        SEQUENCES,
+    ),
     "gpt2": (lambda width: gpt2(width, head=True, initializer_range=0.3), MASKED),
     "bert": (bert, MASKED),
     "llama": (llama, TOKENS),

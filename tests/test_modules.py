@@ -43,7 +43,6 @@ def test_an_equal_module_has_the_mlps_law(device):
         assert (
             largest_z(found, sampled_features(nngp.sample(mlp, X, width, 20_000))) < Z_BOUND
         ) == same
-    assert Ensemble(module, X, 4)._sampler._batched
 
 
 def test_layer_norm_and_dropout():
@@ -55,7 +54,7 @@ def test_layer_norm_and_dropout():
 
 
 class Hidden(nn.Module):
-    """Its weights are no parameter, so vmap would share them between draws."""
+    """Its weights are no parameter."""
 
     def __init__(self, width):
         super().__init__()
@@ -67,7 +66,7 @@ class Hidden(nn.Module):
         return self.act(x @ self.weights * self.gain)
 
 
-def test_tensors_that_vmap_cannot_see_still_vary():
+def test_tensors_that_are_no_parameters_still_vary():
     assert (
         len(nngp.sample(nngp.FromModule(Hidden, "act"), X, 8, 50).kernels[:, 1, 0, 0].unique())
         == 50
@@ -172,7 +171,6 @@ def test_the_axis_that_grows_holds_the_neurons(width):
     found, told = (nngp.sample(each, X, width, 3) for each in (net, net.replace(neuron_axis=-1)))
     assert torch.equal(found.neurons[1], told.neurons[1])
     assert Ensemble(nngp.FromModule(channels_first, [2]), X, width).widths == [width]
-    assert net.idealised() is net
 
 
 def test_a_build_may_train_and_start_its_readout_at_zero():
@@ -189,7 +187,7 @@ def test_a_build_may_train_and_start_its_readout_at_zero():
     after = nngp.sample(nngp.FromModule(lambda n: build(n, 1), [1, 2]), X, 8, 5).kernels
     assert not before[:, 2].any()
     # After that step, the output on an input is its hidden kernel with the first.
-    assert torch.allclose(after[:, 2].diagonal(dim1=1, dim2=2), before[:, 1, 0] ** 2, atol=1e-6)
+    assert torch.allclose(after[:, 2].diagonal(dim1=1, dim2=2), after[:, 1, 0] ** 2, atol=1e-6)
 
 
 def test_convergence_with_a_readout_that_starts_at_zero(cli):

@@ -67,6 +67,11 @@ class Stream(ABC):
         """As `normals`, but uniform on [−1, 1], and never zero."""
         return self.uniforms(*shape).sub_(0.5).add_(2.0**-55).mul_(2).to(dtype)
 
+    def source(self, shape: tuple[int, ...], dtype: torch.dtype) -> Source:
+        return Source(
+            partial(self.normals, shape, dtype), partial(self.centred_uniforms, shape, dtype)
+        )
+
     def small_seeds(self) -> list[int]:
         """32 bits for each network, all different, for torch's own CPU generator."""
         return ((self._sequence.words[2] + self.networks) % 2**32).tolist()
@@ -92,10 +97,7 @@ class Stream(ABC):
         across = max(128, _TILE // a.shape[-1]) * (1 if a.device.type == "cpu" else 16)
         for start in range(0, columns, across):
             shape = a.shape[-1], min(across, columns - start)
-            source = Source(
-                partial(self.normals, shape, a.dtype),
-                partial(self.centred_uniforms, shape, a.dtype),
-            )
+            source = self.source(shape, a.dtype)
             parts.append(a @ (entries(source) if entries else source.normals()))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 

@@ -121,7 +121,7 @@ class Batch:
         if law.entries is not None:
             if lazily and law.gaussian:
                 return GaussianMatrix(fan_in, neurons, normals, self._least_unless_exact)
-            return ExplicitMatrix(law.entries(lambda: normals(fan_in, neurons)))
+            return ExplicitMatrix(law.entries(self.stream.source((fan_in, neurons), self.dtype)))
         orthogonal = OrthogonalMatrix(fan_in, neurons, normals, self._least_unless_exact)
         if lazily:
             return orthogonal

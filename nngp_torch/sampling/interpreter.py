@@ -128,6 +128,8 @@ class _Run:
             case ops.Mask(rate=rate):
                 kept = batch.normals(*step.shape) > special.ndtri(rate)
                 return torch.where(kept, sources[0] / (1 - rate), 0.0)
+            case ops.Pointwise(activation=activation) if self._plan.backward:
+                return _with_a_gradient(activation, sources[0])
             case ops.Pointwise():
                 overwrite = self._may_overwrite(step, operation.sources[0])
                 return operation.activation.of_samples(sources[0], overwrite)
@@ -135,8 +137,6 @@ class _Run:
                 step, operation.sources[1]
             ):
                 return sources[1].add_(sources[0], alpha=other)
-            case ops.Pointwise(activation=activation) if self._plan.backward:
-                return _with_a_gradient(activation, sources[0])
             case ops.Deterministic():
                 return operation.apply(*sources)
         raise TypeError(f"{type(operation).__name__} can't be sampled")

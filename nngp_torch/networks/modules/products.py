@@ -75,12 +75,10 @@ def product_of(call: Call) -> Product | None:
             len(weight.shape) == 3 and weight.shape[0] > 1 and weight.law.strides[0]
         )
         if not varies_along_the_batch:
-            order = (-2, -1) if is_on_the_right else (-1, -2)
-            (fan_in, neurons), strides = (
-                [each[i] for i in order] for each in (weight.shape, weight.law.strides)
-            )
+            summed, kept = (-2, -1) if is_on_the_right else (-1, -2)
+            fan_in, neurons, strides = weight.shape[summed], weight.shape[kept], weight.law.strides
             rows = math.prod(call.results[0].shape) // max(1, neurons)
-            return Product(call, weight, rows, fan_in, neurons, (strides[0], strides[1]))
+            return Product(call, weight, rows, fan_in, neurons, (strides[summed], strides[kept]))
     return None
 
 

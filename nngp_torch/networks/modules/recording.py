@@ -77,7 +77,7 @@ class Recorder(Mode):
         result = self._skipped(name, given)
         result = func(*args, **kwargs) if result is None else result
         if torch.Tag.inplace_view in func.tags:
-            func = getattr(getattr(aten, name[:-1]), func._overloadname)
+            func = _out_of_place(func)
         self._record(func, sources, options, result, is_random)
         return result
 
@@ -88,7 +88,7 @@ class Recorder(Mode):
     def _skipped(self, name: str, given: Arguments) -> Tensor | None:
         """Zeros for a product with large weights, which would touch every page of them."""
         if name in ("mm", "addmm", "bmm"):
-            left, right = given.get("mat1", given["self"]), given["mat2"]
+            left, right = given["mat1" if name == "addmm" else "self"], given["mat2"]
             if any(each.numel() >= LARGE and self.laws.of(each) for each in (left, right)):
                 return left.new_zeros(*left.shape[:-1], right.shape[-1])
         is_plain_convolution = name == "convolution" and given["groups"] == 1
@@ -150,3 +150,10 @@ class Recorder(Mode):
         for _, variable in self._seen:
             if variable.memory in self._computed:
                 variable.constant = None
+
+
+def _out_of_place(view: Any) -> Any:
+    """The form of an operation such as `transpose_` that leaves its argument's shape alone."""
+    family, names = getattr(aten, name_of(view)[:-1]), list(by_name(view, (), {}))
+    forms = (getattr(family, overload) for overload in family.overloads())
+    return next(form for form in forms if list(by_name(form, (), {})) == names)

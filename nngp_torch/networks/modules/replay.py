@@ -97,10 +97,8 @@ class Replay:
             if is_probed:
                 values[call.args[0]] = values[call.args[0]] + values[call.results[0]]
             args, kwargs = replaced([step.args, step.kwargs], Variable, value_of)
-            if call in substitutes:
-                result = substitutes[call](args, zero)
-            else:
-                result = step.operation(*args, **kwargs)
+            substitute = substitutes.get(call)
+            result = substitute(args, zero) if substitute else step.operation(*args, **kwargs)
             for variable, tensor in zip(call.results, instances(result, Tensor)):
                 values[variable] = tensor + zero.to(tensor) if step.starts_as_a_constant else tensor
             for variable in step.finished:

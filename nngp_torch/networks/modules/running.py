@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,12 +43,13 @@ def as_a_trial() -> Iterator[None]:
     cpu = torch.device("cpu")
     with own_generators(cpu) as seed, ordinary_modes(), torch.enable_grad():
         seed(TRIAL_SEED)
-        with sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False):
+        with sdpa_kernel(SDPBackend.MATH):
             yield
 
 
 def _other_generators() -> tuple[object, ...]:
-    return random.getstate(), repr(np.random.get_state()[2]), np.random.get_state()[1].tobytes()  # type: ignore[index, union-attr]
+    numpy_state: Any = np.random.get_state()
+    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2]
 
 
 @dataclass(frozen=True)

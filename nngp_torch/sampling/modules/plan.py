@@ -123,6 +123,6 @@ class MatrixPlan:
                 if use.product:
                     lazy.directions += use.product.rows
                 else:
-                    tokens = use.call.args[1].constant.to(part.in_weight)
+                    tokens = use.call.args[1].constant.flatten().to(part.in_weight)
                     lazy.looked_up.append(part.in_draw[torch.isin(part.in_weight, tokens)])
         return reshaped

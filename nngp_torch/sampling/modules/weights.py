@@ -126,10 +126,11 @@ class Weights:
 
 
 def _drawn(batch: Batch, draw: Draw, size: int) -> Tensor:
-    if draw.kind == "uniform":
-        return batch.stream.uniforms(size).sub_(0.5).mul_(12**0.5)
-    normals = batch.normals(size)
-    return normals.lt_(special.ndtri(draw.probability)) if draw.kind == "mask" else normals
+    if draw.kind == "mask":
+        return batch.normals(size).lt_(special.ndtri(draw.probability))
+    entries = LAWS[draw.kind].entries
+    assert entries is not None
+    return entries(batch.stream.source((size,), batch.dtype))
 
 
 class _SkippingZeros(Matrix):
