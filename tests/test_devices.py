@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 from conftest import analyse, job_config, normal_inputs
-from pretend_gpu import GPU, PretendGpu, pretend_gpu
+from laws import Z_BOUND
+from pretend_gpu import GPU, PretendGpu, placed, pretend_gpu
 
 import nngp_torch as nngp
-from nngp_torch.sampling import blocks, control_variate
+from nngp_torch.sampling import blocks, control_variate, lazy_matrix
 from nngp_torch.sampling.batch import Batch
 from nngp_torch.sampling.ensemble import Ensemble
 from nngp_torch.sampling.precision import PRECISIONS
@@ -246,3 +247,17 @@ def test_workers_have_autocast_off(gpu):
         assert torch.is_autocast_enabled("cuda")
     finally:
         torch.set_autocast_enabled("cuda", False)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_backward_pass(name, small_blocks, monkeypatch):
+    def on_the_stand_in(context, gradient, backward=lazy_matrix._Product.backward):
+        with PretendGpu():  # autograd leaves it
+            return backward(context, placed(gradient, True))
+
+    monkeypatch.setattr(lazy_matrix._Product, "backward", staticmethod(on_the_stand_in))
+    net, x = NETWORKS[name][0], inputs(NETWORKS[name][1])
+    found = nngp.sample(net, x, 40, 70, device="cuda", backward=True).ntk
+    assert found.device == GPU
+    error = (found.mean(0) - nngp.ntk(net, x)).abs() - Z_BOUND * found.std(0) / 70**0.5
+    assert (error.cpu() <= 5 / 40 * nngp.entry_sizes(found.mean(0)).cpu()).all()

@@ -82,7 +82,7 @@ class Odd(nn.Module):
 
 
 def test_unusual_uses_of_weights(device):
-    expected = plain_kernels(Odd, X, 3, 4000)
+    expected = plain_kernels(Odd, X, 3, 10_000)
     for method in ("conditional", "weights"):
         assert (
             distance(kernels(Odd, X, 3, 20_000, method=method, device=device), expected) < Z_BOUND
@@ -108,7 +108,7 @@ def test_uniform_weights_stay_uniform_and_say_so_once():
         for width in (64, 128):
             nngp.estimate(net, X, width, 5)
     assert ["2.weight is uniform" in str(each.message) for each in said] == [True]
-    with pytest.raises(ValueError, match="method conditional.*is uniform"):
+    with pytest.raises(ValueError, match=r"method conditional.*is uniform"):
         nngp.sample(net, X, 64, method="conditional")
 
 

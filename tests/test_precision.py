@@ -126,3 +126,8 @@ def test_grouped_sums_keep_the_mean_its_error_and_close_inputs(distance):
     assert float(gap(result.mean) / gap(kernels.mean(0))) == pytest.approx(1, abs=1e-4)
     ratios = result.stderr[1:] * 2051**0.5 / kernels[:, 1:].std(0)
     assert float(ratios.mean()) == pytest.approx(1, abs=Z_BOUND / (2 * 256) ** 0.5)
+
+
+def test_batch_norm_of_equal_inputs_is_zero():
+    net = nngp.Sequential(nngp.layers.Dense(bias_var=1), nngp.layers.BatchNorm(), "sign")
+    assert not nngp.sample(net, normal_inputs(1, 5).repeat(3, 1), 50, 20).kernels[:, 1].any()

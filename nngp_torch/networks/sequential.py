@@ -100,6 +100,8 @@ class Sequential(Network):
 
     def reshaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         """Rows stay plain vectors, unless the network is written for sites."""
+        if isinstance(self.layers[0], Embedding):
+            return x
         with_sites = as_images(x, shape) if self.channels == "first" else as_sequences(x, shape)
         flattens_later = any(isinstance(layer, Flatten) for layer in self.layers[1:])
         if shape and (self.channels == "last" or flattens_later):

@@ -17,6 +17,10 @@ class Residual(Layer):
         skip: LayerLike | Sequence[LayerLike] = (),
     ) -> None:
         self.branch, self.skip = as_layers(branch), as_layers([skip])
+        if getattr(scale, "requires_grad", False):
+            raise ValueError(
+                "scale gets no derivative; give a number, or vary the branch's weight_var"
+            )
         self.scale = finite_number("scale", scale)
         if not self.branch:
             raise ValueError("Residual needs at least one layer in its branch")

@@ -156,7 +156,11 @@ class Normalise(Deterministic):
         (a,) = arrays
         axes = tuple(range(1, a.ndim - 1)) if self.over_batch else (-1,)
         if self.centre:
-            a = a - a.mean(axes, keepdim=True)
+            mean = a.mean(axes, keepdim=True)
+            a = a - mean
+            if self.over_batch and a.dtype == torch.float64:  # equal inputs leave only rounding
+                noise = a.detach().abs().amax(axes, keepdim=True) < 1e-14 * mean.abs()
+                a = a - a.detach() * noise
         square = a.square().mean(axes, keepdim=True) + self.eps
         # Without eps, zeros stay zeros.
         return a * torch.where(square > 0, square, 1.0).rsqrt()
