@@ -179,7 +179,7 @@ def test_universality():
 
 def test_convergence_fails_for_infinite_variance():
     result = findings(
-        "network.weights=[gaussian,student_t1]", "network.depth=2", "widths=[16,32,64]", "draws=500"
+        "network.weights=[gaussian,student_t1]", "network.depth=2", "widths=[24,48,96]", "draws=500"
     )
     assert statuses(result, layer=2) == {"fails"}
 
@@ -193,3 +193,11 @@ def test_universality_under_sign():
     )
     assert statuses(result, "Misses the Gaussian limit: student_t") == {"holds"}
     assert nothing_fails(result, "rademacher")
+
+
+@pytest.mark.parametrize("terms", [6, 32])
+def test_sums_of_signs_that_cancel_are_zero(terms):
+    net = nngp.MLP(1, "sign", weights="rademacher")
+    nonzero = nngp.sample(net, torch.ones(1, terms), 50, 400).kernels[:, 1, 0, 0]
+    assert z_of_mean(nonzero, 1 - stats.binom.pmf(terms // 2, terms, 0.5)) < Z_BOUND
+    assert z_of_mean(nonzero, 1) > Z_BOUND

@@ -93,13 +93,15 @@ class Stream(ABC):
         """
         if reads is not None:
             a = a[:, reads.T].flatten(2)
-        a, parts = a if deviation == 1 else a * deviation, []
+        parts = []
         across = max(128, _TILE // a.shape[-1]) * (1 if a.device.type == "cpu" else 16)
         for start in range(0, columns, across):
             shape = a.shape[-1], min(across, columns - start)
             source = self.source(shape, a.dtype)
             parts.append(a @ (entries(source) if entries else source.normals()))
-        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        sums = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        # Scaled last, so that sums of ±1 that cancel are exactly zero, as sign must see them.
+        return sums if deviation == 1 else sums.mul_(deviation)
 
 
 class CompiledStream(Stream):
