@@ -241,3 +241,14 @@ print(float(found.mean[-1, 0, 0]), resource.getrusage(resource.RUSAGE_SELF).ru_m
     variance, kilobytes = map(float, subprocess.check_output(command, cwd=ROOT / "tests").split())
     assert variance == pytest.approx(1, abs=1e-3)  # after the last layer norm
     assert kilobytes < 2e6 * (1024 if sys.platform == "darwin" else 1)
+
+
+def test_a_frozen_transformer_in_eval_mode_is_read_without_its_fused_path():
+    def build(width):
+        block = nn.TransformerEncoderLayer(width, 2, width, batch_first=True)
+        return gaussian(nn.Sequential(nn.Linear(4, width), block)).eval().requires_grad_(False)
+
+    found = nngp.sample(nngp.FromModule(build), X[None], 8, 3, method="conditional", backward=True)
+    assert found.backward_kernels.all()
+    assert not found.ntk.any()
+    assert torch.backends.mha.get_fastpath_enabled()

@@ -1,6 +1,7 @@
 """Holding a graph against the module itself, on the same random numbers."""
 
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -48,6 +49,17 @@ def real_run(
     return listener.numbers, values
 
 
+@contextmanager
+def _without_loops_in_vmap() -> Iterator[None]:
+    """Where vmap has no rule it would loop, and print a warning for every batch."""
+    was_allowed = torch._C._functorch._is_vmap_fallback_enabled()  # type: ignore[attr-defined]
+    torch._C._functorch._set_vmap_fallback_enabled(False)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._functorch._set_vmap_fallback_enabled(was_allowed)  # type: ignore[attr-defined]
+
+
 def check(runner: Runner, graph: Graph, x: Tensor, width: int) -> None:
     """Raises `Unreadable` unless the graph at this width gives what the module gives."""
     numbers, expected = real_run(runner, graph, x, width)
@@ -59,10 +71,9 @@ def check(runner: Runner, graph: Graph, x: Tensor, width: int) -> None:
         if source.law
     }
     try:
-        with warnings.catch_warnings():  # vmap warns where it can only loop
-            warnings.filterwarnings("error", "There is a performance drop")
+        with _without_loops_in_vmap():
             found = replay(2, sources)
-    except (RuntimeError, Warning) as error:
+    except RuntimeError as error:
         cause = str(error).partition("\n")[0]
         raise Unreadable(f"vmap can't run its forward pass ({cause:.160})") from error
     for variable, values in expected.items():

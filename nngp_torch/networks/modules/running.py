@@ -43,8 +43,13 @@ def as_a_trial() -> Iterator[None]:
     cpu = torch.device("cpu")
     with own_generators(cpu) as seed, ordinary_modes(), torch.enable_grad():
         seed(TRIAL_SEED)
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
+        had_a_fast_path = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            with sdpa_kernel(SDPBackend.MATH):
+                yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(had_a_fast_path)
 
 
 def _other_generators() -> tuple[object, ...]:

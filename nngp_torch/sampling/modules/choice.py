@@ -28,7 +28,8 @@ def module_sampler(
         }
     if cause and any(needs.values()):
         feature = next(name for name, is_asked in needs.items() if is_asked)
-        raise ValueError(f"{feature} can't serve this module: {cause}")
+        advice = "; empirical_ntk takes any one module" if feature == "backward=True" else ""
+        raise ValueError(f"{feature} can't serve this module: {cause}{advice}")
     if cause and method == "auto" and not net.notices:
         net.notices.add(cause)
         warnings.warn(f"Sampling is slower, since {effect}: {cause}.", stacklevel=2)
