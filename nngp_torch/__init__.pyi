@@ -27,6 +27,7 @@ from .theory.field.saddle import rate as rate
 from .theory.field.saddle import saddle as saddle
 from .theory.finite_width.corrections import corrections as corrections
 from .theory.finite_width.exact_prior import exact_prior as exact_prior
+from .theory.limit.api import backward_kernels as backward_kernels
 from .theory.limit.api import kernel as kernel
 from .theory.limit.api import kernels as kernels
 from .theory.limit.api import ntk as ntk

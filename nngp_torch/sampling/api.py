@@ -15,7 +15,7 @@ from ..networks.module import FromModule
 from ..networks.network import Inputs, Network, dense_chain, prepared
 from ..options import MAX_DRAWS, MAX_WIDTH
 from ..primitives.arrays import empty_result
-from ..theory.limit.api import kernels
+from ..theory.limit.api import NoFormula, backward_kernels, kernels, ntk
 from ..torch_settings import in_any_mode
 from .accumulators import Moments, Tally
 from .chunk import Chunk
@@ -155,8 +155,7 @@ def estimate(
     if isinstance(width, float) and width == math.inf:
         if observe:
             raise ValueError("observe needs a finite width")
-        if has_formula(net, x) and not backward:
-            mean = kernels(net, x).detach()
+        if (mean := _exact_limit(net, x, backward)) is not None:
             stderr, drawn = torch.zeros_like(mean), 0
         else:
             mean, stderr, drawn = sampled_limit(net, x, ensemble_at, draws, target)
@@ -192,6 +191,19 @@ def estimate(
         Statistic(means.ntk, variances.ntk, errors.ntk),
         Statistic(means.backward_kernels, variances.backward_kernels, errors.backward_kernels),
     )
+
+
+def _exact_limit(net: Network, x: Tensor, backward: bool) -> Tensor | None:
+    """The matrices in the order of `Parts`; None if they have no formula."""
+    if not has_formula(net, x):
+        return None
+    with torch.no_grad():
+        if not backward:
+            return kernels(net, x)
+        try:
+            return torch.cat([kernels(net, x), backward_kernels(net, x), ntk(net, x)[None]])
+        except NoFormula:
+            return None
 
 
 def _steadied_mean(

@@ -9,6 +9,7 @@ from ...inputs import as_inputs, with_columns_of
 from ...networks.network import Inputs, Network, prepared
 from ...networks.program.program import Program
 from ...torch_settings import in_any_mode
+from .backward import backward_limit
 from .limit_values import LimitValues
 from .matrices import Limit
 from .plan import NoFormula as NoFormula
@@ -73,6 +74,16 @@ def ntk(net: Network, x: Inputs, x2: Inputs | None = None) -> Tensor:
     """
     program, inputs, split = problem_of(net, x, x2)
     return Limit(program, inputs).tangent(split)
+
+
+@in_any_mode
+def backward_kernels(net: Network, x: Inputs) -> Tensor:
+    """G¹ … Gᴸ [L, P, P] of the infinitely wide network, as accurate as `ntk`, without derivatives.
+
+    G^ℓ_μν = Σ δ^ℓ_μ δ^ℓ_ν over neurons and equal sites, where δ^ℓ_μ = ∂f_μ/∂h^ℓ_μ for the readout f.
+    """
+    program, inputs, _ = problem_of(net, x)
+    return backward_limit(program, inputs)
 
 
 def require_formula(program: Program) -> None:

@@ -32,11 +32,15 @@ class LimitValues:
     ) -> None:
         with exact_arithmetic():
             distinct, index = distinct_rows(x)
-            self._pass = PairPass(program.with_numbers(), rules, outputs, distinct, tightest)
+            self.pair_pass = PairPass(program.with_numbers(), rules, outputs, distinct, tightest)
         self._positions = torch.arange(len(x), device=x.device)
         self._index = self._positions if index is None else index
 
-    def _fill(self, compute: Callable[[Pairs], Tensor], layers: int, split: int | None) -> Tensor:
+    def matrices(
+        self, compute: Callable[[Pairs], Tensor], layers: int, split: int | None = None
+    ) -> Tensor:
+        """[layers, rows, columns], from `compute` on tiles of pairs of the distinct inputs."""
+
         def tile(down: Tensor, across: Tensor) -> Tensor:
             down, across = down[:, None], across[None, :]
             rows, columns = self._index[down], self._index[across]
@@ -45,7 +49,7 @@ class LimitValues:
             return compute(Pairs(rows, columns, down == across))
 
         columns = self._positions[split:] if split else None
-        entries_each = self._pass.schedule.entries_each
+        entries_each = self.pair_pass.schedule.entries_each
         return fill(tile, layers, self._positions[:split], columns, entries_each)
 
     def _kernels_of_tile(self, pairs: Pairs) -> Tensor:
@@ -53,20 +57,20 @@ class LimitValues:
         is_one_pair = pairs.rows.numel() == pairs.columns.numel() == 1
         if is_one_pair and pairs.identical(masked=True):
             return self._variances(pairs.rows)
-        return self._pass.kernels(pairs)
+        return self.pair_pass.kernels(pairs)
 
     def _variances(self, inputs: Tensor) -> Tensor:
-        variances = self._pass.statistics.variances
-        return torch.stack([variances[slot][inputs] for slot in self._pass.outputs])
+        variances = self.pair_pass.statistics.variances
+        return torch.stack([variances[slot][inputs] for slot in self.pair_pass.outputs])
 
     def kernels(self, split: int | None = None) -> Tensor:
         """[outputs, rows, columns]."""
         compute = self._kernels_of_tile
         count = len(self._positions[:split]) * len(self._positions[split:])
         with exact_arithmetic():
-            if worth_a_table(self._pass, count):
-                compute = AngleTable(self._pass).kernels
-        return self._fill(compute, len(self._pass.outputs), split)
+            if worth_a_table(self.pair_pass, count):
+                compute = AngleTable(self.pair_pass).kernels
+        return self.matrices(compute, len(self.pair_pass.outputs), split)
 
     def diagonals(self) -> Tensor:
         """[outputs, P]: each input with itself."""
@@ -74,7 +78,7 @@ class LimitValues:
 
     def tangent(self, split: int | None = None) -> Tensor:
         """The NTK [rows, columns] of the one output."""
-        result = self._fill(self._pass.tangent, 1, split)[0]
+        result = self.matrices(self.pair_pass.tangent, 1, split)[0]
         if not math.isfinite(result.sum()):
             raise ValueError("the NTK overflows float64's range; reduce depth or weight_var")
         return result

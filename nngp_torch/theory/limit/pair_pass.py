@@ -159,11 +159,11 @@ class PairPass:
                     kernel[places] = better[slot]
         return kernels
 
-    def tangent(self, pairs: Pairs) -> Tensor:
-        """The NTK [1, *pairs] of the last output."""
+    def tangent(self, pairs: Pairs, statistics: Statistics | None = None) -> Tensor:
+        """The NTK [1, *pairs] of the last output. Other `statistics` may add probes to our own."""
         tracker = self._tracker()
         for _, result in self.schedule.run(
-            self.statistics, pairs, self.tolerance, tangent=True, tracker=tracker
+            statistics or self.statistics, pairs, self.tolerance, tangent=True, tracker=tracker
         ):
             last = result
         if tracker:

@@ -20,7 +20,7 @@ from .rules.base import Rule
 from .rules.channels import ChannelAverage, Gram, Sum, Weights
 from .rules.nonlinear import Activate, Centre, Drop, Rescale
 from .rules.sites import CentralSite, FixedMap, Repeat, SiteAverage, TiedAttention
-from .summands import independent_summands
+from .summands import Factor, independent_summands
 
 _SAME_SHARE = 1e-12
 
@@ -46,7 +46,7 @@ class _Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Channels:
+class Channels:
     """A value's groups. They follow one another, unless `interleaving` describes another order."""
 
     groups: tuple[_Group, ...]
@@ -60,22 +60,22 @@ class _Channels:
     def is_uniform(self) -> bool:
         return len(self.groups) == 1 and self.interleaving is None
 
-    def with_rules(self, rules: Sequence[Rule]) -> "_Channels":
+    def with_rules(self, rules: Sequence[Rule]) -> "Channels":
         return replace(self, groups=tuple(map(_Group, rules, self.shares)))
 
 
 def plan_of(program: Program) -> Plan:
     """Raises `NoFormula`, or ValueError for a network whose limit isn't a Gaussian process."""
     program.require_limit()
-    return _Planner(program).plan()
+    return Planner(program).plan()
 
 
-class _Planner:
+class Planner:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.rules: list[Rule] = []
         self.place = 0  # of the operation that is being translated
-        self.values: dict[int, _Channels] = {}  # the random ones
+        self.values: dict[int, Channels] = {}  # the random ones
         self._wholes: dict[int, Rule] = {}
         self._activated: dict[tuple[Rule, Activation], Rule] = {}
 
@@ -118,13 +118,13 @@ class _Planner:
         self.rules.append(kind(**inherited | fields))  # type: ignore[arg-type]
         return self.rules[-1]
 
-    def _translate(self, node: Node) -> _Channels:
+    def _translate(self, node: Node) -> Channels:
         operation, first = node.operation, node.operation.sources[0]
         match operation:
             case operations.Affine():
                 source = [self._whole(first)]
                 rule = self._add(Weights, source, sites=node.sites, gaussian=True, centred=True)
-                return _Channels((_Group(rule, 1.0),))
+                return Channels((_Group(rule, 1.0),))
             case operations.Concatenate():
                 return self._concatenated(node)
             case operations.Mask() if first not in self.values:
@@ -169,7 +169,7 @@ class _Planner:
                 )
         return self._wholes[place]
 
-    def _average(self, value: _Channels, sites: Sites) -> Rule:
+    def _average(self, value: Channels, sites: Sites) -> Rule:
         rules = [
             rule if rule.sites == sites else self._reduced(SiteAverage, rule)
             for rule, _ in value.groups
@@ -191,7 +191,7 @@ class _Planner:
             return rule
         return self._add(Repeat, [rule], sites=sites, source_sites=())
 
-    def _concatenated(self, node: Node) -> _Channels:
+    def _concatenated(self, node: Node) -> Channels:
         # Beside wide groups, a fixed number of channels has no share.
         parts = [
             (self.values[place], self.program.nodes[place].width.ratio / node.width.ratio)
@@ -202,9 +202,9 @@ class _Planner:
             _Group(rule, share * weight) for value, weight in parts for rule, share in value.groups
         )
         if all(value.interleaving is None for value, _ in parts):
-            return _Channels(groups)
+            return Channels(groups)
         order = tuple((value.interleaving, value.shares, weight) for value, weight in parts)
-        return _Channels(groups, order)
+        return Channels(groups, order)
 
     def _sum(self, rules: Sequence[Rule], coefficients: tuple[float, ...]) -> Rule:
         sites = max((rule.sites for rule in rules), key=len)
@@ -212,11 +212,11 @@ class _Planner:
         uncentred = tuple(i for i, rule in enumerate(rules) if not rule.centred)
         return self._add(Sum, rules, coefficients=coefficients, uncentred=uncentred)
 
-    def _mixed(self, value: _Channels, mix: operations.Mix) -> _Channels:
+    def _mixed(self, value: Channels, mix: operations.Mix) -> Channels:
         fields = {"sites": mix.output, "source_sites": value.groups[0].rule.sites, "mix": mix}
         return value.with_rules([self._add(FixedMap, [a], **fields) for a, _ in value.groups])
 
-    def _summands(self, operation: operations.Add) -> list[tuple[_Channels, float]]:
+    def _summands(self, operation: operations.Add) -> list[tuple[Channels, float]]:
         """Independent values, and their coefficients."""
         if operation.independent:
             return [(self.values[p], c) for p, c in zip(operation.sources, operation.coefficients)]
@@ -226,15 +226,15 @@ class _Planner:
                 "it adds branches that are correlated and not linear in each other, which has no "
                 "formula here"
             )
-        sites = self.program.nodes[self.place].sites
-        return [
-            (self._mixed(self.values[place], operations.Mix((place,), (factor,), sites)), 1.0)
-            if isinstance(factor, torch.Tensor)
-            else (self.values[place], factor)
-            for place, factor in summands.items()
-        ]
+        return [self._summand(self.values[place], place, each) for place, each in summands.items()]
 
-    def _added(self, operation: operations.Add) -> _Channels:
+    def _summand(self, value: Channels, place: int, factor: Factor) -> tuple[Channels, float]:
+        if not isinstance(factor, torch.Tensor):
+            return value, factor
+        sites = self.program.nodes[self.place].sites
+        return self._mixed(value, operations.Mix((place,), (factor,), sites)), 1.0
+
+    def _added(self, operation: operations.Add) -> Channels:
         values, coefficients = zip(*self._summands(operation))
         orders = {value.interleaving for value in values if not value.is_uniform}
         if len(orders) > 1:
@@ -244,9 +244,9 @@ class _Planner:
         groups = (
             _Group(self._sum(rules, coefficients), share) for rules, share in _overlaps(values)
         )
-        return _Channels(tuple(groups), next(iter(orders), None))
+        return Channels(tuple(groups), next(iter(orders), None))
 
-    def _attended(self, operation: operations.Attend) -> _Channels:
+    def _attended(self, operation: operations.Attend) -> Channels:
         queries, keys, values = operation.sources
         if operation.head_dim or keys != queries or values not in self.values:
             raise self._refusal(
@@ -300,8 +300,8 @@ class _Planner:
         )
 
     def _normalised(
-        self, value: _Channels, operation: operations.Normalise, sites: Sites
-    ) -> _Channels:
+        self, value: Channels, operation: operations.Normalise, sites: Sites
+    ) -> Channels:
         whole, argument = self._average(value, sites), None
         if operation.centre and not whole.centred:
             if isinstance(whole, Activate):
@@ -321,7 +321,7 @@ class _Planner:
         return self._add(Centre, [rule], whole=matching.slot, gaussian=False, centred=rule is whole)
 
 
-def _overlaps(values: Sequence[_Channels]) -> Iterator[tuple[list[Rule], float]]:
+def _overlaps(values: Sequence[Channels]) -> Iterator[tuple[list[Rule], float]]:
     """The stretches of channels within which each value has one rule: those rules, and the share."""
     ends = [list(accumulate(value.shares)) for value in values]
     edges = sorted({0.0, *(end for each in ends for end in each)})

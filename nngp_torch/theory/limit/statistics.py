@@ -56,3 +56,4 @@ class Statistics:
     gains: dict[int, Tensor] = field(default_factory=dict)  # of normalisations
     attention: dict[int, Tensor] = field(default_factory=dict)  # [inputs, all sites, all sites]
     moments: dict[int, Moments] = field(default_factory=dict)  # of activations
+    probes: dict[int, Tensor] = field(default_factory=dict)  # [*pairs], by place; see `Probe`

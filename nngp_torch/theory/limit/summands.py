@@ -18,8 +18,18 @@ def independent_summands(program: Program, place: int) -> dict[int, Factor] | No
     Sums and maps over sites among them are written out, so that a value which enters twice is
     counted once, with the sum of its factors.
     """
+    return _rewritten(program, place)[0]
+
+
+def written_out(program: Program, place: int) -> dict[int, Factor]:
+    """The places of the sums and maps that `independent_summands` steps over, with their factors."""
+    return _rewritten(program, place)[1]
+
+
+def _rewritten(program: Program, place: int) -> tuple[dict[int, Factor] | None, dict[int, Factor]]:
     last_draws = cache(partial(_last_draws, program))
     summands: dict[int, Factor] = {}
+    written: dict[int, Factor] = {}
     _write_out(program, place, 1.0, summands)
     while correlated := [
         one
@@ -28,9 +38,10 @@ def independent_summands(program: Program, place: int) -> dict[int, Factor] | No
     ]:
         latest = max(correlated)
         if not isinstance(program.nodes[latest].operation, Add | Mix):
-            return None
-        _write_out(program, latest, summands.pop(latest), summands)
-    return summands
+            return None, written
+        written[latest] = summands.pop(latest)
+        _write_out(program, latest, written[latest], summands)
+    return summands, written
 
 
 def _last_draws(program: Program, place: int) -> set[Hashable]:
