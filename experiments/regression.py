@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,7 +24,8 @@ from nngp_torch.theory import (
 
 from .figures.regression import plot
 from .regression_evidence import evidence_map, fitted_rows, fitted_sentence
-from .regression_scores import Split, assessed, error_rows
+from .regression_scores import assessed, error_rows
+from .regression_split import Split
 
 MOST_TEST, MOST_TRAIN = 1000, 4096  # by default
 
@@ -41,8 +41,9 @@ class Regression(Experiment):
     task: str = "auto"
     test: int | None = None
     train_sizes: int | list[int] | None = None
-    shuffle: bool = False
-    scale: bool = False  # stored configs without this key ran unscaled
+    # Stored configs without these two keys ran without either.
+    shuffle: bool | str = False
+    scale: bool = False
     noise_var: float | str = "auto"
     grid: int = 7
     evidence_train: int = 1000
@@ -63,10 +64,7 @@ class Regression(Experiment):
         self.sizes = sorted({whole_number("train_sizes", n, high=most) for n in as_list(sizes)})
         self.grid = whole_number("grid", self.grid, low=0, high=100)
         self.few = min(whole_number("sampled_train", self.sampled_train), self.sizes[-1])
-        order = np.arange(total)
-        if flag("shuffle", self.shuffle):
-            order = np.random.default_rng(job.seed).permutation(total)
-        self.split = Split.of(job, self.task, order[: self.sizes[-1]], order[most:])
+        self.split = Split.of(job, self.task, self.shuffle, self.sizes[-1], self.test)
         self.settings = Settings(
             Prior(job.net),
             tuple(job.inputs().shape[1:]),
@@ -160,7 +158,7 @@ class Regression(Experiment):
             "finite_width": finite,
             "scaling": exponent_rows([approach]),
         }
-        notes = [*on_test.notes, fitted_sentence(self.fit, chosen[0])]
+        notes = [*on_test.notes, *split.notes, fitted_sentence(self.fit, chosen[0])]
         return Findings(
             tables, notes=notes, arrays=on_test.arrays, claims=[*on_test.claims, approach]
         )

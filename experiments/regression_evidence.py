@@ -10,7 +10,7 @@ import nngp_torch as nngp
 from nngp_torch.lab import Row
 from nngp_torch.theory import Fit, Prior, Process, Variances
 
-from .regression_scores import Split
+from .regression_split import Split
 
 _WEIGHT_REACH, _BIAS_REACH = 3, 30  # the map goes this many times above and below the centre
 _CENTRAL_BIAS = 0.1  # where the network has none, or several

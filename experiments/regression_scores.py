@@ -1,56 +1,21 @@
 """What `regression` says of its predictions: errors, baselines, calibration and tables."""
 
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from nngp_torch.lab import Job, Row, Table, encode_targets
+from nngp_torch.lab import Row, Table
 from nngp_torch.stats import Claim, scores
-from nngp_torch.theory import Forecast, Predictor, Scaling, without_copies
+from nngp_torch.theory import Forecast, Predictor, Scaling
+
+from .regression_split import Split
 
 _LEVEL = 0.95  # of the intervals in the tables
 _RIDGE = 1e-10  # as a share of the mean eigenvalue; it only settles dependent columns
-_UNLIKE = 5  # standard errors between the training and the test targets' means, which get a note
 _CURVE_POINTS = 200
-
-
-@dataclass(frozen=True)
-class Split:
-    """A table's training and test rows [rows, features], and their targets [rows, outputs]."""
-
-    x_train: Tensor
-    y_train: Tensor
-    x_test: Tensor
-    y_test: Tensor
-    x_new: Tensor | None
-    test_rows: np.ndarray  # their numbers in the data, from 0
-    classes: np.ndarray | None  # the labels, if the targets are one-hot
-    targets: list[str]  # the names: one for classes, and otherwise one for each output
-    features: list[str]
-
-    @classmethod
-    def of(cls, job: Job, task: str, train: np.ndarray, test: np.ndarray) -> Self:
-        data, device = job.data, job.compute_device
-        y, classify = encode_targets(data.y, task)
-        classes = np.unique(np.asarray(data.y)) if classify else None
-        if classes is not None and classes.dtype.kind == "f" and (classes % 1 == 0).all():
-            classes = classes.astype(np.int64)
-        count = 1 if classify else y.shape[1]
-        targets = data.target_names or (["target"] if count == 1 else _numbered("target", count))
-        features = data.feature_names or _numbered("feature", data.x.shape[1])
-        x_train, y_train, x_test, y_test = (
-            each[rows].to(device) for rows in (train, test) for each in (data.x, y)
-        )
-        new = None if data.new_x is None else data.new_x.to(device)
-        return cls(x_train, y_train, x_test, y_test, new, test, classes, [*targets], [*features])
-
-
-def _numbered(name: str, count: int) -> list[str]:
-    return [f"{name} {number}" for number in range(count)]
 
 
 @dataclass
@@ -107,12 +72,6 @@ def _headline(split: Split, baselines: list[Row]) -> str:
     )
 
 
-def _seems_sorted(split: Split) -> bool:
-    train, test = split.y_train, split.y_test
-    error = torch.cat([train, test]).std(0) * (1 / len(train) + 1 / len(test)) ** 0.5
-    return bool(((train.mean(0) - test.mean(0)).abs() > _UNLIKE * error).any())
-
-
 def _intervals(split: Split, rows: np.ndarray, forecast: Forecast, **more: Tensor) -> pd.DataFrame:
     """One line for each row and target."""
     reach = scores.half_width(_LEVEL) * forecast.std
@@ -129,13 +88,6 @@ def _labels(classes: np.ndarray, rows: np.ndarray, probabilities: Tensor) -> pd.
     chances = probabilities.cpu().numpy()
     best = {"row": rows, "predicted": classes[chances.argmax(1)], "probability": chances.max(1)}
     return pd.DataFrame(best | {f"p({label})": each for label, each in zip(classes, chances.T)})
-
-
-def _independent_tests(split: Split) -> Tensor:
-    """The places of the test rows that copy no earlier row; of all, if each one does."""
-    x, y = torch.cat([split.x_train, split.x_test]), torch.cat([split.y_train, split.y_test])
-    kept = without_copies(x, y) - len(split.x_train)
-    return kept[kept >= 0] if kept.max() >= 0 else without_copies(split.x_test, split.y_test)
 
 
 def _own_data(split: Split, predictor: Predictor) -> dict[str, Table]:
@@ -171,7 +123,7 @@ def _of_numbers(split: Split, predictor: Predictor, forecast: Forecast) -> Asses
     if split.x_new is not None:
         new = predictor.forecast(split.x_new)
         tables["new_predictions"] = _intervals(split, np.arange(len(split.x_new)), new)
-    residuals = ((split.y_test - forecast.mean) / forecast.std)[_independent_tests(split)]
+    residuals = ((split.y_test - forecast.mean) / forecast.std)[split.unseen]
     by_target = dict(zip(split.targets, residuals.nan_to_num().T))  # 0 / 0 is an exact hit
     return Assessment(
         tables, [scores.intervals_are_calibrated(by_target, len(predictor.processes[0].x))]
@@ -190,7 +142,7 @@ def _of_classes(
         tables["new_predictions"] = _labels(classes, np.arange(len(new)), new)
     confidence, is_right = probabilities.amax(1), probabilities.argmax(1) == truth
     tables["reliability"] = scores.by_variance(confidence, is_right[:, None].double())
-    kept = without_copies(split.x_test, split.y_test)
+    kept = split.unseen
     claim = scores.probabilities_are_calibrated(
         confidence[kept], is_right[kept], len(split.x_train)
     )
@@ -211,11 +163,6 @@ def assessed(split: Split, predictor: Predictor) -> Assessment:
     found.tables["coverage"] = scores.coverage((errors / forecast.std.cpu()).nan_to_num())
     found.claims.append(scores.errors_follow_variances(variance, squares))
     found.notes.append(_headline(split, baselines))
-    if _seems_sorted(split):
-        found.notes.append(
-            "The test rows' targets are unlike the training rows'. If the table is sorted, set "
-            "experiment.shuffle=true."
-        )
     widening = float(predictor.units[0] / predictor.fit.targets.spread[0]) ** 2
     without_noise = (variance / widening - float(predictor.fit.noise_vars[0])).clamp(min=0)
     found.arrays = {"mean": forecast.mean.cpu(), "variance": without_noise}

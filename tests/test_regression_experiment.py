@@ -102,11 +102,18 @@ def test_several_targets_in_few_rows():
     assert len(rows) == 10
 
 
+def test_copies_of_training_rows_prove_no_calibration():
+    found = analysed(pd.concat([DIABETES[:120]] * 3), "data.labels=target")
+    assert found.verdicts[0].verdict == "not resolved"
+    assert any("90 of the 90 test rows are copies" in note for note in found.notes)
+
+
 def test_a_sorted_table_of_named_classes():
     iris = load_iris(as_frame=True)
     table = iris.frame.assign(target=iris.target_names[iris.target])
-    assert any("shuffle" in note for note in analysed(table, "data.labels=target").notes)
-    found = analysed(table, "data.labels=target experiment.shuffle=true", table[:1])
+    in_order = analysed(table, "data.labels=target experiment.shuffle=false")
+    assert any("are unlike" in note for note in in_order.notes)
+    found = analysed(table, "data.labels=target", table[:1])
     rows = found.tables["predictions"]
     assert [*rows["observed"]] == [*table["target"][rows["row"]]]
     assert (rows["observed"] == rows["predicted"]).mean() > 0.85

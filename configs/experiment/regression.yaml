@@ -8,7 +8,7 @@ experiment:
   task: auto # classification or regression
   test: null # the last rows; by default a quarter, and at most 1,000
   train_sizes: null # the first rows; by default doubling up to 4,096
-  shuffle: false # true: put the rows in a random order first
+  shuffle: auto # true or false; auto shuffles a table that is sorted by class
   scale: true # features and targets, by the training rows
   noise_var: auto # or a number, in the target's units squared
   grid: 7 # values of each variance in the map of the evidence; 0 skips it

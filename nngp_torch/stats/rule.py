@@ -81,6 +81,8 @@ def _discrepancies(each: Frequency, level: float) -> tuple[float, float]:
 
 
 def _on_frequencies(claim: HasFrequencies, level: float) -> Verdict:
+    if not all(each.trials for each in claim.frequencies):
+        return _said(claim, NOT_RESOLVED, "there are no independent trials")
     entries, level = claim.frequencies, level / len(claim.frequencies)
     refuted = [each for each in entries if _discrepancies(each, level)[0] > each.theory_error]
     bounds = [_discrepancies(each, 0.05)[1] / each.margin for each in entries]

@@ -25,9 +25,10 @@ _FIT_ERRORS = 2.5  # standard errors allowed for what the training rows estimate
 
 def average(values: Tensor) -> Row:
     values = values.double()
+    size = float(values.abs().max()) or 1.0  # their squares might overflow
     return {
         "estimate": float(values.mean()),
-        "stderr": float(values.std()) / math.sqrt(len(values)),
+        "stderr": size * float((values / size).std()) / math.sqrt(len(values)),
     }
 
 
