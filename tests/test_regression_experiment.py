@@ -91,7 +91,7 @@ def test_new_rows_are_matched_and_preprocessed_alike(columns, written):
 
 
 def test_new_rows_without_a_feature_are_refused():
-    with pytest.raises(ValueError, match=r"predict: in new.csv, the file has no column 'sex'"):
+    with pytest.raises(ValueError, match=r"predict: the file lacks the feature 'sex'"):
         analysed(DIABETES, "data.labels=target", DIABETES.drop(columns="sex"))
 
 

@@ -1,4 +1,7 @@
 # @package _global_
+network:
+  weight_var: auto
+  bias_var: auto
 experiment:
   grid: 3
   evidence_train: 50

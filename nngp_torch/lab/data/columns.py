@@ -33,15 +33,18 @@ class Layout:
 
     def matching(self, names: list[str], count: int) -> list[str | int]:
         """These features in another file: by name, or else by place, with or without the labels."""
-        if names and self.named(self.features):
-            return list(self.named(self.features))
+        if names and (wanted := self.named(self.features)):
+            present = {name.casefold() for name in names}
+            if missing := [name for name in wanted if name.casefold() not in present]:
+                raise DataError("path", f"the file lacks the feature {missing[0]!r} of data.path")
+            return list(wanted)
         unlabelled = [n for n in range(self.count) if n in self.features or n not in self.targets]
         for kept in (list(range(self.count)), unlabelled, sorted(set(self.features))):
             if len(kept) == count:
                 return [kept.index(place) for place in self.features]
         raise DataError(
             "path",
-            f"it has {count} columns, but needs the {len(self.features)} features of data.path, "
+            f"the file has {count} columns, but needs the {len(self.features)} features of data.path, "
             "with or without its other columns",
         )
 

@@ -151,7 +151,7 @@ def file(
             new = _read(second, None, None, key, TableOptions(*text), like=layout).x
         except ValueError as error:
             cause = re.sub(r"^(path|columns): ", "", str(error))
-            raise DataError("predict", f"in {second.name}, {cause}") from error
+            raise DataError("predict", cause) from error
     data = chosen(x, y, source.name, points, preprocess, dimension_ratio, remarks, new)
     return replace(
         data, feature_names=layout.named(layout.features), target_names=layout.named(layout.targets)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -16,14 +17,18 @@ from ...networks.network import Network
 from ...networks.rescaled import rescaled
 from .conditioning import Conditioned
 from .process import Prior
+from .rounding import has_closed_form
 
 # For targets of order one. weight_var is searched as a factor on the network's own.
 _STARTS = {"weight_var": (1, 0.5, 2, 8), "bias_var": (0.1,), "noise_var": (0.3, 0.01)}
 _BOUNDS = {"weight_var": (1e-4, 1e4), "bias_var": (1e-6, 1e4), "noise_var": (1e-8, 1e2)}
+# At larger variances an activation is nearly a step or a kink, whose series converges slowly.
+_SERIES_BOUNDS = {"weight_var": (1e-4, 16), "bias_var": (1e-6, 16)}
 _LEAST_NOISE = 1e-7  # as a share of the kernel's mean diagonal; rounding never decides above it
 _STEP = 1e-4  # in a variance's logarithm, for the kernel's slope
-_ENOUGH = 1e-3  # nats that a step must gain, about
-_MOST_EVALUATIONS = 60
+_LEVEL = 0.02  # the slope at which to stop, in nats for each factor e in a variance
+_LEAST_CURVATURE = 1e-6
+_NEWTON_STEPS, _LATER_STEPS = 12, 40
 _DIGITS = 4  # kept, so that machines that round differently draw the same networks
 
 
@@ -43,6 +48,14 @@ def _rounded(value: float) -> float:
     return float(f"{value:.{_DIGITS}g}")
 
 
+class _Expansion(NamedTuple):
+    """Of minus the log evidence."""
+
+    loss: float
+    gradient: np.ndarray
+    curvature: np.ndarray
+
+
 class _Search:
     """The evidence as a function of the logarithms of the `free` variances."""
 
@@ -53,6 +66,8 @@ class _Search:
         self._kernel = lru_cache(1)(self._computed_kernel)  # the noise alone needs no new one
         size = float(y.square().mean()) or 1.0
         self._units = np.log([size if name == "noise_var" else 1.0 for name in free])
+        bounds = _BOUNDS if has_closed_form(prior.program(x)) else _BOUNDS | _SERIES_BOUNDS
+        self.bounds = np.log([bounds[name] for name in free])
         self.best, self._highest, self._lowest = np.zeros(len(free)), -math.inf, math.inf
 
     def _computed_kernel(self, factor: float, bias_var: float | None) -> Tensor:
@@ -91,26 +106,37 @@ class _Search:
         if self._highest == -math.inf:
             raise refusals[0]
 
-    def loss(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
-        """Minus the log evidence of one target, and its gradient tr((α αᵀ − K⁻¹) dK) / 2.
+    def expansion(self, logs: np.ndarray) -> _Expansion:
+        """Beyond its bounds, a variance stays at them."""
+        low, high = self.bounds.T
+        inside = logs.clip(low, high)
+        try:
+            loss, gradient, curvature = self._expansion_inside(inside)
+        except AccuracyError:  # worse than all so far, so that the search steps back
+            return _Expansion(1 - self._lowest, np.zeros(len(logs)), np.eye(len(logs)))
+        moves = ~((logs <= low) & (gradient > 0) | (logs >= high) & (gradient < 0))
+        held = np.diag(np.where(moves, _LEAST_CURVATURE, 1.0))
+        return _Expansion(loss, gradient * moves, curvature * np.outer(moves, moves) + held)
+
+    def _expansion_inside(self, logs: np.ndarray) -> _Expansion:
+        """With α = K⁻¹ y, the gradient is tr((K⁻¹ − α αᵀ) dK) / 2, and the curvature is about the
+        average information αᵀ dK K⁻¹ dK α / 2.
 
         dK is a difference: it costs less than autograd, and exists at parallel inputs too.
         """
-        count, slopes = self._y.numel(), np.zeros(len(logs))
-        try:
-            given, (here, kernel) = self._conditioned(logs), self.at(logs)
-            in_kernel = (
-                given.precision().mul_(-self._y.shape[1]).addmm_(given.weights, given.weights.T)
-            )
-            for place in reversed(range(len(logs))):  # the noise first, while its kernel is kept
-                there, moved = self.at(logs + _STEP * (np.arange(len(logs)) == place))
-                change = (there.noise_var - here.noise_var) * in_kernel.trace()
-                if moved is not kernel:
-                    change += torch.dot(in_kernel.T.flatten(), (moved - kernel).flatten())
-                slopes[place] = float(change) / (2 * _STEP)
-        except AccuracyError:  # worse than all so far, so that the search steps back
-            return 1 - self._lowest / count, np.zeros(len(logs))
-        return -float(given.log_evidence) / count, -slopes / count
+        given, (here, kernel) = self._conditioned(logs), self.at(logs)
+        precision, weights = given.precision(), given.weights
+        traces, pulls = kernel.new_zeros(len(logs)), kernel.new_zeros(len(logs), *weights.shape)
+        for place in reversed(range(len(logs))):  # the noise first, while its kernel is kept
+            there, moved = self.at(logs + _STEP * (np.arange(len(logs)) == place))
+            change = (moved - kernel).div_(_STEP)
+            change.diagonal().add_((there.noise_var - here.noise_var) / _STEP)
+            pulls[place], traces[place] = change @ weights, change.mul_(precision.T).sum()
+        gradient = (weights.shape[1] * traces - (pulls * weights).sum((1, 2))) / 2
+        curvature = pulls.flatten(1) @ (precision @ pulls).flatten(1).T / 2
+        return _Expansion(
+            -float(given.log_evidence), gradient.cpu().numpy(), curvature.cpu().numpy()
+        )
 
 
 def most_evident(
@@ -125,18 +151,29 @@ def most_evident(
         return Variances(noise_var=noise_var)
     search = _Search(prior, x, y, noise_var, free)
     search.try_starts()
-    scipy.optimize.minimize(
-        search.loss,
+    expansion = lru_cache(2)(lambda *logs: search.expansion(np.array(logs)))
+    newton = scipy.optimize.minimize(
+        lambda logs: expansion(*logs).loss,
         search.best,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[np.log(_BOUNDS[name]) for name in free],
+        jac=lambda logs: expansion(*logs).gradient,
+        hess=lambda logs: expansion(*logs).curvature,
+        method="trust-exact",
         options={
-            "maxfun": _MOST_EVALUATIONS,
-            "ftol": _ENOUGH / y.numel(),
-            "gtol": _ENOUGH / y.numel(),
+            "maxiter": _NEWTON_STEPS,
+            "gtol": _LEVEL,
+            "initial_trust_radius": 2,
+            "max_trust_radius": 4,
         },
     )
+    if not newton.success:  # it crawls along a bound or a curved ridge, where this doesn't
+        scipy.optimize.minimize(
+            lambda logs: expansion(*logs)[:2],
+            np.clip(search.best, *search.bounds.T),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=search.bounds,
+            options={"maxfun": _LATER_STEPS, "gtol": _LEVEL, "ftol": 1e-9},
+        )
     found = search.at(search.best)[0]
     return Variances(
         _rounded(found.weight_factor),

@@ -199,10 +199,11 @@ class Predictor:
         if len(kept) < len(process.x):  # a copy would give the answer away
             process = Process(process.prior, process.x[kept], process.y[kept], process.noise_var)
         scores, (count, classes) = process.left_out_means(), process.y.shape
-        # As if one more row of each class had been seen, so that few rows never give certainty.
-        shares = (count * (process.y + 1 / classes) + 1) / (count + classes)
+        # As if two more rows of any class had been seen, so that few rows never give certainty.
+        shares = (count * (process.y + 1 / classes) + 2 / classes) / (count + 2)
 
         def loss(log_factor: float) -> float:
-            return -float((shares * (math.exp(log_factor) * scores).log_softmax(1)).sum())
+            surprise = -float((shares * (math.exp(log_factor) * scores).log_softmax(1)).sum())
+            return surprise + 1e-6 * log_factor  # of equally good factors, the least sure
 
         return math.exp(scipy.optimize.minimize_scalar(loss, bounds=np.log(_SHARPNESS)).x)

@@ -29,15 +29,19 @@ def _activations(program: Program) -> set[Activation]:
     return {each.activation for each in operations if isinstance(each, Pointwise)}
 
 
+def has_closed_form(program: Program) -> bool:
+    return all(phi.closed_form for phi in _activations(program))
+
+
 def kernel_rounding(program: Program) -> float:
     """The typical relative error of a kernel entry, with the `tightest` series."""
-    return 1e-15 if all(phi.closed_form for phi in _activations(program)) else 1e-13
+    return 1e-15 if has_closed_form(program) else 1e-13
 
 
 @torch.no_grad()
 def is_nearly_noiseless(program: Program, x: Tensor, noise_var: float) -> bool:
     """Whether conditioning could amplify the usual truncation of series, so they must be `tightest`."""
-    if all(phi.closed_form for phi in _activations(program)):
+    if has_closed_form(program):
         return False
     variances = Limit(program.with_numbers(), x.detach()).readout_variances()
     return noise_var < _LITTLE_NOISE * float(variances.max())
