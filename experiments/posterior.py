@@ -1,6 +1,6 @@
 """The exact Bayesian posterior at finite width, beside the Gaussian process and its first correction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,24 +13,35 @@ from nngp_torch import stats
 from nngp_torch.arguments import (
     ArgumentError,
     as_list,
+    choice,
     finite_number,
     positive_number,
     whole_number,
 )
-from nngp_torch.lab import Experiment, Findings, Row
-from nngp_torch.sampling import JointMoments, Tally
+from nngp_torch.lab import Experiment, Findings, Row, Study, style
+from nngp_torch.sampling import (
+    MOST_TRAINING_INPUTS,
+    Accumulator,
+    Averages,
+    ChainDraws,
+    ChainProblem,
+    Estimate,
+    PooledChains,
+    Tally,
+)
 from nngp_torch.theory import PosteriorMixture, PosteriorShift
 
 from .figures.posterior import plot
+from .posterior_methods import (
+    CHAINS,
+    MOST_TO_REWEIGHT,
+    REWEIGHTING,
+    Reweighting,
+    Sampled,
+    labelled_targets,
+)
 
-LEAST_EFFECTIVE = 500
-LARGEST_LOG_WEIGHT = 200.0
-
-
-def _ratios(sums: Tensor) -> dict[str, Tensor]:
-    """From the means of w, w f and w f²."""
-    mean = sums[:, 1] / sums[:, 0]
-    return {"mean": mean, "variance": sums[:, 2] / sums[:, 0] - mean.square()}
+MOST_INPUTS = 2 * MOST_TRAINING_INPUTS
 
 
 @dataclass(frozen=True)
@@ -44,8 +55,12 @@ class Comparison:
     slopes: np.ndarray  # independent estimates [replicates, numbers] of the coefficient of 1/N
     size: np.ndarray  # the unit in which differences are judged
 
+    @property
+    def slope_error(self) -> np.ndarray:
+        return self.slopes.std(0, ddof=1) / len(self.slopes) ** 0.5
+
     def rows(self, widths: Sequence[int], reliable: np.ndarray) -> Iterator[Row]:
-        slope = self.slopes.mean(0)
+        slope, slope_error = self.slopes.mean(0), self.slope_error
         for place, width in enumerate(widths):
             for index, label in enumerate(self.labels):
                 yield {
@@ -55,17 +70,21 @@ class Comparison:
                     "stderr": self.errors[place, index],
                     "gp": self.gp[index],
                     "first_order": self.gp[index] + slope[index] / width,
+                    "first_order_stderr": slope_error[index] / width,
                     "reliable": bool(reliable[place]),
                 }
 
-    def claims(self, subject: str, widths: stats.Widths) -> Iterator[stats.Claim]:
+    def claims(
+        self, subject: str, widths: stats.Widths, caution: np.ndarray
+    ) -> Iterator[stats.Claim]:
+        """`caution` multiplies each width's errors."""
         size = self.size.clip(1e-300)
-        gaps, errors = (self.values - self.gp) / size, self.errors / size + 1e-8
+        gaps, errors = (self.values - self.gp) / size, caution[:, None] * self.errors / size + 1e-8
         statement = f"{subject} tend to the Gaussian process's"
         yield stats.TendsToZero(statement, widths, gaps, errors, margin=0.02)
 
-        slopes, n = self.slopes / size, widths.values[:, None]
-        slope, slope_error = slopes.mean(0), slopes.std(0, ddof=1) / len(slopes) ** 0.5
+        slope, slope_error = self.slopes.mean(0) / size, self.slope_error / size
+        n = widths.values[:, None]
         unit = max(np.abs(slope).max(), 1e-6)
         yield stats.TendsToZero(
             f"{subject} have the predicted 1/N term",
@@ -77,36 +96,14 @@ class Comparison:
         )
 
 
-@dataclass(frozen=True)
-class WeightedMoments:
-    """Posterior moments [widths, numbers] of the test outputs, and then of the kernels' entries."""
-
-    mean: np.ndarray
-    mean_error: np.ndarray
-    variance: np.ndarray
-    variance_error: np.ndarray
-
-    @classmethod
-    def of(cls, tallies: dict[int, Tally]) -> "WeightedMoments":
-        found = [stats.delta_method(tally["sums"], _ratios) for tally in tallies.values()]
-        mean, mean_error = map(np.stack, zip(*(each["mean"] for each in found)))
-        variance, variance_error = map(np.stack, zip(*(each["variance"] for each in found)))
-        return cls(mean, mean_error, variance, variance_error)
-
-
-def _effective_draws(tally: Tally) -> float:
-    if tally["clipped"].mean:
-        return 0.0
-    weight = tally["weight"]
-    relative_variance = (weight.spread / weight.mean) ** 2 / weight.count
-    return float((weight.count / (1 + relative_variance)).nan_to_num())
-
-
 @dataclass
 class Posterior(Experiment):
-    targets: float | Sequence[float] | None = None
+    """Its numbers are the test inputs' means, their variances, and then entries of the kernels."""
+
+    targets: float | Sequence[float] | str | None = None
     train: int = 3
     noise_var: float = 0.1
+    sampler: str | None = None
 
     plot = staticmethod(plot)
 
@@ -115,86 +112,120 @@ class Posterior(Experiment):
         self.chain, self.x = nngp.dense_chain(self.job.net, self.job.inputs(), feature)
         self.chain.require_gaussian(feature, readout_too=True)
         self.chain.source.require_limit()
-        points = whole_number("data.points", len(self.x), low=2, high=12)
-        self.y = torch.tensor(self._training_targets(points), dtype=torch.float64)
+        self.sampler = choice("sampler", self.sampler or "auto", ("auto", REWEIGHTING, CHAINS))
+        most = MOST_TO_REWEIGHT if self.sampler == REWEIGHTING else MOST_INPUTS
+        points = whole_number("data.points", len(self.x), low=2, high=most)
+        self.y = self._training_targets(points)
         self.tests = range(len(self.y), points)
         self.noise_var = positive_number("noise_var", self.noise_var)
         self.mixture = PosteriorMixture(self.chain, self.y, self.noise_var)
-        self.mu, self.nu = torch.triu_indices(points, points)
+        self.has_few_inputs = points <= MOST_TO_REWEIGHT
+        # With many inputs, the table has the kernels of a few training inputs, and the arrays all.
+        inputs = range(points if self.has_few_inputs else len(self.y))
+        shown = torch.tensor(style.spread_out(inputs, MOST_TO_REWEIGHT))
+        self.mu, self.nu = shown[torch.triu_indices(len(shown), len(shown))]
 
-    def _training_targets(self, points: int) -> list[float]:
-        labels = self.job.data.y
-        if self.targets is not None:
-            targets = [finite_number("targets", each) for each in as_list(self.targets)]
-            if not 0 < len(targets) < points:
-                problem = f"must have from 1 to {points - 1} entries; got {len(targets)}"
-                raise ArgumentError("targets", problem)
-            return targets
-        if labels is None or labels.size != points:
+    def _training_targets(self, points: int) -> Tensor:
+        most, labels = min(points - 1, MOST_TRAINING_INPUTS), self.job.data.y
+        if self.targets is None and (labels is None or labels.size != points):
             raise ArgumentError(
                 "targets", "must be listed, unless the data have one column of labels"
             )
-        train = whole_number("train", self.train, high=points - 1)
-        numbers = labels.astype(int) if labels.dtype == bool else labels
-        return [finite_number("data.labels", each) for each in numbers.flatten()[:train].tolist()]
+        if self.targets is None or isinstance(self.targets, str):
+            train = whole_number("train", self.train, high=most)
+            return labelled_targets(self.targets, labels, points)[:train]
+        listed = [finite_number("targets", each) for each in as_list(self.targets)]
+        if not 0 < len(listed) <= most:
+            raise ArgumentError("targets", f"must have from 1 to {most} entries; got {len(listed)}")
+        return torch.tensor(listed, dtype=torch.float64)
 
     @cached_property
     def limit(self) -> Tensor:
         return nngp.kernels(self.job.net, self.x)
 
     @cached_property
+    def reweighting(self) -> Reweighting:
+        return Reweighting(self.mixture, self.limit[-1])
+
+    @cached_property
     def first_order(self) -> PosteriorShift:
         return self.mixture.first_order(self.x)
 
-    def prepare(self) -> None:
-        _ = self.limit, self.first_order
+    def _needs_chains(self, width: int) -> bool:
+        if self.sampler != "auto":
+            return self.sampler == CHAINS
+        if not self.has_few_inputs:
+            return True
+        has_observables = self.job.config["observables"]  # which are of prior draws
+        return not has_observables and self.reweighting.collapses(self.job.net, self.x, width)
 
-    def _entries(self, kernels: Tensor) -> Tensor:
-        """Those with μ ≤ ν of layers 1 … L, in one axis, from kernels [..., L+1, P, P]."""
-        return kernels[..., 1:, self.mu, self.nu].flatten(-2)
+    def _problem(self, width: int) -> ChainProblem:
+        x, test = self.x[: len(self.y)], self.x[len(self.y) :]
+        given = x, self.y[:, None], test, self.noise_var
+        return ChainProblem(self.chain, width, *given, test_kernels=self.has_few_inputs)
 
-    def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor | JointMoments]:
-        drawn = self.mixture.given(chunk.kernels[:, -1])
-        log_weight = drawn.log_evidence - float(self.mixture.given(self.limit[-1]).log_evidence)
-        weight = log_weight.clamp(max=LARGEST_LOG_WEIGHT).exp()[:, None]
-        entries = self._entries(chunk.kernels)
-        first = torch.cat([drawn.mean, entries], 1)
-        second = torch.cat([drawn.mean_square, torch.zeros_like(entries)], 1)
-        sums = torch.stack([weight.expand_as(first), weight * first, weight * second], 2)
+    def studies(self) -> dict[int, Study]:
+        net, inputs = self.job.net, self.job.inputs
         return {
-            "sums": JointMoments.of(sums),
-            "weight": weight[:, 0],
-            "clipped": log_weight > LARGEST_LOG_WEIGHT,
+            n: Study(net, inputs(n), n, chains=self._problem(n) if self._needs_chains(n) else None)
+            for n in self.job.widths
         }
 
-    def analyse(self, tallies: dict[int, Tally]) -> Findings:
-        moments = WeightedMoments.of(tallies)
-        predictions, kernels = self._predictions(moments), self._kernels(moments)
-        effective = np.array([_effective_draws(tally) for tally in tallies.values()])
-        reliable = effective >= LEAST_EFFECTIVE
-        widths = self._widths(tallies).needing(
-            reliable,
-            f"the effective sample size collapses to {effective.min():.0f}; use more draws, more "
-            "noise or smaller targets",
+    def prepare(self) -> None:
+        _ = self.reweighting, self.first_order
+
+    def _entries(self, kernels: Tensor) -> Tensor:
+        """Those of the table, in one axis, from kernels [..., L, P, P]."""
+        return kernels[..., self.mu, self.nu].flatten(-2)
+
+    def _chains_numbers(self, averages: Averages) -> Estimate:
+        return averages.of(
+            lambda b: torch.cat([b.mean[..., 0], b.variance[..., 0], self._entries(b.kernels)], 1)
         )
+
+    def measure(self, chunk: nngp.Chunk | ChainDraws) -> Mapping[str, Tensor | Accumulator]:
+        if isinstance(chunk, ChainDraws):
+            found = chunk.measured(numbers=self._chains_numbers, kernels=Averages.kernels)
+            return found | Reweighting.nothing()
+        return self.reweighting.measure(chunk.kernels[:, -1], self._entries(chunk.kernels[:, 1:]))
+
+    def upgraded(self, study: Study, stored: Tally) -> Tally:
+        """A run that predates the chains keeps its weighted draws, until a set of chains joins them."""
+        return Tally({**self.measure(ChainDraws(0, None)), **stored}) if study.chains else stored
+
+    def analyse(self, tallies: dict[int, Tally]) -> Findings:
+        tallies = {width: tally for width, tally in tallies.items() if tally.draws}
+        if not tallies:
+            return Findings({})
+        sampled = [Sampled.of(tally, len(self.tests)) for tally in tallies.values()]
+        values, errors = (np.stack(each) for each in zip(*(s.numbers for s in sampled)))
+        split = 2 * len(self.tests)
+        predictions = self._predictions(values[:, :split], errors[:, :split])
+        kernels = self._kernels(values[:, split:], errors[:, split:])
+        reliable = np.array([each.is_reliable for each in sampled])
+        widths = self._widths(tallies).needing(reliable, Sampled.obstacle(sampled))
         tables = {
             "predictions": list(predictions.rows(list(tallies), reliable)),
             "posterior_kernel": list(kernels.rows(list(tallies), reliable)),
-            "weights": [
-                {"width": width, "quantity": "effective_sample_size", "estimate": size}
-                for width, size in zip(tallies, effective.tolist())
-            ],
+            "weights": [each.row(width) for width, each in zip(tallies, sampled)],
         }
+        caution = np.array([each.caution for each in sampled])
         claims = [
-            *predictions.claims("Predictions", widths),
-            *kernels.claims("Posterior kernels", widths),
+            *predictions.claims("Predictions", widths, caution),
+            *kernels.claims("Posterior kernels", widths, caution),
         ]
-        sizes = ", ".join(f"{size:,.0f}" for size in effective)
-        return Findings(tables, notes=[f"Effective sample sizes by width: {sizes}."], claims=claims)
+        arrays = {
+            f"posterior_kernels/{width}/{name}": part
+            for (width, tally), each in zip(tallies.items(), sampled)
+            if each.method == CHAINS and each.is_reliable
+            for name, part in zip(("mean", "stderr"), PooledChains(tally)["kernels"])
+        }
+        notes = Sampled.notes(dict(zip(tallies, sampled)))
+        return Findings(tables, notes=notes, arrays=arrays, claims=claims)
 
-    def _predictions(self, moments: WeightedMoments) -> Comparison:
+    def _predictions(self, values: np.ndarray, errors: np.ndarray) -> Comparison:
         """The test inputs' means, and then their variances."""
-        gp, count = self.mixture.given(self.limit[-1]), len(self.tests)
+        gp = self.mixture.given(self.limit[-1])
         prior = self.chain.source.readout.covariance(self.limit[-1]).diagonal()[self.tests]
         return Comparison(
             labels=[
@@ -202,25 +233,25 @@ class Posterior(Experiment):
                 for name in ("mean", "variance")
                 for test in self.tests
             ],
-            values=np.hstack([moments.mean[:, :count], moments.variance[:, :count]]),
-            errors=np.hstack([moments.mean_error[:, :count], moments.variance_error[:, :count]]),
+            values=values,
+            errors=errors,
             gp=np.hstack([gp.mean, gp.variance]),
             slopes=np.hstack([self.first_order.mean, self.first_order.variance]),
             size=np.hstack([prior.sqrt(), prior]),
         )
 
-    def _kernels(self, moments: WeightedMoments) -> Comparison:
+    def _kernels(self, values: np.ndarray, errors: np.ndarray) -> Comparison:
         return Comparison(
             labels=[
                 {"layer": layer, "mu": mu, "nu": nu}
                 for layer in range(1, len(self.limit))
                 for mu, nu in zip(self.mu.tolist(), self.nu.tolist())
             ],
-            values=moments.mean[:, len(self.tests) :],
-            errors=moments.mean_error[:, len(self.tests) :],
-            gp=self._entries(self.limit).numpy(),
-            slopes=self._entries(self.first_order.kernels).numpy(),
-            size=self._entries(nngp.entry_sizes(self.limit)).numpy(),
+            values=values,
+            errors=errors,
+            gp=self._entries(self.limit[1:]).numpy(),
+            slopes=self._entries(self.first_order.kernels[:, 1:]).numpy(),
+            size=self._entries(nngp.entry_sizes(self.limit[1:])).numpy(),
         )
 
     def _widths(self, tallies: dict[int, Tally]) -> stats.Widths:

@@ -18,6 +18,7 @@ from .sampling.api import estimate as estimate
 from .sampling.api import sample as sample
 from .sampling.chunk import Chunk as Chunk
 from .sampling.importance.rare import tail as tail
+from .sampling.posterior import posterior as posterior
 from .theory.criticality import critical_weight_var as critical_weight_var
 from .theory.criticality import phases as phases
 from .theory.field.action import action as action
@@ -33,4 +34,3 @@ from .theory.limit.api import kernels as kernels
 from .theory.limit.api import ntk as ntk
 from .theory.limit.times import time_kernels as time_kernels
 from .theory.prediction.api import gradient_flow as gradient_flow
-from .theory.prediction.api import posterior as posterior

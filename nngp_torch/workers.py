@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from threading import Event
 from typing import Any, TypeVar
 
 import torch
@@ -73,8 +74,12 @@ def run_in_order(
     receive: Callable[[Result], object],
     device: torch.device,
     bytes_each: float = 1,
+    stop: Event | None = None,
 ) -> None:
-    """Run `work` on all cores, and hand its results to `receive` in the order of `items`."""
+    """Run `work` on all cores, and hand its results to `receive` in the order of `items`.
+
+    `stop` is set on the way out, so that long work can end early after an error or Ctrl-C.
+    """
     cores = torch.get_num_threads() if device.type == "cpu" else 1
     workers = max(1, min(cores, int(memory_of(device) / 2 / bytes_each)))
     pending: deque[Future[Result]] = deque()
@@ -88,6 +93,8 @@ def run_in_order(
             while pending:
                 receive(pending.popleft().result())
         finally:
+            if stop:
+                stop.set()
             pool.shutdown(cancel_futures=True)
 
 

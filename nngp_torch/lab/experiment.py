@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..networks.network import Network
 from ..sampling.accumulators import Accumulator, Tally
+from ..sampling.chains.problem import ChainProblem
 from ..sampling.importance.tilted import Proposal
 from ..sampling.summaries import Summariser
 from ..stats.claims import Claim
@@ -36,6 +37,7 @@ class Study:
     width: int
     label: Row = field(default_factory=dict)  # table columns that tell it from others
     proposal: Callable[[], Proposal] | None = None  # for importance sampling in place of the prior
+    chains: ChainProblem | None = None  # for Markov chains on a posterior in place of the prior
 
     def columns(self, layer: int | None = None) -> Row:
         """The leading columns of a table row about `layer`."""
@@ -107,7 +109,8 @@ class Experiment:
     def measure(self, chunk: Any) -> Mapping[str, Tensor | Accumulator]:
         """Named tensors [len(chunk), ...], as for `observe`, or ready accumulators.
 
-        `chunk` is a `Chunk`, or for a study with a `proposal`, the weighted draws of that.
+        `chunk` is a `Chunk`. For a study with a `proposal` it is the weighted draws of that, and for
+        one with `chains` it is `ChainDraws`.
         """
         return {}
 

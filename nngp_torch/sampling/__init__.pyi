@@ -3,6 +3,12 @@ from .accumulators import JointMoments as JointMoments
 from .accumulators import Moments as Moments
 from .accumulators import Prefix as Prefix
 from .accumulators import Tally as Tally
+from .chains.averages import Averages as Averages
+from .chains.averages import Estimate as Estimate
+from .chains.problem import MOST_TRAINING_INPUTS as MOST_TRAINING_INPUTS
+from .chains.problem import ChainProblem as ChainProblem
+from .chains.sets import ChainDraws as ChainDraws
+from .chains.sets import PooledChains as PooledChains
 from .chunk import ALL_NEURONS as ALL_NEURONS
 from .control_variate import THEORY_ERROR as THEORY_ERROR
 from .control_variate import ControlVariate as ControlVariate

@@ -160,7 +160,8 @@ class Tally(dict[str, Any]):
             names = ", ".join(sorted(self.keys() ^ other.keys()))
             raise ValueError(f"observe must return the same names for every chunk; {names} varied")
         for name, part in other.items():
-            if isinstance(part, Moments) and part.mean.shape != self[name].mean.shape:
+            has_shapes = isinstance(part, Moments) and part.count and self[name].count
+            if has_shapes and part.mean.shape != self[name].mean.shape:
                 raise ValueError(f"observe must return {name} in one shape for every chunk")
         return Tally({name: part.merge(other[name]) for name, part in self.items()})
 

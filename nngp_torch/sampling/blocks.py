@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from threading import Event
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -40,6 +41,7 @@ class Blocks(ABC):
 
     block_size: int
     summariser: Summariser | None = None  # sees all the neurons of each batch
+    _stop: Event | None = None  # for blocks that take long: set when a run ends, or is interrupted
 
     def __init__(self, width: int, seed: int, device: str | torch.device) -> None:
         self.width, self.device = int(width), pick_device(device)
@@ -77,4 +79,5 @@ class Blocks(ABC):
             receive,
             self.device,
             self.bytes_for_a_block(self.width),
+            self._stop,
         )

@@ -3,6 +3,7 @@ from .field.layer_rate import square_range as square_range
 from .finite_width.leading_terms import leading_terms as leading_terms
 from .finite_width.posterior import PosteriorMixture as PosteriorMixture
 from .finite_width.posterior import PosteriorShift as PosteriorShift
+from .finite_width.renormalised import renormalisation as renormalisation
 from .limit.api import require_formula as require_formula
 from .prediction.conditioning import condition as condition
 from .prediction.evidence import Variances as Variances

@@ -6,6 +6,7 @@ from typing import Self
 from ...memory import require_memory
 from ...sampling.accumulators import Tally
 from ...sampling.blocks import Blocks
+from ...sampling.chains.sets import ChainSets
 from ...sampling.chunk import Chunk
 from ...sampling.ensemble import Ensemble
 from ...sampling.importance.tilted import TiltedEnsemble
@@ -45,6 +46,8 @@ class Setup:
             raise ValueError(
                 "observables can't be measured here: this experiment draws tilted networks"
             )
+        if observables and any(study.chains for study in studies.values()):
+            raise ValueError("observables can't be measured here: this run uses Markov chains")
         settings = {key: value for key, value in config.items() if key not in FREE_KEYS}
         identity = Identity(
             dict(flatten(settings)), dict(code.digests), dict(code.file_digests), job.data.digest()
@@ -57,6 +60,8 @@ class Setup:
         device = device or config["device"]
         if study.proposal:
             return TiltedEnsemble(study.proposal(), study.width, seed, device)
+        if study.chains:
+            return ChainSets(study.chains, seed, device)
         return Ensemble(
             study.net, study.x, study.width, seed, config["method"], device, config["dtype"]
         )

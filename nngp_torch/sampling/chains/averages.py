@@ -1,27 +1,37 @@
 """Averages over the chains' states, with errors from the spread between long batches of them."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...inputs import mirrored
+from ...primitives.streams import Stream
+from ..accumulators import Moments
 from .problem import ChainProblem
 from .readout import Readout
 
 _MONITORED_INPUTS, _MONITORED_OUTPUTS = 8, 2
+_FUNCTIONS_OF_A_STATE = 8
 LEAST_BATCHES = 8  # in each chain
 
 
-@dataclass(frozen=True)
-class Summary:
-    """A posterior's numbers, or their standard errors."""
+class Estimate(NamedTuple):
+    value: Tensor
+    stderr: Tensor
 
-    mean: Tensor  # [T] or [T, outputs], like the targets
-    variance: Tensor  # without noise, in the shape of the mean
-    kernels: Tensor  # [L+1, P, P]
-    covariance: Tensor | None  # [T, T] or [outputs, T, T]
+
+class Summary(NamedTuple):
+    """One batch's estimates."""
+
+    mean: Tensor  # [chains, T, outputs]
+    variance: Tensor  # without noise, [chains, T, outputs]
+    kernels: Tensor  # [chains, L, P, P]
+    covariance: Tensor  # [chains, outputs, T, T], with T = 0 unless it was asked for
 
 
 def _some(count: int, most: int) -> slice:
@@ -34,17 +44,18 @@ class Batch:
     def __init__(self, problem: ChainProblem, chains: int, y: Tensor) -> None:
         self._problem, self._y = problem, y
         tests, outputs, size = len(problem.test), y.shape[1], problem.kernel_inputs
+        paired = tests if problem.covariance else 0
         self._layers = problem.chain.observed[1:]
         self.sums = {
             "mean": y.new_zeros(chains, tests, outputs),
             "square": y.new_zeros(chains, tests, outputs),
             "kernels": y.new_zeros(len(self._layers), chains, size, size).transpose(0, 1),
+            "products": y.new_zeros(chains, outputs, paired, paired),
         }
-        if problem.covariance:
-            self.sums["products"] = y.new_zeros(chains, outputs, tests, tests)
         self.traces: list[Tensor] = []  # [chains, quantities] for each state
+        self.functions: list[Tensor] = []  # [draws, T, outputs], with the covariance
 
-    def add(self, activations: list[Tensor], features: Tensor) -> None:
+    def add(self, activations: list[Tensor], features: Tensor, stream: Stream) -> None:
         """One state of every chain: its layers 1 … M and the readout's features, on all inputs."""
         problem, y, points = self._problem, self._y, len(self._y)
         readout = Readout(features[:, :points], y, problem.noise_var)
@@ -53,6 +64,8 @@ class Batch:
         self.sums["square"] += mean.square() + variance[..., None]
         if covariance is not None:
             self.sums["products"] += covariance[:, None] + mean.mT[..., None] * mean.mT[:, :, None]
+            drawn = readout.functions(features[:, points:], _FUNCTIONS_OF_A_STATE, stream)
+            self.functions.append(drawn.flatten(0, 1))
         for place, layer in enumerate(self._layers):
             a = activations[layer - 1][:, : problem.kernel_inputs]
             self.sums["kernels"][:, place].baddbmm_(a, a.mT, alpha=1 / a.shape[2])
@@ -74,6 +87,7 @@ class Batch:
         for name, values in later.sums.items():
             self.sums[name] += values
         self.traces += later.traces
+        self.functions += later.functions
         return self
 
 
@@ -90,34 +104,42 @@ def traces_of(batches: list[Batch]) -> np.ndarray:
     return states.permute(2, 1, 0).cpu().numpy()
 
 
-def _mean_and_error(parts: list[Tensor], states: int) -> tuple[Tensor, Tensor]:
-    """From each batch's sums [chains, ...] over so many states."""
-    count = len(parts) * len(parts[0])
-    mean = torch.stack([part.sum(0) for part in parts]).sum(0) / count
-    size = mean.abs().amax().clamp(min=1e-300)  # a deep kernel's square may leave float64's range
-    squares = torch.stack([((part - mean) / size).square_().sum(0) for part in parts]).sum(0)
-    return mean / states, (squares / (count * (count - 1))).sqrt() * size / states
+class Averages:
+    """Each batch of each chain gives a nearly independent estimate of the posterior's numbers.
 
+    It takes over the batches' memory. `first_kernel` is K⁰.
+    """
 
-def summarised(batches: list[Batch], first_kernel: Tensor) -> tuple[Summary, Summary]:
-    """The estimates and their errors, with an axis for the outputs. `first_kernel` is K⁰."""
-    states, sums = len(batches[0].traces), [batch.sums for batch in batches]
-    mean, mean_error = _mean_and_error([each["mean"] for each in sums], states)
-    # Second moments about the overall mean are linear in the sums, and so have the same kind of error.
-    variance, variance_error = _mean_and_error(
-        [each["square"] - 2 * mean * each["mean"] + states * mean.square() for each in sums], states
-    )
-    covariance = covariance_error = None
-    if "products" in sums[0]:
-        crossed = (mean.T[..., None] * (each["mean"] - states * mean / 2).mT[:, :, None] for each in sums)
-        centred = [each["products"] - cross - cross.mT for each, cross in zip(sums, crossed)]
-        covariance, covariance_error = _mean_and_error(centred, states)
-    kernels, errors = [first_kernel], [torch.zeros_like(first_kernel)]
-    for layer in range(sums[0]["kernels"].shape[1]):
-        kernel, error = _mean_and_error([each["kernels"][:, layer] for each in sums], states)
-        kernels.append(kernel)
-        errors.append(error)
-    return (
-        Summary(mean, variance.clamp(min=0), torch.stack(kernels), covariance),
-        Summary(mean_error, variance_error, torch.stack(errors), covariance_error),
-    )
+    def __init__(self, batches: list[Batch], first_kernel: Tensor) -> None:
+        states = len(batches[0].traces)
+        means = [{name: total.div_(states) for name, total in b.sums.items()} for b in batches]
+        overall = torch.cat([each["mean"] for each in means]).mean(0)
+        self._first_kernel, self._batches = first_kernel, []
+        for each in means:
+            # Second moments about the overall mean are linear in the sums, as `of` needs.
+            lever = each["mean"] - overall / 2
+            variance, covariance = each["square"] - 2 * overall * lever, each["products"]
+            if covariance.numel():
+                crossed = overall.T[..., None] * lever.mT[:, :, None]
+                covariance -= crossed + crossed.mT
+            self._batches.append(Summary(each["mean"], variance, each["kernels"], covariance))
+
+    def of(self, linear: Callable[[Summary], Tensor]) -> Estimate:
+        """Of a linear function, from a batch's numbers [chains, ...] to values [chains, ...].
+
+        A batch has an axis for the outputs, and its kernels are those of layers 1 … L.
+        """
+        moments = reduce(Moments.merge, (Moments.of(linear(each)) for each in self._batches))
+        return Estimate(moments.mean, moments.stderr)
+
+    def rows(self, linear: Callable[[Summary], Tensor]) -> Tensor:
+        """The estimates [batches × chains, ...] that `of` averages."""
+        return torch.cat([linear(each) for each in self._batches])
+
+    def kernels(self) -> Estimate:
+        """K⁰ … Kᴸ."""
+        value, stderr = self.of(lambda batch: batch.kernels)
+        first = self._first_kernel[None]
+        return Estimate(
+            mirrored(torch.cat([first, value])), mirrored(torch.cat([0 * first, stderr]))
+        )

@@ -37,3 +37,6 @@ class Mixing:
         """About how many times longer the chains must be. They have mixed if it is at most 1."""
         wanted = max(effective_draws, LEAST_EFFECTIVE_IN_A_CHAIN * self.chains)
         return max(wanted / self.effective_draws, (self.rhat - 1) / (LARGEST_RHAT - 1))
+
+    def __str__(self) -> str:
+        return f"R̂ is {self.rhat:.3f}, and {self.effective_draws:,.0f} of {self.draws:,} draws are effective"

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from ...primitives.streams import Stream
+
 
 class Readout:
     """For features Φ [chains, P, m] with N(0, 1) weights, and targets y [P, outputs].
@@ -22,13 +24,15 @@ class Readout:
         self._pivots.masked_fill_(failed[:, None] > 0, math.nan)
         identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
         self._whitening = torch.linalg.solve_triangular(factor, identity, upper=False)
-        # `dual` is (ΦΦᵀ + noise)⁻¹ y, and `weights` the posterior mean of the readout's weights.
+        self._dual, self._weights = self._fitted(y)
+
+    def _fitted(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """(ΦΦᵀ + noise)⁻¹ targets, and the posterior mean of the readout's weights."""
         if self._is_wide:
-            self._dual = self._whitening.mT @ (self._whitening @ y)
-            self._weights = features.mT @ self._dual
-        else:
-            self._weights = self._whitening.mT @ (self._whitening @ (features.mT @ y))
-            self._dual = (y - features @ self._weights) / noise_var
+            dual = self._whitening.mT @ (self._whitening @ targets)
+            return dual, self._features.mT @ dual
+        weights = self._whitening.mT @ (self._whitening @ (self._features.mT @ targets))
+        return (targets - self._features @ weights) / self._noise, weights
 
     @property
     def least_pivot(self) -> Tensor:
@@ -58,3 +62,13 @@ class Readout:
             variance = spread.square().sum(2)
             full = spread @ spread.mT if covariance else None
         return mean, variance, full
+
+    def functions(self, test: Tensor, count: int, stream: Stream) -> Tensor:
+        """Draws [chains, count, T, outputs]: a prior draw, less its own fit, added to the mean."""
+        (_, points, size), columns = self._features.shape, count * self._y.shape[1]
+        prior = stream.normals((size, columns), test.dtype)
+        noise = math.sqrt(self._noise) * stream.normals((points, columns), test.dtype)
+        deviations = test @ (prior - self._fitted(self._features @ prior + noise)[1])
+        return (
+            deviations.unflatten(2, (count, -1)).transpose(1, 2) + (test @ self._weights)[:, None]
+        )

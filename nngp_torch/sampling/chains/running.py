@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError
-from ...inputs import LARGEST_KERNEL, SMALLEST_KERNEL, mirrored, out_of_range
+from ...inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ...primitives.streams import NetworkSequence, Stream
-from .averages import LEAST_BATCHES, Batch, Summary, coarsened, summarised, traces_of
+from .averages import LEAST_BATCHES, Averages, Batch, coarsened, traces_of
 from .hamiltonian import State, Target, advance, warm_up
 from .hidden_layers import HiddenLayers
 from .mixing import Mixing
@@ -29,11 +29,11 @@ _FLOAT32_RANGE = 1e8  # and of every layer's activations, either way from 1
 class ChainResult:
     """Without `has_mixed`, its numbers aren't the posterior's."""
 
-    estimate: Summary
-    stderr: Summary
+    averages: Averages
     mixing: Mixing
     has_mixed: bool
     steps_needed: float  # in each chain, roughly, for them to mix
+    functions: Tensor | None  # [draws, T, outputs], if the covariance was asked for
 
 
 def _require_usable(activations: list[Tensor], readout: Readout | None) -> None:
@@ -105,7 +105,7 @@ def run_chains(
             for _ in range(len(batches[0].traces) if batches else _FIRST_BATCH):
                 state, _ = advance(state, target, tuning, stream)
                 activations = layers.activations(state.position, stream)
-                batch.add(activations, layers.readout_features(activations[-1]))
+                batch.add(activations, layers.readout_features(activations[-1]), stream)
             states += len(batch.traces)
             batches = coarsened([*batches, batch])
         mixing = Mixing.of(traces_of(batches))
@@ -117,5 +117,7 @@ def run_chains(
         wanted = math.ceil(states * min(2.0, 1.1 * shortfall))
 
     inputs = layers.inputs[: problem.kernel_inputs]
-    estimate, stderr = summarised(batches, mirrored(inputs @ inputs.T) / inputs.shape[1])
-    return ChainResult(estimate, stderr, mixing, shortfall <= 1, steps_needed)
+    averages = Averages(batches, inputs @ inputs.T / inputs.shape[1])
+    drawn = [each for batch in batches for each in batch.functions]
+    functions = torch.cat(drawn) if drawn else None
+    return ChainResult(averages, mixing, shortfall <= 1, steps_needed, functions)

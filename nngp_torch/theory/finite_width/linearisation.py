@@ -42,6 +42,10 @@ class Jacobian:
         part = self.through_row * change.diagonal(dim1=-2, dim2=-1)[..., None]
         return torch.addcmul(part + part.mT, self.direct, change)
 
+    def transposed(self, gradient: Tensor) -> Tensor:
+        """From a symmetric gradient [P, P] in F(K) to that in K."""
+        return self.direct * gradient + torch.diag(2 * (self.through_row * gradient).sum(1))
+
 
 class Linearisation:
     """The derivatives of a layer's map at the kernel `below` [P, P], on the CPU.

@@ -1,4 +1,4 @@
-"""The Bayesian posterior at finite width, for a few training inputs.
+"""The Bayesian posterior at finite width, and its first order in 1/N.
 
 Given Kᴸ the readout is a Gaussian process, so the posterior is a mixture over prior draws that are
 weighted by their evidence.
@@ -15,6 +15,9 @@ from ..prediction.conditioning import condition
 from ..prediction.rounding import kernel_rounding
 from .chain_limit import ChainLimit
 from .corrections import chain_corrections, covariance_replicates
+from .sampled_shift import SampledShift
+
+_MOST_FOR_THE_COVARIANCE = 12  # inputs; up to here its Sobol points are far more precise
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,16 @@ class PosteriorMixture:
 
     @in_any_mode
     def first_order(self, x: Tensor) -> PosteriorShift:
-        """How far the posterior on the distinct inputs x [P, n₀] is from the Gaussian process's."""
+        """How far the posterior on the inputs x [P, n₀] is from the Gaussian process's."""
         limit = ChainLimit(self.chain, x, "the posterior")
-        if len(limit.kernels[0]) < len(x):
-            raise ValueError("data: experiment=posterior needs distinct inputs")
+        sampled = SampledShift(limit, self.y, self.noise_var)
+        if len(x) > _MOST_FOR_THE_COVARIANCE or len(limit.kernels[0]) < len(x):
+            kernels, mean, variance = sampled.replicates()
+            reported = kernels[:, list(self.chain.observed)]
+            return PosteriorShift(reported[..., limit.index, :][..., limit.index], mean, variance)
         last, covariance = limit.kernels[-1], covariance_replicates(limit)
         # Layers up to ℓ pull on K^ℓ through its own covariance; later layers add independent noise.
-        pulled = torch.einsum("rlabcd,lcd->rlab", covariance, self._evidence_gradients(limit))
+        pulled = torch.einsum("rlabcd,lcd->rlab", covariance, sampled.evidence_gradients())
         kernels = chain_corrections(limit).mean + pulled
 
         def predictions(kernel: Tensor) -> Tensor:
@@ -85,15 +91,3 @@ class PosteriorMixture:
         mean, mean_square = moved + curved / 2
         variance = mean_square - 2 * self.given(last).mean * mean
         return PosteriorShift(kernels[:, list(self.chain.observed)], mean, variance)
-
-    def _evidence_gradients(self, limit: ChainLimit) -> Tensor:
-        """∂ log evidence / ∂K^ℓ [M+1, P, P] at the limit, through the layers above ℓ."""
-        last, jacobians = limit.kernels[-1], limit.jacobians()
-        with torch.enable_grad():
-            gradients = [
-                torch.autograd.functional.jacobian(lambda k: self.given(k).log_evidence, last)
-            ]
-            for jacobian in reversed(jacobians):
-                _, earlier = torch.autograd.functional.vjp(jacobian, last, gradients[-1])
-                gradients.append(earlier)
-        return torch.stack(gradients[::-1])

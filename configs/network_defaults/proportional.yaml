@@ -1,0 +1,3 @@
+# @package network
+depth: 1
+activation: erf

@@ -1,0 +1,39 @@
+"""The figure of `proportional`."""
+
+from collections.abc import Iterator
+
+from nngp_torch.lab import Plot, Tables, style
+
+SOURCES = {
+    "gp": {"label": "Gaussian process", "color": style.COLOURS[0], "marker": "."},
+    "first_order": {"label": "first order in $1/N$", "color": style.COLOURS[1], "marker": "."},
+    "renormalised": {"label": "renormalised kernel", "color": style.COLOURS[2], "marker": "."},
+    "sampled": {"label": "sampled posterior", "color": "black", "linestyle": "", "zorder": 5},
+}
+QUANTITIES = {
+    "test_error": "mean squared test error",
+    "predictive_variance": "mean predictive variance",
+    "distance": "RMS distance from the sampled means",
+    "alignment": r"$y^\top K^L y$ / its limit",
+}
+
+
+def plot(tables: Tables) -> Iterator[Plot]:
+    figure, axes = style.panels(4, 2, size=(3.8, 2.8))
+    table = tables["proportional"]
+    ratio = (table["train"] / table["width"]).iloc[-1]
+    for axis, (quantity, label) in zip(axes, QUANTITIES.items()):
+        for source, look in SOURCES.items():
+            rows = table[(table["quantity"] == quantity) & (table["source"] == source)]
+            if len(rows):
+                style.points(axis, rows["width"], rows, **look)
+        style.width_axis(axis, table["width"], f"width $N$, with $P/N = {ratio:.3g}$")
+        axis.set_ylabel(label)
+    axes[0].legend()
+    axes[2].set_ylim(bottom=0)
+    caption = (
+        "The posterior sampled by Markov chains (black) beside three theories, as the training inputs "
+        "grow with the width. Below: how far each theory's predictions are from it, and how far the "
+        "last kernel turns toward the targets, of which the renormalised kernel says nothing."
+    )
+    yield Plot("proportional", figure, caption)
