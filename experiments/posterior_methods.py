@@ -26,7 +26,7 @@ REWEIGHTING, CHAINS = "reweighting", "chains"
 MOST_TO_REWEIGHT = 12  # inputs
 LEAST_EFFECTIVE = 500  # weighted draws
 LARGEST_LOG_WEIGHT = 200.0
-PILOT_DRAWS, LEAST_EFFECTIVE_IN_THE_PILOT = 1000, 20
+PILOT_DRAWS, LEAST_EFFECTIVE_IN_THE_PILOT = 1000, 100
 # The chains' errors come from 32 batches or more. Where claims are refuted, near 4.5 standard errors,
 # Student's quantile for so few is this much larger than the normal one.
 CAUTION_FOR_CHAINS = 1.25

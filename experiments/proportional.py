@@ -65,7 +65,7 @@ def _distance(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 class Proportional(Experiment):
     """The first P = `inputs_per_width` · N rows of the data train, and the last `test` are held out."""
 
-    inputs_per_width: float = 1.0
+    inputs_per_width: float = 2.0
     test: int = 50
     targets: str | None = "parity"
     noise_var: float = 0.1
@@ -150,7 +150,7 @@ class Proportional(Experiment):
             quantities = {
                 "test_error": _mean_square_gap(each.mean, self.y[None, -self.test :]),
                 "predictive_variance": _average(each.variance.mean(1)),
-                "alignment": _average(each.alignment / found["gp"].alignment),
+                "alignment": _average(each.alignment),
             }
             if source != "sampled" and "sampled" in found:
                 quantities["distance"] = _distance(each.mean, found["sampled"].mean)

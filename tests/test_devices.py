@@ -75,6 +75,13 @@ def test_the_limit_of_every_layer(gpu):
     assert all(each.device == GPU for each in results)
 
 
+def test_markov_chains(gpu):
+    x = inputs((1, 6))
+    net = nngp.MLP(2, "erf", ratios=[4, 1], bias_var=0.1)
+    fit = nngp.posterior(net, x[:3], torch.ones(3), x, 1.0, width=4, covariance=True, device="cuda")
+    assert fit.mean.device == fit.kernels.device == fit.sample(2).device == GPU
+
+
 def test_the_rest_of_the_library(small_blocks):
     many, x = normal_inputs(300, 8).sign().to(GPU), inputs((2, 6))
     assert nngp.kernel(nngp.MLP(3, "tanh"), many).device == GPU

@@ -101,7 +101,8 @@ def test_the_posterior_against_quadrature():
 def test_the_posteriors_first_order_and_its_collapse():
     small = ("experiment=posterior", "widths=[32,64,128]", "data.points=4")
     assert nothing_fails(findings(*small, "draws=40000"))
-    collapsed = findings(*small, "draws=2000", "experiment.targets=[30,-30,30]")
+    far = "experiment.targets=[30,-30,30]", "experiment.sampler=reweighting"
+    collapsed = findings(*small, "draws=2000", *far)
     assert all(
         v.verdict == "not resolved" and "move the kernels" in v.reason for v in collapsed.verdicts
     )

@@ -5,7 +5,7 @@ defaults:
 
 experiment:
   _target_: nngp_experiments.proportional.Proportional
-  inputs_per_width: 1.0 # P/N; the first P rows train
+  inputs_per_width: 2.0 # P/N; the first P rows train
   test: 50 # the last rows
   targets: parity # ±1 for even and odd labels; null takes the labels as they are
   noise_var: 0.1

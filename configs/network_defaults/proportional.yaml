@@ -1,3 +1,3 @@
 # @package network
 depth: 1
-activation: erf
+weight_var: 2.0

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from nngp_torch.lab import Plot, Tables, style
 
-SOURCES = {
+SOURCES: dict[str, dict[str, object]] = {
     "gp": {"label": "Gaussian process", "color": style.COLOURS[0], "marker": "."},
     "first_order": {"label": "first order in $1/N$", "color": style.COLOURS[1], "marker": "."},
     "renormalised": {"label": "renormalised kernel", "color": style.COLOURS[2], "marker": "."},
     "sampled": {"label": "sampled posterior", "color": "black", "linestyle": "", "zorder": 5},
 }
 QUANTITIES = {
-    "test_error": "mean squared test error",
-    "predictive_variance": "mean predictive variance",
-    "distance": "RMS distance from the sampled means",
-    "alignment": r"$y^\top K^L y$ / its limit",
+    "test_error": "mean squared test error / GP's",
+    "predictive_variance": "mean predictive variance / GP's",
+    "distance": "RMS distance from sampled means",
+    "alignment": r"$y^\top K^L y$ / GP's",
 }
 
 
@@ -23,9 +23,12 @@ def plot(tables: Tables) -> Iterator[Plot]:
     table = tables["proportional"]
     ratio = (table["train"] / table["width"]).iloc[-1]
     for axis, (quantity, label) in zip(axes, QUANTITIES.items()):
+        shown = table[table["quantity"] == quantity]
+        if quantity != "distance":
+            gp = shown["width"].map(shown[shown["source"] == "gp"].set_index("width")["estimate"])
+            shown = shown.assign(estimate=shown["estimate"] / gp, stderr=shown["stderr"] / gp)
         for source, look in SOURCES.items():
-            rows = table[(table["quantity"] == quantity) & (table["source"] == source)]
-            if len(rows):
+            if len(rows := shown[shown["source"] == source]):
                 style.points(axis, rows["width"], rows, **look)
         style.width_axis(axis, table["width"], f"width $N$, with $P/N = {ratio:.3g}$")
         axis.set_ylabel(label)

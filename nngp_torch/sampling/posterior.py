@@ -15,9 +15,9 @@ from ..memory import require_memory
 from ..networks.network import Inputs, Network, dense_chain
 from ..options import MAX_SEED, MAX_WIDTH
 from ..theory.prediction import api as limit
-from ..theory.prediction.conditioning import Posterior
+from ..theory.prediction.results import Posterior
 from ..torch_settings import in_any_mode
-from ..workers import exact_arithmetic, pick_device, using
+from ..workers import exact_arithmetic, pick_device
 from .chains.problem import EFFECTIVE_DRAWS, MAX_STEPS, ChainProblem
 from .chains.running import ChainResult, run_chains
 
@@ -113,14 +113,14 @@ def posterior(
     `AccuracyError` if they can't mix in `max_steps` evaluations of the network each.
     """
     if width is None or width == math.inf:
-        return limit.posterior(net, x_train, y_train, x_test, noise_var)
-    _, x, y, test = limit._task(net, x_train, y_train, x_test)
+        return limit.posterior(net, x_train, y_train, x_test, noise_var, covariance=covariance)
+    _, x, y, test = limit.checked_task(net, x_train, y_train, x_test)
     chain, _ = dense_chain(net, x, "a posterior at finite width")
     noise = positive_number("noise_var", noise_var, or_zero=True)
     index = None
     if not noise:
         index = distinct_rows(x.detach())[1]
-        x, y = limit._once_each(x, y)
+        x, y = limit.once_each(x, y)
     problem = ChainProblem(
         chain,
         whole_number("width", width, high=MAX_WIDTH),
@@ -134,7 +134,7 @@ def posterior(
     )
     seed = whole_number("seed", seed, low=0, high=MAX_SEED)
     place = pick_device(x.device if x.is_cuda and device == "auto" else device)
-    with using(place), exact_arithmetic(len(x) * sum(problem.widths) >= _WORTH_THREADS):
+    with exact_arithmetic(len(x) * sum(problem.widths) >= _WORTH_THREADS):
         result = run_chains(problem, seed, place)
     if not result.has_mixed:
         raise AccuracyError(
@@ -159,7 +159,7 @@ def _as_given(result: ChainResult, y: Tensor, index: Tensor | None) -> FinitePos
     )
     covariance = covariance_stderr = functions = None
     if result.functions is not None:
-        functions = result.functions.view(-1, *mean.shape).to(y)
+        functions = result.functions.reshape(-1, *mean.shape).to(y)
         covariance, covariance_stderr = (
             mirrored(each if y.ndim == 2 else each[0]).to(y)
             for each in averages.of(lambda batch: batch.covariance)

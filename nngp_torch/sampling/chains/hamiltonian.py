@@ -14,7 +14,7 @@ from torch import Tensor
 from ...primitives.streams import Stream
 
 _QUARTER_TURN = math.pi / 2  # without data, this gives an independent draw
-_ACCEPTANCE = 0.7
+_ACCEPTANCE = 0.65
 _MOST_STEPS = 512  # in a trajectory
 _MOST_RANDOM_STEPS = 64  # between recorded states, where there is no force
 _JITTER = 0.4  # of the step, so that no mode's period matches the trajectory

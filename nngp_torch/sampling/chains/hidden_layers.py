@@ -7,6 +7,7 @@ factor, that has a bounded derivative in the activations, however singular the c
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -35,7 +36,7 @@ class _SymmetricRoot(torch.autograd.Function):
         return vectors * roots[:, None] @ vectors.mT
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, slope: Tensor) -> Tensor:
         roots, vectors = context.saved_tensors
         limits = torch.finfo(roots.dtype)
         floor = math.sqrt(limits.eps) * roots[:, -1:, None] + limits.tiny
@@ -110,21 +111,22 @@ class HiddenLayers:
             rows = scaled(self._chain.affine(index + 2), a)
         return rows
 
-    def activations(self, position: Tensor, stream: Stream) -> list[Tensor]:
+    def activations(self, position: Tensor, stream: Stream) -> Iterator[Tensor]:
         """Of layers 1 … M, each [chains, P + T, n], for the training and the test inputs."""
         first, *others = self._normals(position)
         layers = self._chain.layers
-        found = [layers[0].activation(self._first.times_weights(first, stream))]
+        a = layers[0].activation(self._first.times_weights(first, stream))
+        yield a
         for layer, normals, uses_root in zip(layers[1:], others, self._uses_root[1:]):
-            rows = scaled(layer.affine, found[-1])
+            rows = scaled(layer.affine, a)
             if uses_root:
                 # In this basis the training rows are their covariance's symmetric root.
                 left, _, right = torch.linalg.svd(rows[:, : self._points], full_matrices=False)
                 h = _Split.of(rows, left @ right, self._points).times_weights(normals, stream)
             else:
                 h = rows @ normals
-            found.append(layer.activation(h))
-        return found
+            a = layer.activation(h)
+            yield a
 
     def readout_features(self, last: Tensor) -> Tensor:
         return scaled(self._chain.source.readout, last)

@@ -36,13 +36,18 @@ class ChainResult:
     functions: Tensor | None  # [draws, T, outputs], if the covariance was asked for
 
 
-def _require_usable(activations: list[Tensor], readout: Readout | None) -> None:
-    """Of the prior draws from which the chains start."""
-    for layer, a in enumerate(activations, start=1):
-        square = a.square().mean()
-        if not square < LARGEST_KERNEL or (square < SMALLEST_KERNEL and a.any()):
-            raise out_of_range(layer, too_large=not square < LARGEST_KERNEL)
-    if readout is None or not (readout.least_pivot > _SAFE_PIVOT).all():
+def _checked_size(a: Tensor, layer: int) -> float:
+    """The root mean square of a layer's activations, if float64 can hold their kernel."""
+    square = float(a.square().mean())
+    too_large = not square < LARGEST_KERNEL
+    if too_large or (square < SMALLEST_KERNEL and a.any()):
+        raise out_of_range(layer, too_large)
+    return math.sqrt(square)
+
+
+def _require_an_evidence(features: Tensor, y: Tensor, noise: float) -> None:
+    can_fit = noise > 0 or features.shape[2] >= len(y)
+    if not can_fit or not (Readout(features, y, noise).least_pivot > _SAFE_PIVOT).all():
         raise AccuracyError(
             "noise_var is too small: at this width the training kernel is singular, or nearly; "
             "raise it"
@@ -52,12 +57,16 @@ def _require_usable(activations: list[Tensor], readout: Readout | None) -> None:
 def _start(
     problem: ChainProblem, layers: HiddenLayers, y: Tensor, stream: Stream, stop: Event
 ) -> tuple[State, Target]:
+    """Draws from the prior, and the functions that move them."""
     noise = problem.noise_var
     position = stream.normals((layers.size,), torch.float64)
-    activations, features = layers.activations(position, stream), layers.features(position)
-    can_fit = noise > 0 or features.shape[2] >= len(y)
-    _require_usable(activations, Readout(features, y, noise) if can_fit else None)
-    sizes = [float(each.abs().max()) for each in (*activations, features)]
+    activations = enumerate(layers.activations(position, stream), start=1)
+    sizes, features = (
+        [_checked_size(a, layer) for layer, a in activations],
+        layers.features(position),
+    )
+    sizes.append(_checked_size(features, len(sizes) + 1))
+    _require_an_evidence(features, y, noise)
     in_range = all(1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes)
     largest_eigenvalue = float(features.square().sum((1, 2)).max() + y.square().sum())  # a bound
     single = in_range and largest_eigenvalue < _FLOAT32_CONDITION * noise
@@ -72,8 +81,10 @@ def _start(
         with torch.enable_grad():
             leaf = position.to(force_targets.dtype).detach().requires_grad_()
             features = layers.features(leaf)
-        by_features = Readout(features.detach(), force_targets, noise).slope()
-        return torch.autograd.grad(features, leaf, by_features)[0].double()
+            by_features = Readout(features.detach(), force_targets, noise).slope()
+            # Passing it as `grad_outputs` would import SymPy, and check shapes slowly at each step.
+            linearised = features.flatten() @ by_features.flatten()
+        return torch.autograd.grad(linearised, leaf)[0].double()
 
     target = Target(energy, slope if layers.has_slope[-1] else None)
     return State.at(position, target), target
@@ -104,7 +115,7 @@ def run_chains(
             batch = Batch(problem, chains, y)
             for _ in range(len(batches[0].traces) if batches else _FIRST_BATCH):
                 state, _ = advance(state, target, tuning, stream)
-                activations = layers.activations(state.position, stream)
+                activations = list(layers.activations(state.position, stream))
                 batch.add(activations, layers.readout_features(activations[-1]), stream)
             states += len(batch.traces)
             batches = coarsened([*batches, batch])

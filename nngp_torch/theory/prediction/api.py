@@ -26,14 +26,16 @@ from .results import Posterior, Prediction
 from .rounding import is_nearly_noiseless, kernel_rounding, tangent_rounding, zeros_are_exact
 
 
-class _Task(NamedTuple):
+class Task(NamedTuple):
     program: Program
     x: Tensor
     y: Tensor
     test: Tensor
 
 
-def _task(net: Network, x_train: Inputs, y_train: Tensor | ArrayLike, x_test: Inputs) -> _Task:
+def checked_task(
+    net: Network, x_train: Inputs, y_train: Tensor | ArrayLike, x_test: Inputs
+) -> Task:
     if x_test is None:
         raise ValueError("x_test must be an array of inputs; got None")
     program, both, split = problem_of(net, x_train, x_test, ("x_train", "x_test"))
@@ -45,10 +47,10 @@ def _task(net: Network, x_train: Inputs, y_train: Tensor | ArrayLike, x_test: In
             f"y_train must have shape [{len(x)}] or [{len(x)}, outputs]; got {list(y.shape)}"
         )
     require_same_rows(x_train, y_train, ("x_train", "y_train"))
-    return _Task(program, x, y, both[split:])
+    return Task(program, x, y, both[split:])
 
 
-def _once_each(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+def once_each(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Without noise, a repeated example says nothing new. Its copies share the targets' derivative."""
     _, index = distinct_rows(x.detach())
     if index is None:
@@ -89,7 +91,7 @@ def posterior(
     For a singular kernel, the evidence is the density on the space of targets that it allows.
     Raises `AccuracyError` where rounding could move the mean by 1e-4 of the targets.
     """
-    task = _task(net, x_train, y_train, x_test)
+    task = checked_task(net, x_train, y_train, x_test)
     if flag("covariance", covariance):
         require_memory(
             32 * len(task.test) ** 2, task.x.device, "x_test, or leave out the covariance"
@@ -108,14 +110,14 @@ def _test_priors(
     return both.kernel(len(x), readout=True), both.readout_variances(len(x)), among_tests
 
 
-def _posterior(task: _Task, noise_var: Tensor | float, covariance: bool) -> Posterior:
+def _posterior(task: Task, noise_var: Tensor | float, covariance: bool) -> Posterior:
     program, x, y, test = task
     noise = positive_number("noise_var", noise_var, or_zero=True)
     noise_tensor = as_scalar(noise_var, x)
     zero_variances = [as_scalar(each, x) for each in program.tensors if each == 0]
     if_singular = partial(_refusing_derivatives, x, noise_tensor, *zero_variances)
     if not noise and program.inputs_are_separate:
-        x, y = _once_each(x, y)
+        x, y = once_each(x, y)
     tightest = is_nearly_noiseless(program, x, noise)
     given = Conditioned(
         Limit(program, x, tightest).kernel(readout=True),
@@ -130,12 +132,12 @@ def _posterior(task: _Task, noise_var: Tensor | float, covariance: bool) -> Post
     return fit if y.ndim == 2 else replace(fit, mean=fit.mean[:, 0])
 
 
-def _on_plain_tensors(task: _Task, noise_var: Tensor | float, covariance: bool) -> Posterior:
+def _on_plain_tensors(task: Task, noise_var: Tensor | float, covariance: bool) -> Posterior:
     """`posterior` inside `torch.func`, where its branches on values couldn't run."""
     program, x, y, test = task
 
     def flat(x: Tensor, y: Tensor, test: Tensor, noise: Tensor, *tensors: Tensor) -> Tensor:
-        fit = _posterior(_Task(program.with_tensors(tensors), x, y, test), noise, covariance)
+        fit = _posterior(Task(program.with_tensors(tensors), x, y, test), noise, covariance)
         parts = fit.mean, fit.variance, fit.log_evidence, fit.covariance
         return torch.cat([part.flatten() for part in parts if part is not None])
 
@@ -173,7 +175,7 @@ def gradient_flow(
     The other arguments are those of `posterior`. Raises `AccuracyError` where rounding could move
     the mean by 1e-4 of the targets, or the variance by 1e-4 of the prior's.
     """
-    program, x, y, test = _task(net, x_train, y_train, x_test)
+    program, x, y, test = checked_task(net, x_train, y_train, x_test)
     numbers = [each if each == math.inf else finite_number("time", each) for each in as_list(time)]
     if not numbers or min(numbers) < 0:
         raise ValueError(f"time must be zero or positive, or a list of such times; got {time!r}")
