@@ -8,7 +8,7 @@ BIN := .venv/bin
 HAS_TORCH := $(shell $(PYTHON) -c "import importlib.util as u; print(u.find_spec('torch') or '')")
 GPU_PYTHON := PYTHONPATH="$(CURDIR):$(CURDIR)/.offline" $(if $(HAS_TORCH),$(PYTHON),$(BIN)/python)
 OFFLINE_INSTALL := $(PYTHON) -m pip install -q --disable-pip-version-check --no-index --no-deps --target .offline
-PURE_WHEELS := hydra-core omegaconf antlr4-python3-runtime rich markdown-it-py mdurl pygments
+PURE_WHEELS := hydra-core omegaconf antlr4-python3-runtime rich markdown-it-py mdurl pygments arviz-stats
 WHEEL_PLATFORM ?= manylinux2014_x86_64
 
 run: .venv/.installed

@@ -183,6 +183,15 @@ def posterior(rng, folder):
     return ["experiment=posterior", *network(rng, [1, 2], by_layer=True), *task, *data, *sizes]
 
 
+def posterior_by_chains(rng, folder):
+    train = rng.choice([4, 12, 16])
+    targets = (0.5 * rng.standard_normal(train)).round(2)
+    task = f"experiment.targets={listed(targets)}", f"experiment.noise_var={rng.choice([0.3, 1])}"
+    net, data = network(rng, [1, 1, 2], by_layer=True), inputs(rng, folder, train + 2)
+    sizes = "experiment.sampler=chains", "widths=[64,128,256]", "draws=100000"
+    return ["experiment=posterior", *net, *task, *data, *sizes]
+
+
 def prior(rng, folder):
     net = network(rng, [1, 2, 5], ["identity", "relu", "abs"], biases=False, by_layer=True)
     return ["experiment=prior", *net, ratios(rng), widths(rng, [4, 8], 128), draws(rng, 50_000)]
@@ -251,7 +260,7 @@ KINDS = [
     convergence_of_other_laws,
     saddle,
     convergence,
-    posterior,
+    posterior_by_chains,
     convergence_of_modules,
     convergence_of_compositions,
     convergence_without_a_formula,

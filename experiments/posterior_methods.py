@@ -13,6 +13,7 @@ from nngp_torch import stats
 from nngp_torch.arguments import ArgumentError, choice, finite_number
 from nngp_torch.lab import Row
 from nngp_torch.sampling import (
+    DRAWS_FOR_A_SET,
     Accumulator,
     Estimate,
     JointMoments,
@@ -30,6 +31,7 @@ PILOT_DRAWS, LEAST_EFFECTIVE_IN_THE_PILOT = 1000, 100
 # The chains' errors come from 32 batches or more. Where claims are refuted, near 4.5 standard errors,
 # Student's quantile for so few is this much larger than the normal one.
 CAUTION_FOR_CHAINS = 1.25
+SETS_AS_DRAWS = f"Each set of Markov chains counts as {DRAWS_FOR_A_SET:,} of the run's draws."
 UNMIXED = "the chains haven't mixed; use more noise or smaller targets"
 
 
@@ -148,7 +150,10 @@ class Sampled:
     @staticmethod
     def notes(by_width: dict[int, "Sampled"]) -> list[str]:
         sizes = ", ".join(f"{s.effective_draws:,.0f} ({s.method})" for s in by_width.values())
-        return [f"Effective sample sizes by width: {sizes}."] + [
+        notes = [f"Effective sample sizes by width: {sizes}."]
+        if any(each.method == CHAINS for each in by_width.values()):
+            notes.append(SETS_AS_DRAWS)
+        return notes + [
             f"No answer at N = {width}, where R̂ is {each.rhat:.2f}: {UNMIXED}."
             for width, each in by_width.items()
             if each.method == CHAINS and not each.is_reliable

@@ -24,7 +24,7 @@ from nngp_torch.sampling import (
 from nngp_torch.theory import PosteriorMixture, renormalisation
 
 from .figures.proportional import plot
-from .posterior_methods import UNMIXED, labelled_targets
+from .posterior_methods import SETS_AS_DRAWS, UNMIXED, labelled_targets
 
 MOST_ROWS = 10**6  # of batches' estimates, which is no limit in practice
 
@@ -185,7 +185,9 @@ class Proportional(Experiment):
             tables["predictions"] += [sizes | row for row in self._predictions(found)]
             mixing = {"sets": sets.sets, "rhat": sets.rhat, "effective_draws": sets.effective_draws}
             tables["chains"].append(sizes | mixing | {"renormalisation": self.factors[width]})
-        return Findings(tables, claims=[_on_mixing(tables["chains"], unmixed)])
+        return Findings(
+            tables, notes=[SETS_AS_DRAWS], claims=[_on_mixing(tables["chains"], unmixed)]
+        )
 
 
 def _on_mixing(rows: list[Row], unmixed: list[int]) -> stats.Claim:

@@ -17,6 +17,7 @@ SMALLER = {
     "regression": "experiment.grid=2",
     "criticality": "experiment.grid=4",
     "saddle": "experiment.multiples=[0.5]",
+    "proportional": "experiment.inputs_per_width=0.1 experiment.test=2",
 }
 
 

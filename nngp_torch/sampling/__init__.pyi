@@ -7,6 +7,7 @@ from .chains.averages import Averages as Averages
 from .chains.averages import Estimate as Estimate
 from .chains.problem import MOST_TRAINING_INPUTS as MOST_TRAINING_INPUTS
 from .chains.problem import ChainProblem as ChainProblem
+from .chains.sets import DRAWS_FOR_A_SET as DRAWS_FOR_A_SET
 from .chains.sets import ChainDraws as ChainDraws
 from .chains.sets import PooledChains as PooledChains
 from .chunk import ALL_NEURONS as ALL_NEURONS
