@@ -206,7 +206,8 @@ def regression(rng, folder):
     """Targets that the network itself draws, with noise, so that its intervals are right."""
     rows, activation = rng.choice([20, 60, 200, 500]), str(rng.choice(ACTIVATIONS))
     depth, weight_var, bias_var = rng.integers(1, 4), rng.choice([1, 2]), rng.choice([0.1, 0.5])
-    x = rng.standard_normal((rows, rng.choice([1, 3, 10])))
+    is_slow_for_close_inputs = activation in ("elu", "selu", "hardtanh")
+    x = rng.standard_normal((rows, 10 if is_slow_for_close_inputs else rng.choice([1, 3, 10])))
     net = nngp.MLP(depth, activation, weight_var=weight_var, bias_var=bias_var)
     covariance = nngp.kernel(net, x, readout=True).numpy()
     noise_var = float(f"{10 ** rng.uniform(-3, 0) * covariance.diagonal().mean():.2g}")

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError
