@@ -1,0 +1,1 @@
+"""Turning the graph of a module into a program, where every operation has an exact rule."""

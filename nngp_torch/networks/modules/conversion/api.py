@@ -1,0 +1,125 @@
+"""A module's programs: that of its limit, and that which it is at one width."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ....torch_settings import ordinary_modes
+from ...program.program import Program
+from ..laws import Unreadable
+from ..reading import adjusted, recorded
+from ..recording import Recorder
+from ..running import as_a_trial
+from ..survey import Survey
+from .checking import check
+from .converter import Conversion, converted, refusal
+from .layouts import POINTS
+from .limits import Undecided, limit_program, require_one_structure, with_its_own_readout
+
+TRIAL_INPUTS = 2 * POINTS + 1
+_ROUND_WIDTHS = 120, 200, 600, 840  # at one of which a layer's size may need no rounding
+_FAR = 315  # times such a width, at which any rounding would show
+_WIDTH_COUNTS = 3, 4, 6  # enough for a power of N, and for ratios of degrees 1 and 2
+
+
+class Programs:
+    """They hold for any inputs of the shape of x [at most TRIAL_INPUTS, ...]."""
+
+    def __init__(self, survey: Callable[[], Survey], x: Tensor, match_width: int | None, gaussian: bool) -> None:
+        self._find_survey, self._given = survey, x
+        self._match_width, self._gaussian = match_width, gaussian
+        self._conversions: dict[int, Conversion] = {}
+        self._limit: Program | ValueError | None = None
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A pickle leaves them out, since torch's operations can't be pickled."""
+        return type(None), ()
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return self._find_survey()
+
+    @cached_property
+    def _x(self) -> Tensor:
+        """The given inputs, and variations of them to make up the number."""
+        signature, x = self._survey.runner.signature, self._given.unique(dim=0)
+        while len(x) < TRIAL_INPUTS:
+            parts = [
+                (values.roll(1, -1) if each.dtype else 0.875 * values.roll(1, -1)).reshape(1, -1)
+                for values, each in zip(signature.columns(x[-1:]), signature.with_rows)
+            ]
+            x = torch.cat([x, torch.cat(parts, 1).view_as(x[:1])])
+        return x
+
+    def _check(self) -> None:
+        """On other inputs than those recorded, and on more of them unless each has its own mask."""
+        survey, x = self._survey, self._x
+        graph = recorded(survey, x[:POINTS], survey.width)
+        conversion = converted(graph, survey, x[:POINTS], survey.width)
+        others = x[-POINTS:] if conversion.writer.masks else x[POINTS:]
+        check(conversion, graph, survey, others)
+        if self._match_width is None and not self._gaussian:
+            self._conversions[survey.width] = conversion
+
+    def _at(self, width: int) -> Conversion:
+        if width not in self._conversions:
+            survey, x = self._survey, self._x[:POINTS]
+            graph = adjusted(recorded(survey, x, width), survey, x, width, self._match_width, self._gaussian)
+            self._conversions[width] = converted(graph, survey, x, width)
+        return self._conversions[width]
+
+    def _sizes(self, width: int) -> Tensor:
+        """Of all the axes of its parameters, which are not drawn."""
+        with as_a_trial(), Recorder():
+            shapes = [each.shape for each in self._survey.runner.build(width).parameters()]
+        return torch.tensor([size for shape in shapes for size in shape], device="cpu")
+
+    def _unrounded_widths(self) -> Iterator[int]:
+        """Those at whose multiples every parameter's sizes are linear in the width."""
+        for width in (self._survey.width, *_ROUND_WIDTHS):
+            with suppress(Exception):  # build may refuse a width in any way
+                one, two = self._sizes(width), self._sizes(2 * width)
+                is_about_linear = (self._sizes(4 * width) <= 3 * (two - one) + one + 3).all()
+                if is_about_linear and torch.equal(self._sizes(_FAR * width), one + (_FAR - 1) * (two - one)):
+                    yield width
+
+    def _find_limit(self) -> Program:
+        self._check()
+        base = next(self._unrounded_widths(), None)
+        if base is None:
+            raise refusal("its layers don't grow in proportion to the width")
+        for count in _WIDTH_COUNTS[:-1]:
+            with suppress(Undecided):
+                return limit_program([self._at(base * n) for n in range(1, count + 1)])
+        return limit_program([self._at(base * n) for n in range(1, _WIDTH_COUNTS[-1] + 1)])
+
+    def limit(self) -> Program:
+        """Raises `NoFormula`, or ValueError if there is no limit."""
+        if self._limit is None:
+            try:
+                with ordinary_modes(), torch.device("cpu"):
+                    self._limit = self._find_limit()
+            except Unreadable as error:
+                self._limit = refusal(str(error))
+            except ValueError as error:
+                self._limit = error
+        if isinstance(self._limit, ValueError):
+            raise self._limit
+        return self._limit
+
+    def conversion(self, width: int) -> Conversion:
+        """With the variances and the sizes that the module has at this width."""
+        self.limit()
+        try:
+            with ordinary_modes(), torch.device("cpu"):
+                require_one_structure([next(iter(self._conversions.values())), self._at(width)])
+        except Unreadable as error:
+            raise refusal(str(error)) from error
+        return self._at(width)
+
+    def program(self, width: int) -> Program:
+        """That of `conversion`, with the readout of the limit's."""
+        return with_its_own_readout(self.conversion(width).program, self.limit())
