@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from ..arguments import ArgumentError, as_list, flag, whole_number
 from ..options import MAX_WIDTH
+from ..transforms import check_values
 from .modules.arguments import Signature, are_several
+from .modules.conversion.api import TRIAL_INPUTS, Programs
 from .modules.graph import Graph
 from .modules.reading import read
 from .modules.survey import Survey, survey
@@ -60,20 +62,27 @@ class FromModule(Network):
         self._signature: Signature | None = None
         self._x: Tensor | None = None
         self._survey: Survey | None = None
+        # By the shape of one input. The copies of a bound network share them.
+        self._programs: dict[torch.Size, Programs | None] = {}
 
     def packed(self, x: Inputs) -> tuple[Self, Inputs]:
         if self._signature is not None and not are_several(x):
             return self, x
         net = copy.copy(self)
         net._signature, net._x, net._survey = Signature.of(x), None, None
+        net._programs = {}
         return net, net._signature.packed(x)
+
+    def packed_alike(self, x2: Inputs) -> Inputs:
+        return x2 if self._signature is None else self._signature.packed(x2)
 
     def for_inputs(self, x: Tensor) -> Self:
         own = self._x
         if own is not None and own.shape == x.shape and torch.equal(own, x.detach().cpu()):
             return self
         net = copy.copy(self)
-        net._signature = self._signature or Signature.of(x)
+        if self._signature is None:
+            net._signature, net._programs = Signature.of(x), {}
         net._x, net._survey = x.detach().to("cpu", copy=True), None
         return net
 
@@ -127,14 +136,37 @@ class FromModule(Network):
     def idealised(self) -> Self:
         """With Gaussian parameters in the place of uniform ones, where their laws can be read."""
         net = copy.copy(self)
-        net.is_idealised = True
+        net.is_idealised, net._programs = True, {}
         return net
 
     def reshaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         return x if self._flat_inputs else x.reshape(len(x), *(shape or (-1,)))
 
+    def programs(self, x: Tensor) -> Programs:
+        """For any inputs like these, from a few of which they are read when they are first needed."""
+        net, found = self if self._signature else self.for_inputs(x), []
+
+        def look_up(x: Tensor) -> None:
+            if not (programs := net._programs.get(x.shape[1:])):
+                few = net.for_inputs(x[:TRIAL_INPUTS])
+                if net._x is not None and net._x.shape[1:] == x.shape[1:]:
+                    few._survey = net._survey
+                assert few._x is not None
+                programs = Programs(few.survey(), few._x, self.match_width, self.is_idealised)
+            found.append(programs)
+            net._programs[x.shape[1:]] = programs
+
+        check_values(look_up, x)
+        return found[0]
+
     def program(self, x: Tensor) -> Program:
-        raise ValueError("net is a FromModule, which has no theory: it can only be sampled")
+        """That of its limit. Raises `NoFormula`, or ValueError if it has none."""
+        programs = self.programs(x)
+        check_values(lambda _: programs.limit(), x)  # torch.func mustn't see the module run
+        return programs.limit()
+
+    def program_at(self, x: Tensor, width: int) -> Program:
+        return self.programs(x).program(whole_number("width", width, high=MAX_WIDTH))
 
     def __repr__(self) -> str:
         usual = {"layers": None, "neuron_axis": None, "flat_inputs": True, "match_width": None}

@@ -20,6 +20,10 @@ class Network(ABC):
     def program(self, x: Tensor) -> Program:
         """The operations on these inputs. Any subset of them may be run through it."""
 
+    def program_at(self, x: Tensor, width: int) -> Program:
+        """The same, unless its variances change with the width: then with those at N = `width`."""
+        return self.program(x)
+
     @property
     @abstractmethod
     def depth(self) -> int:
@@ -50,6 +54,10 @@ class Network(ABC):
         """Inputs as one array, and a network that knows how to take that apart again."""
         return self, x
 
+    def packed_alike(self, x2: Inputs) -> Inputs:
+        """More inputs as one array, for the network that `packed` gave."""
+        return x2
+
     def for_inputs(self, x: Tensor) -> Self:
         """This network, with whatever it takes from the inputs settled."""
         return self
@@ -66,10 +74,14 @@ def prepared(net: Network, x: Inputs, name: str = "x") -> tuple[Network, Tensor]
     return net.for_inputs(checked), checked
 
 
-def dense_chain(net: Network, x: Inputs, feature: str) -> tuple[DenseChain, Tensor]:
-    """The network as a chain of dense layers, which `feature` needs, and its checked inputs."""
+def dense_chain(net: Network, x: Inputs, feature: str, width: int | None = None) -> tuple[DenseChain, Tensor]:
+    """The network as a chain of dense layers, which `feature` needs, and its checked inputs.
+
+    A feature that is exact at one `width` must give it.
+    """
     net, checked = prepared(net, x)
-    chain = DenseChain.of(net.program(checked))
+    program = net.program(checked) if width is None else net.program_at(checked, width)
+    chain = DenseChain.with_any_layers(program)
     if chain is None:
         raise ValueError(
             f"net must be a chain of dense layers, such as an MLP, for {feature}; got {net!r}"

@@ -12,6 +12,7 @@ from ..arguments import as_list, flag, positive_number, whole_number
 from ..inputs import entry_sizes
 from ..memory import require_memory
 from ..networks.module import FromModule
+from ..networks.program.chain import Reported
 from ..networks.network import Inputs, Network, dense_chain, prepared
 from ..options import MAX_DRAWS, MAX_WIDTH
 from ..primitives.arrays import empty_result
@@ -217,12 +218,13 @@ def _steadied_mean(
     """That of the control variate."""
     if backward:
         raise ValueError("control_variate serves the forward kernels only; drop it or backward")
-    chain, x = dense_chain(net, x, "control_variate")
-    if observe and chain.depth != chain.source.depth:
+    chain, x = dense_chain(net, x, "control_variate", width)
+    if observe and chain.reported != tuple(map(Reported, range(chain.depth + 1))):
         raise ValueError("observe with control_variate needs an activation after every Dense")
     ensemble = ensemble_at(width, program=chain.program)
-    steadied, reported = ControlVariate(chain, x, width, ensemble.device), list(chain.observed)
-    return RunningMean(ensemble, observe, lambda kernels: steadied(kernels)[:, reported])
+    steadied = ControlVariate(chain, x, width, ensemble.device)
+    reported = chain.with_numbers().reported_means
+    return RunningMean(ensemble, observe, lambda kernels: reported(steadied(kernels)))
 
 
 def _chosen_layers(layers: int | Sequence[int] | None, depth: int) -> list[int] | slice:

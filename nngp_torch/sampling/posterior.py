@@ -115,7 +115,7 @@ def posterior(
     if width is None or width == math.inf:
         return limit.posterior(net, x_train, y_train, x_test, noise_var, covariance=covariance)
     _, x, y, test = limit.checked_task(net, x_train, y_train, x_test)
-    chain, _ = dense_chain(net, x, "a posterior at finite width")
+    chain, _ = dense_chain(net, x_train, "a posterior at finite width", width)
     noise = positive_number("noise_var", noise_var, or_zero=True)
     index = None
     if not noise:

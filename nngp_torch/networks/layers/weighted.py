@@ -133,12 +133,7 @@ class Embedding(Layer):
     def tokens(self, builder: Builder) -> Value:
         """The inputs, one-hot with unit mean square. Only the tokens that occur get a channel."""
         check_values(self._require_tokens, builder.x)
-        present = builder.x.detach().unique()
-
-        def one_hot(x: Tensor) -> Tensor:
-            return (x[..., None] == present.to(x)).to(x) * math.sqrt(len(present))
-
-        return builder.input(one_hot)
+        return builder.tokens(lambda x: x, builder.x.detach().unique())
 
     def __call__(self, x: Value) -> Value:
         if x.builder.path != (0,) or not isinstance(x.node.operation, Input):

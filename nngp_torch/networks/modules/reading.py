@@ -16,22 +16,27 @@ _CHECKED_NUMBERS = 2**20  # a larger module is checked at a small width, where t
 
 def read(survey: Survey, x: Tensor, width: int, match_width: int | None, gaussian: bool) -> Graph:
     """Raises `Unreadable`. With `gaussian`, uniform parameters become Gaussian ones of their variance."""
-    graph = _recorded(survey, x, width)
+    graph = recorded(survey, x, width)
     if sum(draw.size for draw in graph.draws) > _CHECKED_NUMBERS and width > survey.width:
-        small = _recorded(survey, x, survey.width)
+        small = recorded(survey, x, survey.width)
         is_alike = len(small.draws) == len(graph.draws)
         check(survey.runner, *((small, x, survey.width) if is_alike else (graph, x, width)))
     else:
         check(survey.runner, graph, x, width)
+    return adjusted(graph, survey, x, width, match_width, gaussian)
+
+
+def adjusted(graph: Graph, survey: Survey, x: Tensor, width: int, match_width: int | None, gaussian: bool) -> Graph:
+    """The same graph, whose laws it changes."""
     if match_width not in (None, width):
-        _match(graph, _recorded(survey, x, match_width or width))
+        _match(graph, recorded(survey, x, match_width or width))
     for draw in graph.draws if gaussian else ():
         if draw.is_initial and draw.kind == "uniform":
             draw.kind = "gaussian"
     return graph
 
 
-def _recorded(survey: Survey, x: Tensor, width: int) -> Graph:
+def recorded(survey: Survey, x: Tensor, width: int) -> Graph:
     try:
         graph = survey.runner.graph(x, width)
     except Unreadable:

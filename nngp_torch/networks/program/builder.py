@@ -45,6 +45,16 @@ class Builder:
         node = Node(operation, self.name, tuple(sites), Width(fixed=channels), False, False, True)
         return self.append(node, 0)
 
+    def tokens(self, tokens: Callable[[Tensor], Tensor], names: Tensor) -> "Value":
+        """One-hot features, with a channel for each of the `names` that `tokens` may give."""
+
+        def one_hot(x: Tensor) -> Tensor:
+            return (tokens(x)[..., None] == names.to(x)).to(x) * math.sqrt(len(names))
+
+        operation, sites = operations.Tokens((), one_hot, tokens), tokens(self.x[:1]).shape[1:]
+        width = Width(fixed=len(names))
+        return self.append(Node(operation, self.name, tuple(sites), width, False, False, True), 0)
+
     def append(self, node: Node, draws: int) -> "Value":
         self.nodes.append(node)
         return Value(self, len(self.nodes) - 1, draws)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -32,21 +32,36 @@ class ChainLayer:
         return self.affine.width.ratio
 
 
+class Reported(NamedTuple):
+    layer: int  # 0 … M+1
+    is_before_activation: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class DenseChain:
     """Layers 1 … M and the readout, which is layer M+1.
 
     A dense layer that no activation follows has the identity. The program may not report such a
     layer, so `observed` lists the layers of the chain that are its layers 0 … L.
+
+    A module may also report some layers' h, or its readout. Then `observed` lists every layer, and
+    `reported` has the module's own.
     """
 
     source: Program
     layers: tuple[ChainLayer, ...]
     observed: tuple[int, ...]
+    reported: tuple[Reported, ...]
 
     @classmethod
     def of(cls, program: Program) -> Self | None:
-        """None if the program is anything else."""
+        """None if the program is anything else, or reports other values than activations."""
+        chain = cls.with_any_layers(program)
+        is_plain = chain and not any(each.is_before_activation for each in chain.reported)
+        return chain if is_plain else None
+
+    @classmethod
+    def with_any_layers(cls, program: Program) -> Self | None:
         nodes = program.nodes
         in_a_line = all(n.operation.sources == (place,) for place, n in enumerate(nodes[1:]))
         first = next(place for place, node in enumerate(nodes) if node.random)
@@ -63,11 +78,25 @@ class DenseChain:
                 layers[-1] = replace(layers[-1], activation=operation.activation, places=places)
             else:
                 return None
-        numbers = {layer.places[1]: number for number, layer in enumerate(layers, start=1)}
-        reported = [each.kernel for each in program.observations[1:]]
-        if not layers or not numbers.keys() >= set(reported):
+        known = {len(nodes) - 1: Reported(len(layers) + 1, True)}
+        for number, layer in enumerate(layers, start=1):
+            known |= {layer.places[0]: Reported(number, True), layer.places[1]: Reported(number)}
+        places = [each.kernel for each in program.observations[1:]]
+        if not layers or not known.keys() >= set(places):
             return None
-        return cls(program, tuple(layers), (0, *(numbers[place] for place in reported)))
+        reported = (Reported(0), *(known[place] for place in places))
+        observed = tuple(each.layer for each in reported)
+        if any(each.is_before_activation for each in reported):
+            observed = tuple(range(len(layers) + 1))
+        return cls(program, tuple(layers), observed, reported)
+
+    def reported_means(self, means: Tensor) -> Tensor:
+        """The mean kernels [..., L+1, P, P], from those [..., M+1, P, P] of the chain's layers."""
+        kernels = [
+            self.covariance(layer, means[..., layer - 1, :, :]) if is_h else means[..., layer, :, :]
+            for layer, is_h in self.reported
+        ]
+        return torch.stack(kernels, -3)
 
     @property
     def depth(self) -> int:
@@ -111,7 +140,7 @@ class DenseChain:
         return self._of_changed(self.source.with_numbers())
 
     def _of_changed(self, program: Program) -> Self:
-        chain = self.of(program)
+        chain = self.with_any_layers(program)
         assert chain is not None
         return chain
 

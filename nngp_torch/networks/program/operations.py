@@ -34,6 +34,13 @@ class Input(Operation):
 
 
 @dataclass(frozen=True, eq=False)
+class Tokens(Input):
+    """One-hot features of unit mean square. `tokens` gives their names [P, *sites], or NaN for zeros."""
+
+    tokens: Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
 class Affine(Operation):
     """√(weight_var / fan-in) a W + √bias_var b at every site, where a window first gathers neighbours."""
 
@@ -44,6 +51,8 @@ class Affine(Operation):
     window: Window | None = None
     tie: str | None = None  # those of one name share their W and b
     trainable: bool = True
+    drifts: tuple[float, float] = (0.0, 0.0)  # the 1/N terms of a module's two variances
+    is_an_output: bool = False  # of a module: its width is fixed, but it feeds no other layer
 
     @property
     def taps(self) -> int:

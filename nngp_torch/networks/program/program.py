@@ -15,6 +15,10 @@ from .width import Width
 from .window import Sites
 
 
+class NoFormula(ValueError):
+    """The limit of a network can be sampled, but not computed. The message starts with the layer."""
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """An operation, and the facts about its result."""
@@ -39,7 +43,10 @@ class Observation:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`observations` are layers 0 … L. The last node is the readout, and layer L is what feeds it."""
+    """`observations` are layers 0 … L. The last node is the readout.
+
+    Layer L is what feeds it, except in a module's program, where it may be any value or the readout.
+    """
 
     nodes: tuple[Node, ...]
     observations: tuple[Observation, ...]
@@ -166,7 +173,7 @@ class Program:
         """Refuse a network whose limit isn't that of the same network with wide Gaussian layers."""
         for node, affine in self.affines():
             few_terms = not self.nodes[affine.sources[0]].width.ratio
-            if not affine.width.ratio:
+            if not affine.width.ratio and not affine.is_an_output:
                 cause = f"fixed_widths: a network whose {node.name} has a fixed width"
             elif affine.law.moments <= 2:
                 cause = "weights: a network with weights of infinite variance"

@@ -3,6 +3,7 @@
 C^ℓ = Cov(φφᵀ) / α_ℓ + J C^(ℓ-1) Jᵀ and D^ℓ = J D^(ℓ-1) + ½ H : C^(ℓ-1).
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from ...arguments import flag, whole_number
 from ...memory import require_memory
 from ...networks.network import Inputs, Network, dense_chain
+from ...networks.program.operations import Affine
 from ...torch_settings import in_any_mode
 from ...workers import exact_arithmetic
 from .chain_limit import ChainLimit
@@ -48,13 +50,52 @@ def corrections(net: Network, x: Inputs, covariance: bool = False) -> Correction
         )
     require_memory_for_corrections(len(x), chain.depth, covariance)
     limit = ChainLimit(chain, x, "corrections")
-    terms = chain_corrections(limit, covariance)
+    terms = _of_reported_layers(limit, chain_corrections(limit, covariance))
     reported = {
-        name: limit.for_all_inputs(values[list(chain.observed)]).to(x.device)
+        name: limit.for_all_inputs(values).to(x.device)
         for name, values in vars(terms).items()
         if values is not None
     }
     return Corrections(**reported)
+
+
+def _of_reported_layers(limit: ChainLimit, terms: Corrections) -> Corrections:
+    rows = [
+        _of_preactivations(limit, terms, layer)
+        if is_before_activation
+        else [None if each is None else each[layer] for each in vars(terms).values()]
+        for layer, is_before_activation in limit.chain.reported
+    ]
+    return Corrections(*(None if each[0] is None else torch.stack(each) for each in zip(*rows)))  # type: ignore[arg-type]
+
+
+def _of_preactivations(limit: ChainLimit, terms: Corrections, layer: int) -> list[Tensor | None]:
+    """Given the layer below, h hᵀ is a Wishart matrix. At a fixed width its noise is of order 1."""
+    affine, below = limit.chain.affine(layer), limit.kernels[layer - 1]
+    gain, sigma = affine.weight_var, affine.covariance(below)
+
+    def with_noise(inherited: Tensor, noise: Tensor) -> Tensor:
+        return gain**2 * inherited + (noise / affine.width.ratio).where(noise != 0, 0.0)
+
+    mean = gain * terms.mean[layer - 1] + _drift(affine, below)
+    noise = sigma.diagonal().outer(sigma.diagonal()) + sigma.square()
+    variance = with_noise(terms.variance[layer - 1], noise)
+    if terms.covariance is None or terms.covariance_error is None:
+        return [mean, variance, None, None]
+    pairs = torch.einsum("ac,bd->abcd", sigma, sigma)
+    covariance = with_noise(terms.covariance[layer - 1], pairs + pairs.mT)
+    return [mean, variance, covariance, gain**2 * terms.covariance_error[layer - 1]]
+
+
+def _drift(affine: Affine, below: Tensor) -> Tensor:
+    """The 1/N term of Σ that comes from those of the variances, as from PyTorch's default bias."""
+    is_small = affine.weight_var or not any(affine.drifts)
+    if not is_small or not all(map(math.isfinite, affine.drifts)):
+        raise ValueError(
+            "net has a variance that vanishes in its weights, or that reaches its limit more slowly "
+            "than 1/N, so corrections aren't of that order"
+        )
+    return affine.drifts[0] * below + affine.drifts[1]
 
 
 def require_memory_for_corrections(points: int, depth: int, covariance: bool = False) -> None:
@@ -72,10 +113,13 @@ def chain_corrections(limit: ChainLimit, with_covariance: bool = False) -> Corre
     replicates = zero.new_zeros(()).expand(1, points, points, points, points)
     covariances, errors = [replicates[0]], [replicates[0]]
     with exact_arithmetic():
-        for layer, layer_map in limit.maps():
+        for (layer, layer_map), below in zip(limit.maps(), limit.kernels):
             derivatives, noise = layer_map.derivatives, layer_map.noise
             jacobian = derivatives.jacobian()
-            shifts.append(jacobian(shifts[-1]) + _curved(derivatives, spread) / 2)
+            moved = shifts[-1]
+            if any(layer.affine.drifts):
+                moved = moved + _drift(layer.affine, below) / layer.weight_var
+            shifts.append(jacobian(moved) + _curved(derivatives, spread) / 2)
             spread = _next_spread(derivatives, spread, noise, layer.ratio)
             off_diagonal = spread.triples[:, 1, 1].clamp(min=0)
             variances.append(derivatives.matrix(spread.diagonal, off_diagonal))

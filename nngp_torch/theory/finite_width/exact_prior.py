@@ -169,5 +169,5 @@ def exact_prior(net: Network, x: Inputs, width: int = 256) -> ExactPrior:
     x: one input, [1, n₀].
     width: N.
     """
-    chain, x = dense_chain(net, x, "the exact prior")
+    chain, x = dense_chain(net, x, "the exact prior", width)
     return ExactPrior(chain.with_numbers(), x, width)

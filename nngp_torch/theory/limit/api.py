@@ -31,7 +31,8 @@ def problem_of(
     bound, first = prepared(net, x, names[0])
     if x2 is None:
         return Problem(bound.program(first), first, None)
-    second = as_inputs(names[1], with_columns_of(x, x2, names), net.input_axes).to(first.device)
+    packed = bound.packed_alike(with_columns_of(x, x2, names))
+    second = as_inputs(names[1], packed, net.input_axes).to(first.device)
     if second.shape[1:] != first.shape[1:]:
         raise ValueError(
             f"{names[1]} has inputs of shape {list(second.shape[1:])} but {names[0]} of "

@@ -41,13 +41,14 @@ class Limit:
 
     def kernel(self, split: int | None = None, readout: bool = False) -> Tensor:
         """Kᴸ [rows, columns], or the readout's covariance."""
-        last = self._kernels(self._plan.layers[-1:], split).squeeze(0)
+        slot = self._plan.features if readout else self._plan.layers[-1]
+        last = self._kernels((slot,), split).squeeze(0)
         return self._to_readout(last) if readout else last
 
     def readout_variances(self, start: int = 0) -> Tensor:
         """Of each input from `start` on."""
         last = self._differentiable(
-            self._plan.layers[-1:],
+            (self._plan.features,),
             lambda values: values.diagonals()[0, start:],
             lambda parts: parts.diagonal(start),
         )

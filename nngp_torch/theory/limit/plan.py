@@ -15,18 +15,15 @@ import torch
 from ...networks.activations import Activation
 from ...networks.program import operations
 from ...networks.program.program import Node, Program
+from ...networks.program.program import NoFormula as NoFormula
 from ...networks.program.window import Sites
 from .rules.base import Rule
-from .rules.channels import ChannelAverage, Gram, Sum, Weights
+from .rules.channels import ChannelAverage, Gram, Sum, TokenGram, Weights
 from .rules.nonlinear import Activate, Centre, Drop, Rescale
 from .rules.sites import CentralSite, FixedMap, Repeat, SiteAverage, TiedAttention
 from .summands import Factor, independent_summands
 
 _SAME_SHARE = 1e-12
-
-
-class NoFormula(ValueError):
-    """The limit of a network can be sampled, but not computed. The message starts with the layer."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,7 @@ class Plan:
     layers: tuple[int, ...]  # K⁰ … Kᴸ
     neurons: tuple[int, ...]  # of the layers' h at the central site, for 1 … L
     first_weights: int  # the first layer's Σ, averaged over its sites
+    features: int  # what feeds the readout
     readout: int
 
 
@@ -86,19 +84,26 @@ class Planner:
                 raise self._refusal("normalising over the batch has no formula at infinite width")
             if node.random:
                 self.values[place] = self._translate(node)
-        observations = self.program.observations
-        layers = [self._without_sites(SiteAverage, each.kernel) for each in observations]
-        neurons = [self._without_sites(CentralSite, each.neurons) for each in observations[1:]]
+        observations, last = self.program.observations, len(self.program.nodes) - 1
+        (source,) = self.program.readout.sources
+        hidden = dict.fromkeys([*(each.kernel for each in observations if each.kernel != last), source])
+        kernels = {place: self._without_sites(SiteAverage, place) for place in hidden}
+        observed = [each.neurons for each in observations[1:]]
+        neurons = {p: self._without_sites(CentralSite, p) for p in observed if p != last}
         first = [self._without_sites(SiteAverage, place) for place in list(self.values)[:1]]
-        self.place = len(self.program.nodes) - 1
-        readout = self._add(Weights, [layers[-1]], gaussian=True, centred=True)
+        self.place = last
+        kernels[last] = neurons[last] = readout = self._readout(kernels[source])
         return Plan(
             tuple(self.rules),
-            tuple(rule.slot for rule in layers),
-            tuple(rule.slot for rule in neurons),
+            tuple(kernels[each.kernel].slot for each in observations),
+            tuple(neurons[place].slot for place in observed),
             first[0].slot if first else readout.slot,
+            kernels[source].slot,
             readout.slot,
         )
+
+    def _readout(self, features: Rule) -> Rule:
+        return self._add(Weights, [features], gaussian=True, centred=True)
 
     def _refusal(self, cause: str) -> NoFormula:
         name = self.program.nodes[self.place].name
@@ -159,7 +164,7 @@ class Planner:
                 self._wholes[place] = self._average(self.values[place], node.sites)
             else:
                 self._wholes[place] = self._add(
-                    Gram,
+                    TokenGram if isinstance(node.operation, operations.Tokens) else Gram,
                     [],
                     place=place,
                     sites=node.sites,

@@ -42,6 +42,10 @@ class _ProbingPlanner(Planner):
             kind = ActivationSlopes
         return super()._add(kind, sources, **fields)
 
+    def _readout(self, features: Rule) -> Rule:
+        rule = super()._readout(features)
+        return self._add(Probe, [rule], probed=self.place) if self.place in self._probed else rule
+
     def _with_probes(self, value: Channels, place: int) -> Channels:
         return value.with_rules([self._add(Probe, [a], probed=place) for a, _ in value.groups])
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from ...inputs import distinct_rows, reciprocal
 from ...networks.activations import Activation
 from ...networks.program.operations import Pointwise
+from ...networks.program.operations import Tokens
 from ...networks.program.program import Program
 from ..gaussian.expectations import jumps
 from ..limit.limit_values import LimitValues
@@ -49,7 +50,7 @@ def is_nearly_noiseless(program: Program, x: Tensor, noise_var: float) -> bool:
 
 def takes_tokens(program: Program, x: Tensor) -> bool:
     """Whether the entries of x are names, which become one-hot features, and not sizes."""
-    return program.features(x[:1], 0).numel() > x[0].numel()
+    return isinstance(program.nodes[program.observations[0].kernel].operation, Tokens)
 
 
 def _has_kinks(program: Program) -> bool:

@@ -1,7 +1,7 @@
 """A module's programs: that of its limit, and that which it is at one width."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import torch
@@ -28,8 +28,8 @@ _WIDTH_COUNTS = 3, 4, 6  # enough for a power of N, and for ratios of degrees 1 
 class Programs:
     """They hold for any inputs of the shape of x [at most TRIAL_INPUTS, ...]."""
 
-    def __init__(self, survey: Callable[[], Survey], x: Tensor, match_width: int | None, gaussian: bool) -> None:
-        self._find_survey, self._given = survey, x
+    def __init__(self, survey: Survey, x: Tensor, match_width: int | None, gaussian: bool) -> None:
+        self._survey, self._given = survey, x
         self._match_width, self._gaussian = match_width, gaussian
         self._conversions: dict[int, Conversion] = {}
         self._limit: Program | ValueError | None = None
@@ -37,10 +37,6 @@ class Programs:
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
         """A pickle leaves them out, since torch's operations can't be pickled."""
         return type(None), ()
-
-    @cached_property
-    def _survey(self) -> Survey:
-        return self._find_survey()
 
     @cached_property
     def _x(self) -> Tensor:
@@ -54,7 +50,8 @@ class Programs:
             x = torch.cat([x, torch.cat(parts, 1).view_as(x[:1])])
         return x
 
-    def _check(self) -> None:
+    @cached_property
+    def _checked(self) -> Conversion:
         """On other inputs than those recorded, and on more of them unless each has its own mask."""
         survey, x = self._survey, self._x
         graph = recorded(survey, x[:POINTS], survey.width)
@@ -63,6 +60,7 @@ class Programs:
         check(conversion, graph, survey, others)
         if self._match_width is None and not self._gaussian:
             self._conversions[survey.width] = conversion
+        return conversion
 
     def _at(self, width: int) -> Conversion:
         if width not in self._conversions:
@@ -87,7 +85,7 @@ class Programs:
                     yield width
 
     def _find_limit(self) -> Program:
-        self._check()
+        self._checked  # noqa: B018
         base = next(self._unrounded_widths(), None)
         if base is None:
             raise refusal("its layers don't grow in proportion to the width")
@@ -100,10 +98,8 @@ class Programs:
         """Raises `NoFormula`, or ValueError if there is no limit."""
         if self._limit is None:
             try:
-                with ordinary_modes(), torch.device("cpu"):
+                with _reading():
                     self._limit = self._find_limit()
-            except Unreadable as error:
-                self._limit = refusal(str(error))
             except ValueError as error:
                 self._limit = error
         if isinstance(self._limit, ValueError):
@@ -111,15 +107,30 @@ class Programs:
         return self._limit
 
     def conversion(self, width: int) -> Conversion:
-        """With the variances and the sizes that the module has at this width."""
-        self.limit()
-        try:
-            with ordinary_modes(), torch.device("cpu"):
-                require_one_structure([next(iter(self._conversions.values())), self._at(width)])
-        except Unreadable as error:
-            raise refusal(str(error)) from error
-        return self._at(width)
+        """With exactly the law that the module has at this width. Raises ValueError."""
+        with _reading():
+            require_one_structure([self._checked, self._at(width)])
+        conversion = self._at(width)
+        for product in conversion.writer.products.values():
+            for parameter in filter(None, (product.weight, product.bias)):
+                if parameter.draw.kind != "gaussian":
+                    raise ValueError(
+                        f"{parameter.name} must be Gaussian for what is exact at one width; it "
+                        "is in net.idealised()"
+                    )
+        return conversion
 
     def program(self, width: int) -> Program:
-        """That of `conversion`, with the readout of the limit's."""
-        return with_its_own_readout(self.conversion(width).program, self.limit())
+        """That of `conversion`. A last dense layer is its readout, if its width is fixed."""
+        program, small = self.conversion(width).program, self._survey.width
+        sizes = {self.conversion(n).program.channels(n)[-2] for n in (small, 2 * small)}
+        return with_its_own_readout(program) if len(sizes) == 1 else program
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        with ordinary_modes():
+            yield
+    except Unreadable as error:
+        raise refusal(str(error)) from error

@@ -59,6 +59,7 @@ class _Converter:
         self._contents: dict[int, Expression | Parameter | Statistic | None] = {}
         self._indices: dict[Variable, Tensor] = {}
         self._matrices: dict[Variable, Parameter] = {}  # copies of weights, in another order
+        self._detached: set[Variable] = set()
         self._squares: dict[Expression, Placed] = {}
         self._observed: dict[Variable, tuple[Value, Tensor]] = {}
 
@@ -105,6 +106,8 @@ class _Converter:
         """`Placed`, `Entries`, a `Statistic`, or the tensor of a constant."""
         if parameter := self._weight(variable):
             return Entries.of(parameter)
+        if variable in self._detached:
+            raise ValueError("its argument is detached from the gradients")
         if self._inputs.holds(variable):
             raise ValueError("it combines a layer with the inputs, other than through weights")
         if variable.constant is not None:
@@ -120,9 +123,11 @@ class _Converter:
 
     def _follow(self, call: Call) -> None:
         kind, result = kind_of(call), call.results[0]
-        if not call.follows_autograd and kind != "zeros":
+        if not call.follows_autograd and kind != "detach":
             raise ValueError("it runs under no_grad, or has a backward pass of its own")
-        if kind in kinds.REARRANGEMENTS and (weight := self._weight(call.args[0])):
+        if kind == "detach":  # autograd makes such views for itself, and nothing else reads those
+            self._detached.add(result)
+        elif kind in kinds.REARRANGEMENTS and (weight := self._weight(call.args[0])):
             self._matrices[result] = weight.arranged(
                 lambda w: kinds.run(call, [[w, *call.args[1:]], call.kwargs], _CPU)
             )

@@ -151,7 +151,7 @@ class Inputs:
                 raise ValueError(f"x must hold tokens, whole numbers from 0 to {vocabulary - 1}")
             return found.masked_fill(found == padding, math.nan)
 
-        value = self._writer.builder.tokens(tokens, vocabulary)
+        value = self._writer.builder.tokens(tokens, numbered(vocabulary) - 1)
         row = places.flatten().argsort().view(variable.shape)
         return Rows(self._writer.ready(value, vocabulary**-0.5), row, places.new_empty(0))
 
@@ -164,7 +164,7 @@ class Inputs:
             return signature.columns(x)[0].reshape(len(x), -1)
 
         if signature.with_rows[0].dtype in (torch.int32, torch.int64):
-            return builder.tokens(first, max(1, int(first(self._x).max()) + 1))
+            return builder.tokens(first, first(self._x).unique())  # only its kernel is ever asked for
         for chosen, value in self._selections:
             if torch.equal(chosen.flatten().sort().values + 1, numbered(size).long()):
                 return value

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ...program import operations
 from ...program.operations import Add, Affine, Operation
@@ -28,18 +29,18 @@ def require_one_structure(conversions: Sequence[Conversion]) -> None:
         if len(other.nodes) != len(first.nodes) or other.observations != first.observations:
             raise refusal("it has other operations at other widths")
         for own, node in zip(first.nodes, other.nodes):
-            if own.sites != node.sites or not _are_alike(own.operation, node.operation, conversions[0]):
+            if own.sites != node.sites or not _are_alike(own.operation, node.operation, conversions[0].writer.builder.x):
                 raise refusal(f"{own.name}: it changes with the width, in more than its size and its scale")
 
 
-def _are_alike(first: Operation, second: Any, conversion: Conversion) -> bool:
+def _are_alike(first: Operation, second: Any, x: Tensor) -> bool:
     if type(first) is not type(second) or first.sources != second.sources:
         return False
     match first:
         case operations.Tokens():
-            return bool(first.tokens(conversion.writer.builder.x).nan_to_num(-1).equal(second.tokens(conversion.writer.builder.x).nan_to_num(-1)))
+            return bool(first.tokens(x).nan_to_num(-1).equal(second.tokens(x).nan_to_num(-1)))
         case operations.Input():
-            own, other = (each.features(conversion.writer.builder.x) for each in (first, second))
+            own, other = (each.features(x) for each in (first, second))
             return own.shape == other.shape and torch.allclose(own, other, rtol=1e-12, atol=0)
         case operations.Pointwise():
             return are_equal(first.activation(trial_points()), second.activation(trial_points()))
@@ -47,7 +48,7 @@ def _are_alike(first: Operation, second: Any, conversion: Conversion) -> bool:
             return all(torch.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(first.matrices, second.matrices))
         case Affine():
             reads = [[t.tolist() for t in op.window.reads] if op.window else [] for op in (first, second)]
-            return reads[0] == reads[1] and (first.law, first.trainable) == (second.law, second.trainable)
+            return reads[0] == reads[1] and first.trainable == second.trainable
     return isinstance(first, Add) or vars(first) == vars(second)
 
 
@@ -65,19 +66,16 @@ def limit_program(conversions: Sequence[Conversion]) -> Program:
     program = replace(first, nodes=(*nodes, first.nodes[-1]))
     _require_wide_layers(program)
     _require_continuity(program)
-    return with_its_own_readout(program, program)
+    return program if nodes[-1].width.ratio else with_its_own_readout(program)
 
 
-def with_its_own_readout(program: Program, limit: Program) -> Program:
-    """Without the readout that was put on top, if the output is a dense layer of fixed width itself."""
-    if len(limit.nodes) < len(program.nodes):
+def with_its_own_readout(program: Program) -> Program:
+    """For an output of fixed width. If that is one dense layer, it needs no readout on top."""
+    *_, output, readout = program.nodes
+    operation, is_last = output.operation, readout.operation.sources == (len(program.nodes) - 2,)
+    is_dense = isinstance(operation, Affine) and not output.sites and not operation.window
+    if is_last and is_dense and program.nodes[operation.sources[0]].random:
         return replace(program, nodes=program.nodes[:-1])
-    *_, output, readout = limit.nodes
-    is_last = readout.operation.sources == (len(limit.nodes) - 2,)
-    is_dense = isinstance(output.operation, Affine) and not output.sites and not output.operation.window
-    if is_last and is_dense and not output.width.ratio:
-        if limit.nodes[output.operation.sources[0]].random:
-            return replace(program, nodes=program.nodes[:-1])
     return program
 
 
@@ -101,6 +99,8 @@ def _affine(conversions: Sequence[Conversion], place: int) -> Affine:
     assert isinstance(node.operation, Affine)
     weight = _trend(conversions, place, f"the variance × fan-in of {product.weight.name}", lambda op: op.weight_var)
     bias, law = Trend(0.0), node.operation.law
+    if len({each.writer.products[place].weight.draw.kind for each in conversions}) > 1:
+        raise refusal(f"{node.name}: the law of its weights changes with the width")
     if product.bias:
         bias = _trend(conversions, place, f"the variance of {product.bias.name}", lambda op: op.bias_var)
         has_few_uniform_terms = not law.gaussian and not product.source.node.random and weight.limit

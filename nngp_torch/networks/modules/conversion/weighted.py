@@ -119,6 +119,6 @@ def with_summand(writer: Writer, placed: Placed, entries: Entries) -> Expression
         if inner.weight.is_trainable == parameter.is_trainable:
             return replace(inner.times(factor), bias=parameter.selected(vectors[0]))
     kinds = chosen.view(expression.sites).double()
-    value = writer.builder.tokens(lambda x: kinds.to(x).expand(len(x), *kinds.shape), len(vectors))
+    value = writer.builder.tokens(lambda x: kinds.to(x).expand(len(x), *kinds.shape), kinds.unique())
     one_hot = writer.ready(value, 1 / math.sqrt(len(vectors)))
     return summed(expression, product(writer, one_hot, parameter.selected(vectors), expression.channels))

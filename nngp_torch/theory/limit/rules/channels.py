@@ -7,7 +7,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from ....networks.program.operations import Affine, Deterministic, Input
+from ....networks.program.operations import Affine, Deterministic, Input, Tokens
 from ....networks.program.program import Program
 from ..statistics import Statistics
 from .base import Entries, Rule
@@ -88,6 +88,22 @@ class Gram(Rule):
     def _own(self, inputs: Tensor, at: Entries) -> Tensor:
         a = self.features(at.statistics, inputs)
         return (a @ a.mT if at.crossed else a.square().sum(-1)).div_(a.shape[-1])
+
+
+class TokenGram(Gram):
+    """The same for one-hot features, which are never formed: K is 1 between equal tokens."""
+
+    def _tokens(self, statistics: Statistics, inputs: Tensor) -> Tensor:
+        """[*inputs, all sites]."""
+        operation = statistics.program.nodes[self.place].operation
+        assert isinstance(operation, Tokens)
+        return operation.tokens(statistics.x[inputs.flatten()]).reshape(*inputs.shape, -1)
+
+    def kernel(self, kernels: Sequence[Tensor], at: Entries) -> Tensor:
+        left, right = (self._tokens(at.statistics, i) for i in (at.pairs.rows, at.pairs.columns))
+        equal = left[..., None] == right[..., None, :] if at.crossed else left == right
+        shape = (*equal.shape[: at.pairs.rows.ndim], *self.sites * (2 if at.crossed else 1))
+        return equal.to(left.dtype).reshape(shape)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
