@@ -15,6 +15,8 @@ import nngp_torch as nngp
 from nngp_torch import layers as nl
 from nngp_torch.networks.modules.conversion import converter, weighted
 from nngp_torch.networks.program.program import NoFormula
+from nngp_torch.sampling.ensemble import Ensemble
+from nngp_torch.sampling.interpreter import ProgramSampler
 from nngp_torch.theory.finite_width.exact_prior import exact_prior
 
 X, X2 = normal_inputs(7, 3).split([4, 3])
@@ -86,7 +88,12 @@ def test_a_plain_module_has_all_that_the_equal_mlp_has():
     assert_equal(nngp.ntk(net, X, X2), nngp.ntk(MLP, X, X2))
     assert_equal(nngp.backward_kernels(net, X)[:2], nngp.backward_kernels(MLP, X))
     assert_equal(*(nngp.posterior(each, X, y, X2, 0.1).variance for each in (net, MLP)))
-    assert_equal(*(torch.func.grad(lambda x, n=n: nngp.ntk(n, x, X2).sum())(X) for n in (nngp.FromModule(mlp), MLP)))
+    assert_equal(
+        *(
+            torch.func.grad(lambda x, n=n: nngp.ntk(n, x, X2).sum())(X)
+            for n in (nngp.FromModule(mlp), MLP)
+        )
+    )
     own, known = nngp.corrections(net, X), nngp.corrections(MLP, X)
     assert_equal(own.mean, torch.cat([known.mean, 1.5 * known.mean[-1:]]))
     assert_equal(own.variance[:3], known.variance)
@@ -103,7 +110,9 @@ def test_the_chosen_layers_need_not_feed_the_output():
 def scaled_by_hand(p, x):
     h = F.linear(x / math.sqrt(3), p[0]) * 1.5**0.5 + 0.5 * p[1]
     h = torch.einsum("pi,ij->pj", h.clamp(min=0) * math.sqrt(1.5 / len(p[2])), p[2]) - p[3] / 2
-    return (p[4] @ h.relu_().T).T / torch.tensor(len(p[2]) / 1.5).double().sqrt().double() + p[5] / 2
+    return (p[4] @ h.relu_().T).T / torch.tensor(len(p[2]) / 1.5).double().sqrt().double() + p[
+        5
+    ] / 2
 
 
 def residual(p, x):
@@ -134,46 +143,92 @@ CIRCULAR = nl.Conv(padding="circular", stride=2, **VARIANCES)
 ADJACENCY = normal_inputs(4, 4)
 EQUALS = {
     "by hand": (
-        written(scaled_by_hand, lambda n: map(torch.randn, [(n, 3), (n,), (n, n), (n,), (2, n), (2,)])),
+        written(
+            scaled_by_hand, lambda n: map(torch.randn, [(n, 3), (n,), (n, n), (n,), (2, n), (2,)])
+        ),
         nngp.MLP(2, **VARIANCES),
         X,
     ),
     "silu": (through(lambda h: h * h.sigmoid()), nngp.MLP(2, "silu", **VARIANCES), X),
     "tanh-gelu": (through(tanh_gelu), nngp.MLP(2, tanh_gelu, **VARIANCES), X),
-    "where": (through(lambda h: torch.where(h > 0, h, 0.2 * h)), nngp.MLP(2, nngp.leaky_relu(0.2), **VARIANCES), X),
+    "where": (
+        through(lambda h: torch.where(h > 0, h, 0.2 * h)),
+        nngp.MLP(2, nngp.leaky_relu(0.2), **VARIANCES),
+        X,
+    ),
     "relu6": (through(F.relu6), nngp.MLP(2, F.relu6, **VARIANCES), 4 * X),
     "residual": (
         written(residual, lambda n: (*three(n), nn.LayerNorm(n), nn.Linear(n, n))),
-        nngp.Sequential(DENSE, nl.Residual(nl.LayerNorm(), "gelu", DENSE, scale=0.5), nl.Residual("tanh", DENSE), "relu", nl.Dropout(0.25), DENSE),
+        nngp.Sequential(
+            DENSE,
+            nl.Residual(nl.LayerNorm(), "gelu", DENSE, scale=0.5),
+            nl.Residual("tanh", DENSE),
+            "relu",
+            nl.Dropout(0.25),
+            DENSE,
+        ),
         X,
     ),
     "norms": (
-        written(lambda p, x: p[2](p[3](norm_by_hand(p[1](rms_by_hand(p[0](x).relu())).relu()))), lambda n: (*three(n), nn.RMSNorm(n, 0.2))),
-        nngp.Sequential(DENSE, "relu", nl.RMSNorm(0.1), DENSE, "relu", nl.LayerNorm(0.1), nl.RMSNorm(0.2), DENSE),
+        written(
+            lambda p, x: p[2](p[3](norm_by_hand(p[1](rms_by_hand(p[0](x).relu())).relu()))),
+            lambda n: (*three(n), nn.RMSNorm(n, 0.2)),
+        ),
+        nngp.Sequential(
+            DENSE, "relu", nl.RMSNorm(0.1), DENSE, "relu", nl.LayerNorm(0.1), nl.RMSNorm(0.2), DENSE
+        ),
         X,
     ),
     "cat": (
-        written(lambda p, x: p[2](torch.cat([p[0](x).relu(), p[1](x).erf()], 1)), lambda n: (nn.Linear(3, n), nn.Linear(3, 2 * n), nn.Linear(3 * n, 1))),
+        written(
+            lambda p, x: p[2](torch.cat([p[0](x).relu(), p[1](x).erf()], 1)),
+            lambda n: (nn.Linear(3, n), nn.Linear(3, 2 * n), nn.Linear(3 * n, 1)),
+        ),
         nngp.Sequential(nl.Concat([DENSE, "relu"], [replace(DENSE, ratio=2), "erf"]), DENSE),
         X,
     ),
     "pooled": (
-        stack(lambda n: (*convolutions(n, padding="same"), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(6 * n, 1))),
+        stack(
+            lambda n: (
+                *convolutions(n, padding="same"),
+                nn.AvgPool2d(2),
+                nn.Flatten(),
+                nn.Linear(6 * n, 1),
+            )
+        ),
         nngp.Sequential(CONV, "relu", CONV, "relu", nl.AvgPool(2), nl.Flatten(), DENSE),
         IMAGES,
     ),
     "circular": (
-        stack(lambda n: (*convolutions(n, padding=1, stride=2, padding_mode="circular"), nn.AdaptiveAvgPool2d(1), nn.Conv2d(n, 2, 1))),
+        stack(
+            lambda n: (
+                *convolutions(n, padding=1, stride=2, padding_mode="circular"),
+                nn.AdaptiveAvgPool2d(1),
+                nn.Conv2d(n, 2, 1),
+            )
+        ),
         nngp.Sequential(CIRCULAR, "relu", CIRCULAR, "relu", nl.GlobalAvgPool(), DENSE),
         IMAGES,
     ),
     "graph": (
         written(lambda p, x: p[2]((ADJACENCY.to(x) @ p[1](p[0](x).relu())).relu()).mean(1), three),
-        nngp.Sequential(DENSE, "relu", DENSE, nl.Aggregate(ADJACENCY), "relu", nl.GlobalAvgPool(), DENSE, channels="last"),
+        nngp.Sequential(
+            DENSE,
+            "relu",
+            DENSE,
+            nl.Aggregate(ADJACENCY),
+            "relu",
+            nl.GlobalAvgPool(),
+            DENSE,
+            channels="last",
+        ),
         SEQUENCES,
     ),
     "tokens": (
-        written(lambda p, x: p[2]((p[0](x) + p[1](torch.arange(4))).relu().sum(1) / 4), lambda n: (nn.Embedding(11, n), nn.Embedding(8, n), nn.Linear(n, 2))),
+        written(
+            lambda p, x: p[2]((p[0](x) + p[1](torch.arange(4))).relu().sum(1) / 4),
+            lambda n: (nn.Embedding(11, n), nn.Embedding(8, n), nn.Linear(n, 2)),
+        ),
         nngp.Sequential(nl.Embedding(11, positions=True), "relu", nl.GlobalAvgPool(), DENSE),
         TOKENS,
     ),
@@ -198,29 +253,64 @@ def test_a_module_has_the_limit_of_the_equal_network(name):
 
 def test_named_activations_are_recognised():
     nodes = through(lambda h: 0.5 * h * (1 + torch.erf(h / 2**0.5))).program(X).nodes
-    assert [str(getattr(n.operation, "activation", "")) for n in nodes] == ["", "", "gelu", "", "gelu", ""]
+    assert [str(getattr(n.operation, "activation", "")) for n in nodes] == [
+        "",
+        "",
+        "gelu",
+        "",
+        "gelu",
+        "",
+    ]
 
 
-def masked_mean(p, x, shift):
+def last_token(p, x, shift):
     return p[2](p[1](p[0](x + shift[:, None]).transpose(0, 1).relu())[-1].relu())
 
 
 SAMPLED = {
     "reflected": (
-        stack(lambda n: (*convolutions(n, padding=2, stride=3, padding_mode="reflect"), nn.Upsample(scale_factor=2, mode="bilinear"), nn.ConvTranspose2d(n, n, 2, 2, 1, 1), nn.Tanh())),
+        stack(
+            lambda n: (
+                *convolutions(n, padding=2, stride=3, padding_mode="reflect"),
+                nn.Upsample(scale_factor=2, mode="bilinear"),
+                nn.ConvTranspose2d(n, n, 2, 2, 1, 1),
+                nn.Tanh(),
+            )
+        ),
         IMAGES,
     ),
     "dilated": (
-        stack(lambda n: (nn.Conv1d(4, n, 2, padding=2, dilation=2), nn.ELU(), nn.AdaptiveAvgPool1d(2), nn.Conv1d(n, n, 2, padding=1))),
+        stack(
+            lambda n: (
+                nn.Conv1d(4, n, 2, padding=2, dilation=2),
+                nn.ELU(),
+                nn.AdaptiveAvgPool1d(2),
+                nn.Conv1d(n, n, 2, padding=1),
+            )
+        ),
         SEQUENCES,
     ),
     "volumes": (
-        stack(lambda n: (nn.Conv3d(1, n, 2), nn.Mish(), nn.AvgPool3d((1, 2, 2), padding=(0, 1, 1)), nn.Flatten(), nn.Linear(9 * n, n))),
+        stack(
+            lambda n: (
+                nn.Conv3d(1, n, 2),
+                nn.Mish(),
+                nn.AvgPool3d((1, 2, 2), padding=(0, 1, 1)),
+                nn.Flatten(),
+                nn.Linear(9 * n, n),
+            )
+        ),
         IMAGES[:, None],
     ),
-    "two arguments": (written(masked_mean, lambda n: (*three(n)[:2], nn.Linear(n, n))), (SEQUENCES, X[:3])),
+    "two arguments": (
+        written(last_token, lambda n: (*three(n)[:2], nn.Linear(n, n))),
+        (SEQUENCES, X[:3]),
+    ),
     "padding token": (
-        written(lambda p, x: p[1]((p[0](x) + p[2]).relu()), lambda n: (nn.Embedding(11, n, 5), nn.Linear(n, n), torch.randn(1, 4, n))),
+        written(
+            lambda p, x: p[1]((p[0](x) + p[2]).relu()),
+            lambda n: (nn.Embedding(11, n, 5), nn.Linear(n, n), torch.randn(1, 4, n)),
+        ),
         TOKENS,
     ),
 }
@@ -229,7 +319,7 @@ SAMPLED = {
 @pytest.mark.parametrize("name", SAMPLED)
 def test_wide_modules_have_that_limit(name):
     net, x = SAMPLED[name]
-    found = nngp.estimate(net, x, width=128, draws=24, method="explicit")
+    found = nngp.estimate(net, x, width=128, draws=24, method="weights")
     limit = nngp.kernels(net, x)
     assert ((found.mean - limit).abs() <= 5 * found.stderr + 1e-12).all()
     assert not ((found.mean - 1.2 * limit).abs() <= 5 * found.stderr)[-1].all()
@@ -246,6 +336,7 @@ def test_default_initialisation():
     with pytest.raises(ValueError, match=r"uniform weights in 0.*idealised"):
         nngp.kernel(net, X)
     assert_equal(nngp.ntk(net.idealised(), X), nngp.ntk(equal, X))
+
     # The bias that vanishes counts at order 1/N, as a derivative in its variance tells.
     def kernels(bias):
         return nngp.kernels(equal.replace(bias_var=[1 / 9, bias]), X)
@@ -262,6 +353,19 @@ def test_features_at_one_width_take_the_variances_there():
     plain = stack(lambda n: (nn.Linear(3, n, False), nn.ReLU(), nn.Linear(n, 1, False)))
     laws = (exact_prior(each, X[:1], 5) for each in (plain, nngp.MLP(1, weight_var=1.5)))
     assert_equal(*(law.cdf(0.3) for law in laws))
+
+
+def test_small_gaussian_modules_are_sampled_as_programs():
+    net = nngp.FromModule(mlp)
+    assert isinstance(Ensemble(net, X, 7)._sampler, ProgramSampler)
+    assert not isinstance(Ensemble(nngp.FromModule(default_mlp), X, 7)._sampler, ProgramSampler)
+    own, real = (
+        nngp.sample(net, X, 7, 4000, seed, method=m) for seed, m in enumerate(["auto", "weights"])
+    )
+    for first, second in ((own.kernels, real.kernels), (own.kernels**2, real.kernels**2)):
+        error = ((first.var(0) + second.var(0)) / 4000).sqrt()
+        assert ((first.mean(0) - second.mean(0)).abs() <= 5 * error + 1e-12).all()
+        assert ((first.mean(0) - 1.2 * second.mean(0)).abs() > 5 * error)[1].any()
 
 
 def test_preactivations_have_the_corrections_of_a_linear_layer():
@@ -318,7 +422,7 @@ REFUSED = {
     "channels": through(lambda h: h * torch.linspace(1, 2, h.shape[1])),
     "as a gain": written(lambda p, x: p[2](p[0](x) * p[1].bias), three),
     r"\(_softmax\)": through(lambda h: h.softmax(1)),
-    "two different": written(lambda p, x: p[2](p[0](x) * p[1](p[0](x))), three),
+    "two different": written(lambda p, x: p[2]((h := p[0](x)) * p[1](h)), three),
     "bottleneck": stack(lambda n: (nn.Linear(3, n), nn.Linear(n, 4), nn.ReLU(), nn.Linear(4, n))),
     "inputs": written(lambda p, x: p[2](p[0](x - x.mean(0))), three),
     "mixes channels or inputs": through(lambda h: h - h.mean(0)),

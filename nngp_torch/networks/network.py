@@ -74,7 +74,9 @@ def prepared(net: Network, x: Inputs, name: str = "x") -> tuple[Network, Tensor]
     return net.for_inputs(checked), checked
 
 
-def dense_chain(net: Network, x: Inputs, feature: str, width: int | None = None) -> tuple[DenseChain, Tensor]:
+def dense_chain(
+    net: Network, x: Inputs, feature: str, width: int | None = None
+) -> tuple[DenseChain, Tensor]:
     """The network as a chain of dense layers, which `feature` needs, and its checked inputs.
 
     A feature that is exact at one `width` must give it.

@@ -12,8 +12,8 @@ from ..arguments import as_list, flag, positive_number, whole_number
 from ..inputs import entry_sizes
 from ..memory import require_memory
 from ..networks.module import FromModule
-from ..networks.program.chain import Reported
 from ..networks.network import Inputs, Network, dense_chain, prepared
+from ..networks.program.chain import Reported
 from ..options import MAX_DRAWS, MAX_WIDTH
 from ..primitives.arrays import empty_result
 from ..theory.limit.api import NoFormula, backward_kernels, kernels, ntk

@@ -22,7 +22,7 @@ from .batch import Batch, Precision, Scaled
 from .blocks import Blocks
 from .chunk import ALL_NEURONS, Block, Chunk
 from .interpreter import ProgramSampler
-from .modules.choice import module_sampler
+from .modules.choice import module_sampler, program_to_sample
 from .packing import Packing
 from .precision import require_range, summary
 from .sampler import Sampler
@@ -71,7 +71,11 @@ class Ensemble(Blocks):
         require_memory(48 * self.matrices * self.points**2, self.device, reduce)
         self._sampler: Sampler
         with exact_arithmetic():
-            if isinstance(net, FromModule):  # its inputs may interact, so repeats are kept
+            if isinstance(net, FromModule) and not (program or backward) and method == "auto":
+                program = program_to_sample(net, x, self.width)
+            if (
+                isinstance(net, FromModule) and not program
+            ):  # its inputs may interact, so repeats are kept
                 index, self._sampler = None, module_sampler(net, x, self.width, method, backward)
             else:
                 program = program or net.program(x)

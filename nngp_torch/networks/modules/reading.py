@@ -26,7 +26,9 @@ def read(survey: Survey, x: Tensor, width: int, match_width: int | None, gaussia
     return adjusted(graph, survey, x, width, match_width, gaussian)
 
 
-def adjusted(graph: Graph, survey: Survey, x: Tensor, width: int, match_width: int | None, gaussian: bool) -> Graph:
+def adjusted(
+    graph: Graph, survey: Survey, x: Tensor, width: int, match_width: int | None, gaussian: bool
+) -> Graph:
     """The same graph, whose laws it changes."""
     if match_width not in (None, width):
         _match(graph, recorded(survey, x, match_width or width))

@@ -6,8 +6,26 @@ from torch import Tensor
 
 from ...networks.module import FromModule
 from ...networks.modules.laws import Unreadable
+from ...networks.program.operations import Tokens
+from ...networks.program.program import Program
 from .by_building import BuildingSampler
 from .by_graph import GraphSampler
+
+# Beyond these a graph is sampled about as fast, and converting it takes long.
+_WIDEST, _MOST_ENTRIES = 4096, 2**20
+
+
+def program_to_sample(net: FromModule, x: Tensor, width: int) -> Program | None:
+    """One with exactly the module's law at this width, if there is one and it is worth finding."""
+    if x[0].numel() * width > _MOST_ENTRIES or width > _WIDEST:
+        return None
+    try:
+        conversion = net.programs(x).conversion(width)
+    except ValueError:
+        return None
+    nodes = conversion.program.nodes
+    has_one_hot_features = any(isinstance(node.operation, Tokens) for node in nodes)
+    return conversion.program if conversion.keeps_neurons and not has_one_hot_features else None
 
 
 def module_sampler(

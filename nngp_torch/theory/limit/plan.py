@@ -86,7 +86,9 @@ class Planner:
                 self.values[place] = self._translate(node)
         observations, last = self.program.observations, len(self.program.nodes) - 1
         (source,) = self.program.readout.sources
-        hidden = dict.fromkeys([*(each.kernel for each in observations if each.kernel != last), source])
+        hidden = dict.fromkeys(
+            [*(each.kernel for each in observations if each.kernel != last), source]
+        )
         kernels = {place: self._without_sites(SiteAverage, place) for place in hidden}
         observed = [each.neurons for each in observations[1:]]
         neurons = {p: self._without_sites(CentralSite, p) for p in observed if p != last}

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from ...inputs import distinct_rows, reciprocal
 from ...networks.activations import Activation
-from ...networks.program.operations import Pointwise
-from ...networks.program.operations import Tokens
+from ...networks.program.operations import Pointwise, Tokens
 from ...networks.program.program import Program
 from ..gaussian.expectations import jumps
 from ..limit.limit_values import LimitValues

@@ -1,6 +1,6 @@
 """A module's programs: that of its limit, and that which it is at one width."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -65,7 +65,9 @@ class Programs:
     def _at(self, width: int) -> Conversion:
         if width not in self._conversions:
             survey, x = self._survey, self._x[:POINTS]
-            graph = adjusted(recorded(survey, x, width), survey, x, width, self._match_width, self._gaussian)
+            graph = adjusted(
+                recorded(survey, x, width), survey, x, width, self._match_width, self._gaussian
+            )
             self._conversions[width] = converted(graph, survey, x, width)
         return self._conversions[width]
 
@@ -81,7 +83,9 @@ class Programs:
             with suppress(Exception):  # build may refuse a width in any way
                 one, two = self._sizes(width), self._sizes(2 * width)
                 is_about_linear = (self._sizes(4 * width) <= 3 * (two - one) + one + 3).all()
-                if is_about_linear and torch.equal(self._sizes(_FAR * width), one + (_FAR - 1) * (two - one)):
+                if is_about_linear and torch.equal(
+                    self._sizes(_FAR * width), one + (_FAR - 1) * (two - one)
+                ):
                     yield width
 
     def _find_limit(self) -> Program:

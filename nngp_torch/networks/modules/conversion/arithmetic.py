@@ -35,7 +35,9 @@ def _broadcast(operand: Any, shape: torch.Size) -> Any:
     return replace(operand, index=operand.index.expand(shape)) if is_random else operand
 
 
-def elementwise(writer: Writer, call: Call, args: list[Any], kwargs: dict[str, Any]) -> Placed | Entries:
+def elementwise(
+    writer: Writer, call: Call, args: list[Any], kwargs: dict[str, Any]
+) -> Placed | Entries:
     """In `args`, constants are tensors."""
     kind, shape = kind_of(call), call.results[0].shape
     args = [_broadcast(each, shape) for each in args]
@@ -44,7 +46,11 @@ def elementwise(writer: Writer, call: Call, args: list[Any], kwargs: dict[str, A
     if kind in ("add", "sub"):
         factor = kwargs.get("alpha", 1) * (1 if kind == "add" else -1)
         return plus(writer, args[0], times(args[1], factor))
-    if kind == "div" and not kwargs.get("rounding_mode") and isinstance(args[1], Tensor | int | float):
+    if (
+        kind == "div"
+        and not kwargs.get("rounding_mode")
+        and isinstance(args[1], Tensor | int | float)
+    ):
         return multiplied(writer, args[0], 1 / torch.as_tensor(args[1], dtype=torch.float64))
     if kind == "mul":
         return multiplied(writer, *args)
@@ -79,7 +85,11 @@ def multiplied(writer: Writer, first: Any, second: Any) -> Placed | Entries:
         return times(first, factor)  # type: ignore[no-any-return]
     if isinstance(first, Placed) and isinstance(second, Tensor):
         return mapped(writer, first, lambda tensor: tensor * second)
-    if isinstance(first, Placed) and isinstance(second, Entries) and second.parameter.draw.kind == "mask":
+    if (
+        isinstance(first, Placed)
+        and isinstance(second, Entries)
+        and second.parameter.draw.kind == "mask"
+    ):
         return _masked(writer, whole(writer, first), second)
     return function(writer, torch.mul, [first, second], {})
 

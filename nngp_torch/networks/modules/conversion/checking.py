@@ -36,7 +36,9 @@ def evaluated(conversion: Conversion, x: Tensor, numbers: Numbers) -> list[Tenso
     return values
 
 
-def _affine(conversion: Conversion, place: int, affine: operations.Affine, a: Tensor, numbers: Numbers) -> Tensor:
+def _affine(
+    conversion: Conversion, place: int, affine: operations.Affine, a: Tensor, numbers: Numbers
+) -> Tensor:
     product = conversion.writer.products[place]
     weight = product.weight.standard(numbers) * math.copysign(1, product.weight.scale)
     if isinstance(conversion.program.nodes[affine.sources[0]].operation, operations.Tokens):
@@ -47,7 +49,9 @@ def _affine(conversion: Conversion, place: int, affine: operations.Affine, a: Te
     h = h * math.sqrt(affine.weight_var)
     if product.bias is None:
         return h
-    return h + product.bias.standard(numbers) * math.copysign(math.sqrt(affine.bias_var), product.bias.scale)
+    return h + product.bias.standard(numbers) * math.copysign(
+        math.sqrt(affine.bias_var), product.bias.scale
+    )
 
 
 def check(conversion: Conversion, graph: Graph, survey: Survey, x: Tensor) -> None:
@@ -56,11 +60,17 @@ def check(conversion: Conversion, graph: Graph, survey: Survey, x: Tensor) -> No
     found = evaluated(conversion, x, numbers)
     compared = [(name, axes.inputs, graph.layers[name].a) for name, axes in survey.layers.items()]
     assert graph.output is not None and survey.output_inputs_axis is not None
-    for name, axis, variable in (*compared, ("the output", survey.output_inputs_axis, graph.output)):
+    for name, axis, variable in (
+        *compared,
+        ("the output", survey.output_inputs_axis, graph.output),
+    ):
         # Sorted, since the order of an input's entries is free.
         own, real = (
             each.reshape(len(x), -1).sort().values
-            for each in (found[conversion.places[variable]], expected[variable].double().movedim(axis, 0))
+            for each in (
+                found[conversion.places[variable]],
+                expected[variable].double().movedim(axis, 0),
+            )
         )
         tolerance = _TOLERANCE[survey.runner.in_float64] * torch.linalg.vector_norm(real)
         if own.shape != real.shape or not torch.linalg.vector_norm(own - real) <= tolerance:

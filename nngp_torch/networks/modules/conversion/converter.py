@@ -1,5 +1,6 @@
 """Going through a graph call by call, to write the program that it is at its own width."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,22 +66,39 @@ class _Converter:
 
     def conversion(self, output: Variable) -> Conversion:
         graph, builder, layers = self._graph, self._builder, self._survey.layers
-        wanted = {output, *(v for name in layers for v in (graph.layers[name].h, graph.layers[name].a))}
+        wanted = {
+            output,
+            *(v for name in layers for v in (graph.layers[name].h, graph.layers[name].a)),
+        }
         needed = set(graph.needed_for(wanted))
+        readers = Counter(
+            v for call in needed if kind_of(call) != "detach" for v in set(call.sources)
+        )
         for call in graph.calls:
             is_observation = bool(call.results) and call.results[0] in wanted
             if call in needed or is_observation:
                 name = call.submodule or "the module"
                 with builder.layer(f"{name} ({kind_of(call)})".replace(" (snapshot)", "")):
-                    self._observe(call) if is_observation else self._follow(call)
+                    if is_observation:
+                        self._observe(call)
+                        continue
+                    self._follow(call)
+                    # One that is read twice keeps its own scale, as h does in h · erf(h / √2).
+                    made = self._contents.get(call.results[0].memory)
+                    if isinstance(made, Expression) and readers[call.results[0]] > 1:
+                        self._writer.factored(made)
         if not self._observed[output][0].node.random:
             raise LayerError("its output is not random")
         builder.observe(self._inputs.first_argument())
         keeps_neurons = True
         for name, axes in layers.items():
-            (h, index), (a, _) = (self._observed[v] for v in (graph.layers[name].h, graph.layers[name].a))
+            (h, index), (a, _) = (
+                self._observed[v] for v in (graph.layers[name].h, graph.layers[name].a)
+            )
             arranged = axes.arranged(index[None])[0]
-            keeps_neurons &= arranged.shape[1:-1] == h.sites and torch.equal(arranged, numbered(*arranged.shape))
+            keeps_neurons &= arranged.shape[1:-1] == h.sites and torch.equal(
+                arranged, numbered(*arranged.shape)
+            )
             with builder.layer(name):
                 builder.observe(a, neurons=h)
         with builder.layer("the output"):
@@ -96,7 +114,9 @@ class _Converter:
         if self._inputs.holds(variable):
             return self._inputs.placed(variable, call, channel_axis)
         if not isinstance(operand := self._operand(variable), Placed):
-            raise ValueError("its argument is not a layer's output, and doesn't depend on the inputs")
+            raise ValueError(
+                "its argument is not a layer's output, and doesn't depend on the inputs"
+            )
         return operand
 
     def _weight(self, variable: Variable) -> Parameter | None:
@@ -111,7 +131,11 @@ class _Converter:
         if self._inputs.holds(variable):
             raise ValueError("it combines a layer with the inputs, other than through weights")
         if variable.constant is not None:
-            return variable.constant.double() if variable.dtype.is_floating_point else variable.constant
+            return (
+                variable.constant.double()
+                if variable.dtype.is_floating_point
+                else variable.constant
+            )
         contents = self._contents.get(variable.memory)
         if isinstance(contents, Statistic):
             return contents
@@ -119,7 +143,11 @@ class _Converter:
             raise ValueError("it reads memory that was partly overwritten")
         if isinstance(contents, Parameter):
             return Entries(contents, self._indices[variable])
-        return self._indices[variable] if contents is None else Placed(contents, self._indices[variable])
+        return (
+            self._indices[variable]
+            if contents is None
+            else Placed(contents, self._indices[variable])
+        )
 
     def _follow(self, call: Call) -> None:
         kind, result = kind_of(call), call.results[0]
@@ -148,9 +176,17 @@ class _Converter:
             return
         if variable.memory in self._contents:
             before = self._operand(call.args[0])
-            if not (isinstance(before, Placed) and before.is_whole and torch.equal(before.index, result.index)):
-                self._indices = {v: i for v, i in self._indices.items() if v.memory != variable.memory}
-        self._contents[variable.memory] = result.expression if isinstance(result, Placed) else result.parameter
+            if not (
+                isinstance(before, Placed)
+                and before.is_whole
+                and torch.equal(before.index, result.index)
+            ):
+                self._indices = {
+                    v: i for v, i in self._indices.items() if v.memory != variable.memory
+                }
+        self._contents[variable.memory] = (
+            result.expression if isinstance(result, Placed) else result.parameter
+        )
         self._indices[variable] = result.index.reshape(variable.shape)
 
     def _move(self, call: Call) -> None:
@@ -171,7 +207,10 @@ class _Converter:
 
     def _joined(self, call: Call) -> Placed | None:
         """None unless it joins along the channels."""
-        parts, axis = (by_name(call.operation, tuple(call.args), call.kwargs)[key] for key in ("tensors", "dim"))
+        parts, axis = (
+            by_name(call.operation, tuple(call.args), call.kwargs)[key]
+            for key in ("tensors", "dim")
+        )
         first = next((each for each in parts if each.computed), None)
         if first is None or not isinstance(placed := self._operand(first), Placed):
             return None
@@ -179,7 +218,10 @@ class _Converter:
         if (channel == channel.amax(axis, keepdim=True)).all():
             return None
         every = (self._placed(each, call, axis) for each in parts)
-        rows = [as_rows(self._writer, replace(each, index=each.index.movedim(axis, -1))) for each in every]
+        rows = [
+            as_rows(self._writer, replace(each, index=each.index.movedim(axis, -1)))
+            for each in every
+        ]
         if any(not torch.equal(each.row, rows[0].row) for each in rows):
             raise ValueError("it joins values whose sites are in different orders")
         values = [self._writer.value(each.expression) for each in rows]
@@ -199,7 +241,11 @@ class _Converter:
         if kind == "embedding":
             return self._lookup(call, given)
         is_a_norm = kind in ("native_layer_norm", "_fused_rms_norm")
-        if not (is_a_norm or kind in (*kinds.LINEAR, "var", "std", "_to_copy") or kinds.is_elementwise(call)):
+        if not (
+            is_a_norm
+            or kind in (*kinds.LINEAR, "var", "std", "_to_copy")
+            or kinds.is_elementwise(call)
+        ):
             raise ValueError("this operation has no exact rule")
         given = replaced(given, Variable, self._operand)
         if is_a_norm and isinstance(given["input"], Placed):
@@ -249,12 +295,18 @@ class _Converter:
             result = replace(result, index=result.index.movedim(-1, axis))
         if not bias:
             return result
-        return plus(self._writer, times(result, given["alpha"]), times(self._operand(bias[0]), given["beta"]))
+        return plus(
+            self._writer,
+            times(result, given["alpha"]),
+            times(self._operand(bias[0]), given["beta"]),
+        )
 
     def _convolution(self, call: Call, given: Arguments) -> Placed:
         if weight := self._weight(given["weight"]):
             shapes = {"filters": given["weight"].shape, "result": call.results[0].shape}
-            result = convolved(self._writer, self._placed(given["input"], call, 1), weight, given | shapes)
+            result = convolved(
+                self._writer, self._placed(given["input"], call, 1), weight, given | shapes
+            )
         else:
             result = self._linear(call, [*call.args[:2], None, *call.args[3:]])
         if given["bias"] is None:
@@ -274,6 +326,11 @@ class _Converter:
         zeros = range(padding * channels, (padding + 1) * channels) if padding >= 0 else range(0)
         weight = Parameter.of(table.law, zeros)
         if self._inputs.holds(tokens):
-            return dense(self._writer, self._inputs.tokens(tokens, call, vocabulary, padding), weight, channels)
+            return dense(
+                self._writer,
+                self._inputs.tokens(tokens, call, vocabulary, padding),
+                weight,
+                channels,
+            )
         index = Entries.of(weight).index[tokens.constant]
         return Entries(weight, index * (tokens.constant != padding)[..., None])

@@ -60,7 +60,9 @@ class Product(Expression):
     window: Window | None = None
 
     def times(self, factor: float) -> "Product":
-        return replace(self, weight=self.weight.times(factor), bias=self.bias and self.bias.times(factor))
+        return replace(
+            self, weight=self.weight.times(factor), bias=self.bias and self.bias.times(factor)
+        )
 
 
 def scaled(inner: Expression, factor: float) -> Expression:
@@ -117,7 +119,9 @@ class Writer:
                 with self.builder.layer(expression.name):
                     return expression.argument.pointwise(activation_of(expression.formula))
             case Sum():
-                (a, first), (b, second) = (self.factored(scaled(p, factor)) for p in expression.parts)
+                (a, first), (b, second) = (
+                    self.factored(scaled(p, factor)) for p in expression.parts
+                )
                 # Sums of widths may round differently, and the channels are known to match.
                 add = Add((a.place, b.place), (first, second), independent=not a.draws & b.draws)
                 return a._then(add, [b])

@@ -25,7 +25,9 @@ class Formula:
             if formula.operation is None:
                 return h
             if formula not in known:
-                given = replaced([formula.args, formula.kwargs or {}], Tensor, lambda t: t.to(h.device))
+                given = replaced(
+                    [formula.args, formula.kwargs or {}], Tensor, lambda t: t.to(h.device)
+                )
                 args, kwargs = replaced(given, Formula, value)
                 if formula.operation.__name__.partition(".")[0].endswith("_"):
                     args[0] = args[0].clone()

@@ -39,7 +39,9 @@ class _Preprocessing:
             return variable.constant.to(x.device, torch.float64 if floats else None)
 
         for call in self.calls:
-            results = instances(run(call, replaced([call.args, call.kwargs], Variable, value_of), x.device), Tensor)
+            results = instances(
+                run(call, replaced([call.args, call.kwargs], Variable, value_of), x.device), Tensor
+            )
             if not any(source in values for source in call.sources):
                 results = [each + zero.to(each) for each in results]
             values.update(zip(call.results, results))
@@ -83,8 +85,13 @@ class Inputs:
         own, exchanged = made(self._x).double(), made(self._x.flip(0)).double()
         each = own.numel() // POINTS
         for inner in (n for n in range(each, 0, -1) if own.numel() % (POINTS * n) == 0):
-            if torch.allclose(own.reshape(-1, POINTS, inner).flip(1), exchanged.reshape(-1, POINTS, inner)):
-                return numbered(own.numel()).long().view(-1, POINTS, inner).transpose(0, 1).flatten(1) - 1
+            if torch.allclose(
+                own.reshape(-1, POINTS, inner).flip(1), exchanged.reshape(-1, POINTS, inner)
+            ):
+                return (
+                    numbered(own.numel()).long().view(-1, POINTS, inner).transpose(0, 1).flatten(1)
+                    - 1
+                )
         raise ValueError("its inputs interact, or aren't numbers once it has transformed them")
 
     def placed(self, variable: Variable, user: Call, channel_axis: int = -1) -> Placed:
@@ -97,7 +104,9 @@ class Inputs:
         if is_first.any(-1).ne(is_first.all(-1)).any():
             raise ValueError("it sums over the inputs")
         sites = self._sites(made, positions.shape)
-        places = torch.stack([positions[is_first], positions[~is_first]]).view(POINTS, *sites, channels)
+        places = torch.stack([positions[is_first], positions[~is_first]]).view(
+            POINTS, *sites, channels
+        )
         index = self._x.new_empty(places.numel())
         index[places.flatten()] = numbered(places.numel())
         return Placed(self._writer.ready(*self._value(made, places[0])), index.view(variable.shape))
@@ -107,7 +116,11 @@ class Inputs:
         count = math.prod(shape[:-1]) // POINTS
         earlier = [source.shape for call in made.calls[-1:] for source in call.sources[:1]]
         for each in (shape, *earlier):
-            if each[0] == POINTS and math.prod(each[1:-1]) == count and (count > 1 or each is shape):
+            if (
+                each[0] == POINTS
+                and math.prod(each[1:-1]) == count
+                and (count > 1 or each is shape)
+            ):
                 return tuple(each[1:-1])
         return (count,) if count > 1 else ()
 
@@ -116,9 +129,13 @@ class Inputs:
         features, x = _of_each_input(made, places), self._x
         if made.is_linear and not any(each.dtype for each in self._signature.with_rows):
             factor = features(torch.ones_like(x[:1])).flatten()[0]
-            chosen = (features(numbered(*x[:1].shape))[0] / factor).nan_to_num(0, 0, 0).round().long() - 1
-            is_a_selection = 0 <= chosen.min() and chosen.max() < x[0].numel()
-            if is_a_selection and torch.allclose(features(x), factor * x.flatten(1)[:, chosen], 1e-14, 0):
+            chosen = (features(numbered(*x[:1].shape))[0] / factor).nan_to_num(
+                0, 0, 0
+            ).round().long() - 1
+            is_a_selection = chosen.min() >= 0 and chosen.max() < x[0].numel()
+            if is_a_selection and torch.allclose(
+                features(x), factor * x.flatten(1)[:, chosen], 1e-14, 0
+            ):
                 return self._selection(chosen), float(factor)
         return self._writer.builder.input(features), 1.0
 
@@ -146,7 +163,9 @@ class Inputs:
         def tokens(x: Tensor) -> Tensor:
             found = of_each(x.detach())
             pairs = zip(self._signature.columns(x), self._signature.with_rows)
-            are_whole = all((values == values.round()).all() for values, each in pairs if each.dtype)
+            are_whole = all(
+                (values == values.round()).all() for values, each in pairs if each.dtype
+            )
             if not are_whole or found.min() < 0 or found.max() >= vocabulary:
                 raise ValueError(f"x must hold tokens, whole numbers from 0 to {vocabulary - 1}")
             return found.masked_fill(found == padding, math.nan)
@@ -164,7 +183,9 @@ class Inputs:
             return signature.columns(x)[0].reshape(len(x), -1)
 
         if signature.with_rows[0].dtype in (torch.int32, torch.int64):
-            return builder.tokens(first, first(self._x).unique())  # only its kernel is ever asked for
+            return builder.tokens(
+                first, first(self._x).unique()
+            )  # only its kernel is ever asked for
         for chosen, value in self._selections:
             if torch.equal(chosen.flatten().sort().values + 1, numbered(size).long()):
                 return value

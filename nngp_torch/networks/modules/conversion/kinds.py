@@ -13,11 +13,37 @@ aten = torch.ops.aten
 REARRANGEMENTS = {"view", "_unsafe_view", "permute", "transpose", "t", "squeeze", "unsqueeze"}
 REARRANGEMENTS |= {"clone", "_to_copy", "alias", "detach", "flip", "roll", "snapshot"}
 # These may also repeat or omit entries, or add zeros.
-MOVES = REARRANGEMENTS | {"expand", "repeat", "slice", "select", "split", "split_with_sizes", "unbind"}
-MOVES |= {"index", "index_select", "unfold", "constant_pad_nd", "zeros", "new_empty", "copy", "cat", "stack"}
+MOVES = REARRANGEMENTS | {
+    "expand",
+    "repeat",
+    "slice",
+    "select",
+    "split",
+    "split_with_sizes",
+    "unbind",
+}
+MOVES |= {
+    "index",
+    "index_select",
+    "unfold",
+    "constant_pad_nd",
+    "zeros",
+    "new_empty",
+    "copy",
+    "cat",
+    "stack",
+}
 MOVES |= {f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)}
 # Linear in a random argument, if the others are constants.
-LINEAR = {"mean", "sum", "cumsum", "avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"}
+LINEAR = {
+    "mean",
+    "sum",
+    "cumsum",
+    "avg_pool2d",
+    "avg_pool3d",
+    "_adaptive_avg_pool2d",
+    "_adaptive_avg_pool3d",
+}
 LINEAR |= {"upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"}
 LINEAR |= {f"upsample_nearest{n}d" for n in (1, 2, 3)}
 MATRIX_PRODUCTS = {"mm", "addmm", "bmm", "mv"}
@@ -38,7 +64,9 @@ def is_elementwise(call: Call) -> bool:
 
 def run(call: Call, arguments: list[Any], device: torch.device) -> Any:
     """The call on other [args, kwargs], in float64 and with any strides."""
-    args, kwargs = replaced(arguments, torch.dtype, lambda t: torch.float64 if t.is_floating_point else t)
+    args, kwargs = replaced(
+        arguments, torch.dtype, lambda t: torch.float64 if t.is_floating_point else t
+    )
     if call.operation is snapshot:
         return snapshot(*args)
     if any(each.name == "device" for each in call.operation._schema.arguments):

@@ -58,7 +58,9 @@ class Placed:
 
     def tensor(self, array: Tensor) -> Tensor:
         """Its values, from the expression's."""
-        return torch.cat([array.new_zeros(1), array.expand(self.shape).flatten()])[self.index.long()]
+        return torch.cat([array.new_zeros(1), array.expand(self.shape).flatten()])[
+            self.index.long()
+        ]
 
     def array(self, tensor: Tensor) -> Tensor:
         """The reverse, for one that is whole."""
@@ -125,7 +127,9 @@ def _layout_after(placed: Placed, linear: Callable[[Tensor], Tensor], by_site: T
         found.append(known.expand(plain.shape).long().flatten() - 1)
     groups, count = found[0] * channels + found[1], plain.numel() // (points * channels)
     in_groups, order = groups.sort(stable=True)
-    if not torch.equal(in_groups, (numbered(points * channels).long() - 1).repeat_interleave(count)):
+    if not torch.equal(
+        in_groups, (numbered(points * channels).long() - 1).repeat_interleave(count)
+    ):
         raise ValueError(_MIXES)
     index = torch.empty_like(plain).flatten()
     index[order] = numbered(points, count, channels).mT.flatten()
@@ -153,7 +157,9 @@ def _matrices_by_axis(
     return tuple(matrices)
 
 
-def _one_matrix(columns: Callable[[Tensor], Tensor], before: Sites, after: Sites) -> tuple[Tensor, ...]:
+def _one_matrix(
+    columns: Callable[[Tensor], Tensor], before: Sites, after: Sites
+) -> tuple[Tensor, ...]:
     count = math.prod(before)
     if count * max(count, math.prod(after)) > _LARGEST_MAP:
         raise ValueError(f"it is no product of maps along each axis of its {count} sites")
@@ -179,7 +185,9 @@ def as_rows(writer: Writer, placed: Placed) -> Rows:
         value, factor = writer.factored(expression)
         expression, channels = writer.ready(value.flatten(), factor), sites * channels
     entry = placed.index.long() - 1
-    rows = Rows(expression, entry[..., 0] // channels, entry.reshape(-1, entry.shape[-1])[0] % channels)
+    rows = Rows(
+        expression, entry[..., 0] // channels, entry.reshape(-1, entry.shape[-1])[0] % channels
+    )
     if len(rows.channel) != channels or not torch.equal(rows.index(rows.channel), placed.index):
         raise ValueError("it acts along an axis that isn't that of the channels")
     return rows

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...program import operations
 from ...program.operations import Add, Affine, Operation
-from ...program.program import NoFormula, Node, Program
+from ...program.program import Node, NoFormula, Program
 from ...program.width import Width
 from ...weights import LAWS
 from .converter import Conversion, refusal
@@ -29,8 +29,12 @@ def require_one_structure(conversions: Sequence[Conversion]) -> None:
         if len(other.nodes) != len(first.nodes) or other.observations != first.observations:
             raise refusal("it has other operations at other widths")
         for own, node in zip(first.nodes, other.nodes):
-            if own.sites != node.sites or not _are_alike(own.operation, node.operation, conversions[0].writer.builder.x):
-                raise refusal(f"{own.name}: it changes with the width, in more than its size and its scale")
+            if own.sites != node.sites or not _are_alike(
+                own.operation, node.operation, conversions[0].writer.builder.x
+            ):
+                raise refusal(
+                    f"{own.name}: it changes with the width, in more than its size and its scale"
+                )
 
 
 def _are_alike(first: Operation, second: Any, x: Tensor) -> bool:
@@ -45,9 +49,14 @@ def _are_alike(first: Operation, second: Any, x: Tensor) -> bool:
         case operations.Pointwise():
             return are_equal(first.activation(trial_points()), second.activation(trial_points()))
         case operations.Mix():
-            return all(torch.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(first.matrices, second.matrices))
+            return all(
+                torch.allclose(a, b, rtol=1e-12, atol=0)
+                for a, b in zip(first.matrices, second.matrices)
+            )
         case Affine():
-            reads = [[t.tolist() for t in op.window.reads] if op.window else [] for op in (first, second)]
+            reads = [
+                [t.tolist() for t in op.window.reads] if op.window else [] for op in (first, second)
+            ]
             return reads[0] == reads[1] and first.trainable == second.trainable
     return isinstance(first, Add) or vars(first) == vars(second)
 
@@ -79,7 +88,9 @@ def with_its_own_readout(program: Program) -> Program:
     return program
 
 
-def _trend(conversions: Sequence[Conversion], place: int, what: str, read: Callable[[Any], float]) -> Trend:
+def _trend(
+    conversions: Sequence[Conversion], place: int, what: str, read: Callable[[Any], float]
+) -> Trend:
     widths = [each.writer.width for each in conversions]
     values = [read(each.program.nodes[place].operation) for each in conversions]
     name, trend = conversions[0].program.nodes[place].name, trend_of(widths, values)
@@ -97,12 +108,19 @@ def _trend(conversions: Sequence[Conversion], place: int, what: str, read: Calla
 def _affine(conversions: Sequence[Conversion], place: int) -> Affine:
     node, product = conversions[0].program.nodes[place], conversions[0].writer.products[place]
     assert isinstance(node.operation, Affine)
-    weight = _trend(conversions, place, f"the variance × fan-in of {product.weight.name}", lambda op: op.weight_var)
+    weight = _trend(
+        conversions,
+        place,
+        f"the variance × fan-in of {product.weight.name}",
+        lambda op: op.weight_var,
+    )
     bias, law = Trend(0.0), node.operation.law
     if len({each.writer.products[place].weight.draw.kind for each in conversions}) > 1:
         raise refusal(f"{node.name}: the law of its weights changes with the width")
     if product.bias:
-        bias = _trend(conversions, place, f"the variance of {product.bias.name}", lambda op: op.bias_var)
+        bias = _trend(
+            conversions, place, f"the variance of {product.bias.name}", lambda op: op.bias_var
+        )
         has_few_uniform_terms = not law.gaussian and not product.source.node.random and weight.limit
         if bias.limit and product.bias.draw.kind != "gaussian" and not has_few_uniform_terms:
             raise ValueError(
@@ -132,7 +150,9 @@ def _sum(conversions: Sequence[Conversion], place: int) -> Add:
     operation = conversions[0].program.nodes[place].operation
     assert isinstance(operation, Add)
     squares = (
-        _trend(conversions, place, "the square of a factor", lambda op, i=i: op.coefficients[i] ** 2)  # type: ignore[misc]
+        _trend(
+            conversions, place, "the square of a factor", lambda op, i=i: op.coefficients[i] ** 2
+        )  # type: ignore[misc]
         for i in range(len(operation.coefficients))
     )
     limits = (math.copysign(s.limit**0.5, c) for s, c in zip(squares, operation.coefficients))
@@ -168,12 +188,16 @@ def _require_wide_layers(program: Program) -> None:
 def _require_continuity(program: Program) -> None:
     """A value that vanishes may be replaced by zero only if nothing magnifies it again."""
     vanishes = any(
-        (isinstance(op, Affine) and not op.weight_var) or (isinstance(op, Add) and not all(op.coefficients))
+        (isinstance(op, Affine) and not op.weight_var)
+        or (isinstance(op, Add) and not all(op.coefficients))
         for op in (node.operation for node in program.nodes)
     )
     near_zero = torch.tensor([-1e-200, 0, 1e-200], dtype=torch.float64, device="cpu")
     for node in program.nodes if vanishes else ():
         operation = node.operation
-        jumps = isinstance(operation, operations.Pointwise) and operation.activation(near_zero).std() > 1e-12
+        jumps = (
+            isinstance(operation, operations.Pointwise)
+            and operation.activation(near_zero).std() > 1e-12
+        )
         if jumps or (isinstance(operation, operations.Normalise) and operation.eps < 1e-14):
             raise refusal(f"{node.name}: it may magnify a value that vanishes with the width")

@@ -44,12 +44,16 @@ class MeanSquare:
 Statistic = Centred | Mean | MeanSquare
 
 
-def normalised(writer: Writer, placed: Placed, axes: tuple[int, ...], eps: float, centre: bool) -> Placed:
+def normalised(
+    writer: Writer, placed: Placed, axes: tuple[int, ...], eps: float, centre: bool
+) -> Placed:
     last = tuple(range(-len(axes), 0))
     moved = placed.index.movedim(axes, last)
     rows = as_rows(writer, replace(placed, index=moved.flatten(last[0])))
     value = writer.value(rows.expression).normalise(eps, centre)
-    return Placed(writer.ready(value), rows.index(rows.channel).view(moved.shape).movedim(last, axes))
+    return Placed(
+        writer.ready(value), rows.index(rows.channel).view(moved.shape).movedim(last, axes)
+    )
 
 
 def layer_norm(writer: Writer, given: Arguments, centre: bool) -> Any:
@@ -61,7 +65,9 @@ def layer_norm(writer: Writer, given: Arguments, centre: bool) -> Any:
     return result if given.get("bias") is None else plus(writer, result, given["bias"])
 
 
-def statistic_of(kind: str, given: Arguments, squares: dict[Expression, Placed]) -> Statistic | None:
+def statistic_of(
+    kind: str, given: Arguments, squares: dict[Expression, Placed]
+) -> Statistic | None:
     """If the call is a mean or a variance over the channels. `squares` has what is a square of what."""
     operand = given.get("self")
     if kind not in ("mean", "var", "std") or not given.get("dim") or not given["keepdim"]:
@@ -78,7 +84,9 @@ def statistic_of(kind: str, given: Arguments, squares: dict[Expression, Placed])
             raise ValueError("its variance has Bessel's correction; pass correction=0")
         return MeanSquare(placed, axes, True, power=0.5 if kind == "std" else 1.0)
     if isinstance(operand, Centred):
-        return MeanSquare(placed, axes, True) if operand.is_squared and operand.axes == axes else None
+        return (
+            MeanSquare(placed, axes, True) if operand.is_squared and operand.axes == axes else None
+        )
     if placed.expression in squares:
         return MeanSquare(replace(squares[placed.expression], index=placed.index), axes, False)
     return Mean(placed, axes)
@@ -96,7 +104,9 @@ def _are_the_same(first: Any, second: Any) -> bool:
     return first.expression is second.expression and torch.equal(first.index, second.index)
 
 
-def with_statistic(writer: Writer, kind: str, args: list[Any], kwargs: Arguments) -> Statistic | Placed:
+def with_statistic(
+    writer: Writer, kind: str, args: list[Any], kwargs: Arguments
+) -> Statistic | Placed:
     """One step of a normalisation that is written out."""
     if kind in ("mul", "add") and not isinstance(args[0], MeanSquare):
         args = args[::-1]
@@ -110,13 +120,17 @@ def with_statistic(writer: Writer, kind: str, args: list[Any], kwargs: Arguments
             return Centred(first, second.axes)
         case Centred(is_squared=False), _ if is_a_square(kind, args):
             return replace(first, is_squared=True)
-        case MeanSquare(power=1.0), _ if kind == "add" and is_plain and number is not None and number >= 0:
+        case MeanSquare(power=1.0), _ if (
+            kind == "add" and is_plain and number is not None and number >= 0
+        ):
             return replace(first, eps=first.eps + number)
         case MeanSquare(), _ if kind in _POWERS or (kind == "pow" and number):
             return replace(first, power=first.power * (number or _POWERS[kind]))
         case MeanSquare(power=-0.5), _ if kind == "mul" and _is_measured_by(second, first):
             return normalised(writer, first.of, first.axes, first.eps, first.centre)
-        case _, MeanSquare(power=0.5) if kind == "div" and is_plain and _is_measured_by(first, second):
+        case _, MeanSquare(power=0.5) if (
+            kind == "div" and is_plain and _is_measured_by(first, second)
+        ):
             return normalised(writer, second.of, second.axes, second.eps, second.centre)
     raise ValueError("it uses a mean over the channels outside a layer norm")
 

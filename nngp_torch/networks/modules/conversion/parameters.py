@@ -34,11 +34,16 @@ class Parameter:
             raise ValueError(f"{name} has a mean that is not zero")
         start, size = first.offset - first.start, len(law.constants)
         is_one_law = all(
-            (piece.draw, piece.scale, piece.offset - piece.start) == (first.draw, first.scale, start)
+            (piece.draw, piece.scale, piece.offset - piece.start)
+            == (first.draw, first.scale, start)
             for piece in law.pieces
         )
         gaps = [range(gap.start, gap.stop) for gap in law.gaps()]
-        if not is_one_law or gaps != [zeros] * bool(zeros) or law.constants[zeros.start : zeros.stop].any():
+        if (
+            not is_one_law
+            or gaps != [zeros] * bool(zeros)
+            or law.constants[zeros.start : zeros.stop].any()
+        ):
             raise ValueError(f"the entries of {name} are copies, or don't all have one law")
 
         def standard(numbers: Numbers) -> Tensor:
@@ -59,7 +64,11 @@ class Parameter:
         """The entries at these places of the draw, which must differ."""
         if len(places.unique()) < places.numel():
             raise ValueError(f"several channels share an entry of {self.name}")
-        return replace(self, entries=places.flatten(), standard=lambda numbers: numbers[self.draw.number][places])
+        return replace(
+            self,
+            entries=places.flatten(),
+            standard=lambda numbers: numbers[self.draw.number][places],
+        )
 
     def require_matrix(self, *sizes: int) -> None:
         if self.draw.kind == "mask":
@@ -87,4 +96,8 @@ def _overlap(first: range | Tensor, second: range | Tensor) -> bool:
         if isinstance(second, range):
             return max(first.start, second.start) < min(first.stop, second.stop)
         return bool(((second >= first.start) & (second < first.stop)).any())
-    return _overlap(second, first) if isinstance(second, range) else bool(torch.isin(first, second).any())
+    return (
+        _overlap(second, first)
+        if isinstance(second, range)
+        else bool(torch.isin(first, second).any())
+    )

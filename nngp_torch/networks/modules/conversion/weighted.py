@@ -28,7 +28,13 @@ class Entries:
         return cls(parameter, parameter.standard([numbered(draw.size)] * (draw.number + 1)))
 
 
-def product(writer: Writer, source: Expression, weight: Parameter, channels: int, window: Window | None = None) -> Product:
+def product(
+    writer: Writer,
+    source: Expression,
+    weight: Parameter,
+    channels: int,
+    window: Window | None = None,
+) -> Product:
     """`weight` is arranged as [taps × the source's channels, channels]."""
     fan_in = source.channels * (window.taps if window else 1)
     weight.require_matrix(fan_in, channels)
@@ -110,7 +116,9 @@ def with_summand(writer: Writer, placed: Placed, entries: Entries) -> Expression
     """A whole tensor plus a bias, or plus a random vector for each position."""
     places, parameter = placed.array(entries.index).long() - 1, entries.parameter
     if places.min() < 0 or (places != places[0]).any() or parameter.draw.kind == "mask":
-        raise ValueError(f"it adds {parameter.name}, which is neither a bias nor a table of positions")
+        raise ValueError(
+            f"it adds {parameter.name}, which is neither a bias nor a table of positions"
+        )
     vectors, chosen = places[0].unique(dim=0, return_inverse=True)
     expression, (inner, factor) = placed.expression, unscaled(placed.expression)
     takes_a_bias = isinstance(inner, Product) and not inner.written and not inner.bias
@@ -119,6 +127,10 @@ def with_summand(writer: Writer, placed: Placed, entries: Entries) -> Expression
         if inner.weight.is_trainable == parameter.is_trainable:
             return replace(inner.times(factor), bias=parameter.selected(vectors[0]))
     kinds = chosen.view(expression.sites).double()
-    value = writer.builder.tokens(lambda x: kinds.to(x).expand(len(x), *kinds.shape), kinds.unique())
+    value = writer.builder.tokens(
+        lambda x: kinds.to(x).expand(len(x), *kinds.shape), kinds.unique()
+    )
     one_hot = writer.ready(value, 1 / math.sqrt(len(vectors)))
-    return summed(expression, product(writer, one_hot, parameter.selected(vectors), expression.channels))
+    return summed(
+        expression, product(writer, one_hot, parameter.selected(vectors), expression.channels)
+    )
