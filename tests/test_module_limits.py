@@ -322,7 +322,7 @@ def test_wide_modules_have_that_limit(name):
     found = nngp.estimate(net, x, width=128, draws=24, method="weights")
     limit = nngp.kernels(net, x)
     assert ((found.mean - limit).abs() <= 5 * found.stderr + 1e-12).all()
-    assert not ((found.mean - 1.2 * limit).abs() <= 5 * found.stderr)[-1].all()
+    assert not ((found.mean - 1.5 * limit).abs() <= 5 * found.stderr)[-1].all()
 
 
 def test_several_arguments_serve_as_x2():

@@ -90,11 +90,6 @@ def test_bad_modules_are_named(build, layers, words):
         nngp.sample(nngp.FromModule(build, layers), X)
 
 
-def test_there_is_no_theory():
-    with pytest.raises(ValueError, match="no theory"):
-        nngp.kernels(nngp.FromModule(gaussian_mlp, ["act1"]), X)
-
-
 def test_convergence_is_calibrated_against_the_measured_covariance():
     config = job_config(
         "network=module",
@@ -115,7 +110,7 @@ def test_convergence_is_calibrated_against_the_measured_covariance():
     )
     assert not is_uniform(table.query("layer == 2 and test == 'neuron_dependence'").p_value)
     assert not any("fails" in statuses(result) for result in results)
-    assert statuses(results[0], "Mean kernel") == {"not applicable"}
+    assert "not applicable" not in statuses(results[0], "Mean kernel")
 
 
 def test_from_the_command_line(cli):
@@ -125,7 +120,7 @@ def test_from_the_command_line(cli):
     )
     command = "network=module network.build=mine.py:build network.layers=[2] widths=[8,16] draws=100 out=run"
     assert cli(command, plots=True).code == 0
-    assert lab.load("run").tables["kernel"].theory.isna().all()
+    assert lab.load("run").tables["kernel"].theory.notna().all()
 
 
 class Moody(nn.Module):

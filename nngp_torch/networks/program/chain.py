@@ -81,10 +81,10 @@ class DenseChain:
         known = {len(nodes) - 1: Reported(len(layers) + 1, True)}
         for number, layer in enumerate(layers, start=1):
             known |= {layer.places[0]: Reported(number, True), layer.places[1]: Reported(number)}
-        places = [each.kernel for each in program.observations[1:]]
-        if not layers or not known.keys() >= set(places):
+        kernels = [each.kernel for each in program.observations[1:]]
+        if not layers or not known.keys() >= set(kernels):
             return None
-        reported = (Reported(0), *(known[place] for place in places))
+        reported = (Reported(0), *(known[place] for place in kernels))
         observed = tuple(each.layer for each in reported)
         if any(each.is_before_activation for each in reported):
             observed = tuple(range(len(layers) + 1))

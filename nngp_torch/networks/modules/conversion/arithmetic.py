@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...program.builder import Value
 from ..graph import Call, instances, replaced
 from .expressions import Expression, Function, Writer, scaled, summed, unscaled
 from .functions import Formula
@@ -42,7 +43,7 @@ def elementwise(
     kind, shape = kind_of(call), call.results[0].shape
     args = [_broadcast(each, shape) for each in args]
     if kind == "neg":
-        return times(args[0], -1.0)  # type: ignore[no-any-return]
+        return times(args[0], -1.0)
     if kind in ("add", "sub"):
         factor = kwargs.get("alpha", 1) * (1 if kind == "add" else -1)
         return plus(writer, args[0], times(args[1], factor))
@@ -82,7 +83,7 @@ def plus(writer: Writer, first: Any, second: Any) -> Placed:
 def multiplied(writer: Writer, first: Any, second: Any) -> Placed | Entries:
     first, second = _random_first(first, second)
     if (factor := number_in(second)) is not None:
-        return times(first, factor)  # type: ignore[no-any-return]
+        return times(first, factor)
     if isinstance(first, Placed) and isinstance(second, Tensor):
         return mapped(writer, first, lambda tensor: tensor * second)
     if (
@@ -127,7 +128,7 @@ def function(writer: Writer, operation: Any, args: list[Any], kwargs: dict[str, 
         raise ValueError("it combines different entries of random values")
     if len({each.expression for each in operands}) == 1:
         operands = [whole(writer, operands[0])] * len(operands)
-    arguments = {}
+    arguments: dict[int, Value] = {}
 
     def formula_of(operand: Placed) -> Formula:
         is_the_first = operand.expression is given[0].expression

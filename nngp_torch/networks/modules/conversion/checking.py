@@ -59,7 +59,8 @@ def check(conversion: Conversion, graph: Graph, survey: Survey, x: Tensor) -> No
     numbers, expected = real_run(survey.runner, graph, x, conversion.writer.width)
     found = evaluated(conversion, x, numbers)
     compared = [(name, axes.inputs, graph.layers[name].a) for name, axes in survey.layers.items()]
-    assert graph.output is not None and survey.output_inputs_axis is not None
+    assert graph.output is not None
+    assert survey.output_inputs_axis is not None
     for name, axis, variable in (
         *compared,
         ("the output", survey.output_inputs_axis, graph.output),

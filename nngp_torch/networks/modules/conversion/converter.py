@@ -192,7 +192,8 @@ class _Converter:
     def _move(self, call: Call) -> None:
         kind, arguments = kind_of(call), replaced([call.args, call.kwargs], Variable, self._operand)
         if instances(arguments, Statistic):  # type: ignore[arg-type]
-            return self._store(call, with_statistic(self._writer, kind, *arguments))
+            self._store(call, with_statistic(self._writer, kind, *arguments))
+            return
         placed, entries = instances(arguments, Placed), instances(arguments, Entries)
         contents = {each.expression for each in placed} | {each.parameter for each in entries}
         fills = [each for each in instances(arguments, Tensor) if each.is_floating_point()]

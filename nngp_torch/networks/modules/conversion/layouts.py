@@ -6,8 +6,9 @@ Reshaping, slicing and padding are followed by applying them to the entries' num
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -145,15 +146,16 @@ def _matrices_by_axis(
     after = after or (1,) * len(before)
     if len(before) < 2 or len(after) != len(before):
         return ()
-    matrices, largest = [], None
+    matrices: list[Tensor] = []
     for axis, extent in enumerate(before):
         slabs = torch.eye(extent, dtype=torch.float64, device="cpu")
         slabs = slabs.view(extent, *[1] * (len(before) - axis - 1), extent).expand(*before, extent)
         images = columns(slabs.reshape(-1, extent)).view(*after, extent)
         totals = images.sum(-1)
-        largest = largest or torch.unravel_index(totals.abs().argmax(), after)
+        if not axis:
+            largest: list[Any] = list(np.unravel_index(int(totals.abs().argmax()), after))
         matrix = images[(*largest[:axis], slice(None), *largest[axis + 1 :])]
-        matrices.append(matrix / totals[largest] if axis else matrix)
+        matrices.append(matrix / totals[tuple(largest)] if axis else matrix)
     return tuple(matrices)
 
 
@@ -166,7 +168,8 @@ def _one_matrix(
     return (columns(torch.eye(count, dtype=torch.float64, device="cpu")),)
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Rows:
     """A tensor whose last axis holds all the channels of an expression, at one site of one input."""
 
     expression: Expression

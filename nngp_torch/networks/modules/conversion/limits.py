@@ -38,7 +38,7 @@ def require_one_structure(conversions: Sequence[Conversion]) -> None:
 
 
 def _are_alike(first: Operation, second: Any, x: Tensor) -> bool:
-    if type(first) is not type(second) or first.sources != second.sources:
+    if type(first).__name__ != type(second).__name__ or first.sources != second.sources:
         return False
     match first:
         case operations.Tokens():
@@ -149,14 +149,13 @@ def _affine(conversions: Sequence[Conversion], place: int) -> Affine:
 def _sum(conversions: Sequence[Conversion], place: int) -> Add:
     operation = conversions[0].program.nodes[place].operation
     assert isinstance(operation, Add)
-    squares = (
-        _trend(
-            conversions, place, "the square of a factor", lambda op, i=i: op.coefficients[i] ** 2
-        )  # type: ignore[misc]
-        for i in range(len(operation.coefficients))
-    )
-    limits = (math.copysign(s.limit**0.5, c) for s, c in zip(squares, operation.coefficients))
-    return replace(operation, coefficients=tuple(limits))
+
+    def limit(number: int) -> float:
+        what, sign = "the square of a factor", operation.coefficients[number]
+        square = _trend(conversions, place, what, lambda op: op.coefficients[number] ** 2)
+        return math.copysign(math.sqrt(square.limit), sign)
+
+    return replace(operation, coefficients=tuple(map(limit, range(len(operation.sources)))))
 
 
 def _width(node: Node, operation: Operation, nodes: list[Node]) -> Width:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ..filling import Arguments
-from ..graph import instances
 from .arithmetic import multiplied, number_in, plus
 from .expressions import Expression, Writer
 from .layouts import Placed, as_rows
@@ -110,12 +109,12 @@ def with_statistic(
     """One step of a normalisation that is written out."""
     if kind in ("mul", "add") and not isinstance(args[0], MeanSquare):
         args = args[::-1]
-    first, second = (*args, None)[:2]
-    number = None if instances(second, Placed) else number_in(second)
+    first, second = args[0], args[-1]
+    number = number_in(second)
     is_plain = kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
     match first, second:
         case _ if kind in ("_to_copy", "clone", "alias"):
-            return first  # type: ignore[no-any-return]
+            return first
         case Placed(), Mean() if kind == "sub" and is_plain and _are_the_same(first, second.of):
             return Centred(first, second.axes)
         case Centred(is_squared=False), _ if is_a_square(kind, args):
