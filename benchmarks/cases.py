@@ -22,6 +22,7 @@ class Case:
     last_only: bool = False  # sample the last layer's kernel, and not every layer's
     get: str = "nngp"  # or "ntk"
     gpu_target: str = ""
+    outputs: int = 1  # for the empirical NTK
 
     @property
     def kinds(self):
@@ -32,6 +33,23 @@ class Case:
         if self.kinds[0] == "Embedding":
             return generator.integers(VOCABULARY, size=self.shape).astype(dtype)
         return generator.standard_normal(self.shape).astype(dtype)
+
+    def parameters(self):
+        """A weight and a bias for each layer that has them, and for a readout, in torch's shapes."""
+        generator, (channels, *sites), shapes = np.random.default_rng(1), self.shape[1:], []
+        for kind in self.kinds:
+            if kind in ("Dense", "Conv"):
+                shapes.append((self.width, channels, *[3] * len(sites)))
+                channels = self.width
+            elif kind == "Flatten":
+                channels *= int(np.prod(sites))
+        return [
+            (
+                generator.standard_normal(shape, "float32") * float(2 / np.prod(shape[1:])) ** 0.5,
+                generator.standard_normal(shape[0], "float32") / 10,
+            )
+            for shape in [*shapes, (self.outputs, channels)]
+        ]
 
     def tiny(self):
         width = self.width and min(self.width, 64)
@@ -128,3 +146,15 @@ def _around_every_layer(points, **options):
 
 LAYER_SAMPLING = _around_every_layer(4, width=128, last_only=True)
 LAYER_KERNELS = _around_every_layer(32)
+
+_MLP, _CONVS = [DENSE, "relu"] * 3, [CONV, "relu"] * 3
+EMPIRICAL = [
+    Case(name, layers, shape, 2, width, outputs=outputs)
+    for name, layers, shape, width in [
+        ("MLP", _MLP, (64, 256), 512),
+        ("MLP", _MLP, (2000, 256), 512),
+        ("ConvNet, flattened", [*_CONVS, FLATTEN], (32, 3, 16, 16), 32),
+        ("ConvNet, pooled", [*_CONVS, GLOBAL_POOL], (500, 3, 16, 16), 32),
+    ]
+    for outputs in (1, 10)
+]

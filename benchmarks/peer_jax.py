@@ -160,11 +160,47 @@ def kernel(case, budget):
     return {"seconds": best_seconds(call, budget), "corner": corner}
 
 
+def empirical_ntk(case, budget):
+    """`case.method` names the implementation."""
+    jax.config.update("jax_enable_x64", False)
+
+    def apply(parameters, a):
+        remaining = iter(parameters)
+        for kind in [*case.kinds, "Dense"]:
+            if kind == "Dense":
+                weight, bias = next(remaining)
+                a = a @ weight + bias
+            elif kind == "Conv":
+                (weight, bias), axes = next(remaining), ("NHWC", "HWIO", "NHWC")
+                a = jax.lax.conv_general_dilated(a, weight, (1, 1), "SAME", None, None, axes) + bias
+            elif kind == "Flatten":
+                a = jnp.moveaxis(a, -1, 1).reshape(len(a), -1)
+            else:
+                a = jax.nn.relu(a) if kind == "relu" else a.mean((1, 2))
+        return a
+
+    parameters = [
+        (jnp.array(weight.transpose(*range(2, weight.ndim), 1, 0)), jnp.array(bias))
+        for weight, bias in case.parameters()
+    ]
+    implementation = nt.NtkImplementation[case.method]
+    function = nt.empirical_ntk_fn(apply, vmap_axes=0, implementation=implementation)
+    jitted, corner = jax.jit(lambda x, parameters: function(x, None, parameters)), []
+    x = jnp.array(inputs(case, "float32")[0])
+
+    def call():
+        corner[:] = np.asarray(jitted(x, parameters))[:CORNER, :CORNER].tolist()
+
+    return {"seconds": best_seconds(call, budget), "corner": corner}
+
+
+TASKS = {"sampling": sampling, "kernel": kernel, "empirical_ntk": empirical_ntk}
+
 if __name__ == "__main__":
     for line in sys.stdin:
         task, fields, budget = json.loads(line)
         try:
-            answer = {"sampling": sampling, "kernel": kernel}[task](Case(**fields), budget)
+            answer = TASKS[task](Case(**fields), budget)
         except NoSuchLayer:
             answer = None
         jax.clear_caches()

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import commands
+import empirical
 import numba
 import survey
 import torch
@@ -24,6 +25,7 @@ SECTIONS = {
     "kernels": versus.kernels,
     "layer_sampling": versus.layer_sampling,
     "layer_kernels": versus.layer_kernels,
+    "empirical_ntk": empirical.empirical_ntk,
     "statistics": survey.statistics,
     "control_variate": survey.control_variate,
     "cliffs": survey.cliffs,

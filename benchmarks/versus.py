@@ -63,7 +63,7 @@ def network(case):
     return nngp.Sequential(*map(_our_layer, case.layers))
 
 
-def _ratio(ours, answers, agrees):
+def ratio(ours, answers, agrees):
     answers = [each for each in answers if each]
     if not all(map(agrees, answers)):
         return DIFFERS
@@ -93,7 +93,7 @@ def _sampling_row(case, jax_peers, settings):
 
     ours = seconds_for_a_network(draw, settings.budget)
     rates = [figure(1 / ours), *(figure(each and 1 / each["seconds"]) for each in answers)]
-    return [*rates, _ratio(ours, answers, agrees)]
+    return [*rates, ratio(ours, answers, agrees)]
 
 
 def _kernel_row(case, peers, settings):
@@ -115,10 +115,10 @@ def _kernel_row(case, peers, settings):
 
     ours = best_seconds(call, settings.budget)
     times = [figure(ours), *(figure(each and each["seconds"]) for each in answers)]
-    return [*times, _ratio(ours, answers, agrees)]
+    return [*times, ratio(ours, answers, agrees)]
 
 
-def _sized(every_case, settings):
+def sized(every_case, settings):
     return [case.tiny() if settings.quick else case for case in every_case]
 
 
@@ -129,7 +129,7 @@ def _on_the_cpu(peers, settings):
 
 def sampling(settings):
     peers, rows = _on_the_cpu(["jax", "neural_tangents"], settings), []
-    for case in _sized(cases.SAMPLING, settings):
+    for case in sized(cases.SAMPLING, settings):
         job = [case.name, f"{case.width:,}", f"{case.shape[0]:,}"]
         rows.append([*job, *_sampling_row(case, peers, settings), _target(case, settings)])
     return table(["network", "N", "P", "ours", "torch", *peers, "ratio", "target"], rows)
@@ -137,7 +137,7 @@ def sampling(settings):
 
 def kernels(settings):
     peers, rows = _on_the_cpu(["neural_tangents"], settings), []
-    for case in _sized(cases.KERNELS, settings):
+    for case in sized(cases.KERNELS, settings):
         job = [case.name, f"{case.shape[0]:,}"]
         rows.append([*job, *_kernel_row(case, peers, settings), _target(case, settings)])
     return table(["kernel", "P", "ours", *peers, "ratio", "target"], rows)
@@ -145,14 +145,14 @@ def kernels(settings):
 
 def layer_sampling(settings):
     peers = _on_the_cpu(["neural_tangents"], settings)
-    every_case = _sized(cases.LAYER_SAMPLING, settings)
+    every_case = sized(cases.LAYER_SAMPLING, settings)
     rows = [[case.name, *_sampling_row(case, peers, settings)] for case in every_case]
     return table(["layer", "ours", "torch", *peers, "ratio"], rows)
 
 
 def layer_kernels(settings):
     peers, rows = _on_the_cpu(["neural_tangents"], settings), []
-    for case in _sized(cases.LAYER_KERNELS, settings):
+    for case in sized(cases.LAYER_KERNELS, settings):
         if case.name in WITHOUT_A_FORMULA:
             rows.append([f"{case.name}, sampled", *_kernel_row(case.tiny(), peers, settings)])
         else:

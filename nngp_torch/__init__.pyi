@@ -17,6 +17,7 @@ from .networks.weights import as_law as as_law
 from .sampling.api import estimate as estimate
 from .sampling.api import sample as sample
 from .sampling.chunk import Chunk as Chunk
+from .sampling.empirical.api import empirical_ntk as empirical_ntk
 from .sampling.importance.rare import tail as tail
 from .sampling.posterior import posterior as posterior
 from .theory.criticality import critical_weight_var as critical_weight_var

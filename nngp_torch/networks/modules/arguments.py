@@ -32,7 +32,7 @@ class Signature:
     def of(cls, x: Any) -> Self:
         if not are_several(x):
             return cls((Argument(0, (), _dtype_of(x)),))
-        given = _by_key(x)
+        given = by_key(x)
         arrays = {key: value for key, value in given.items() if _is_array(value)}
         if not arrays:
             raise ValueError("x must hold at least one tensor with a row for each input")
@@ -57,7 +57,7 @@ class Signature:
         """One array, as it is if it is one already."""
         if not are_several(x):
             return x
-        given = _by_key(x)
+        given = by_key(x)
         if given.keys() != {each.key for each in self.arguments}:
             raise ValueError(f"x has the arguments {list(given)}, unlike the other inputs")
         if self._is_single:
@@ -118,7 +118,7 @@ def are_several(x: Any) -> bool:
     return isinstance(x, Mapping) or is_positional
 
 
-def _by_key(x: Any) -> dict[Any, Any]:
+def by_key(x: Any) -> dict[Any, Any]:
     return dict(x) if isinstance(x, Mapping) else dict(enumerate(x))
 
 

@@ -302,3 +302,27 @@ def overlaps(a: Array, b: Array, out: Array) -> None:
                 for down in range(min(4, rows - i)):
                     place = (matrix * rows + i + down) * others + j
                     v.store_first(out, place, quarters[down], others - j)
+
+
+@compiled
+def add_long_overlaps(
+    a: Array, b: Array, is_lower: bool, worker: int, workers: int, out: Array
+) -> None:
+    """out += a bᵀ, for one worker's bands of b. `is_lower` skips the tiles above the diagonal."""
+    (matrices, rows, size), others = a.shape, b.shape[1]
+    bands = (others + _GRAM_ROWS - 1) // _GRAM_ROWS
+    for matrix in range(matrices):
+        for column in range(0, size, _GRAM_COLUMNS):
+            count = min(_GRAM_COLUMNS, size - column)
+            for band in range((worker + matrix * bands) % workers, bands, workers):
+                first, last = band * _GRAM_ROWS, min(others, (band + 1) * _GRAM_ROWS)
+                for i in range(first if is_lower else 0, rows, 4):
+                    lefts = four_places(matrix * rows * size + column, size, four_rows(i, rows))
+                    for j in range(first, min(last, i + 1) if is_lower else last, 4):
+                        start = matrix * others * size + column
+                        rights = four_places(start, size, four_rows(j, others))
+                        quarters = v.quarters(_dot_products(a, lefts, b, rights, count, 1, 0))
+                        for down in range(min(4, rows - i)):
+                            place, sums = (matrix * rows + i + down) * others + j, quarters[down]
+                            sums = sums + v.load_first(out, place, sums, others - j)
+                            v.store_first(out, place, sums, others - j)

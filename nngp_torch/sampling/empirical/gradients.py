@@ -1,0 +1,127 @@
+"""The gradients of a block of inputs, each parameter's in the form that the plan chose."""
+
+from dataclasses import dataclass
+from typing import Self, cast
+
+import torch
+from torch import Tensor
+
+from ...primitives.arrays import empty_result
+from .function import Function, Inputs
+from .graph import MOST_CHECKED_INPUTS, Graph
+from .plan import Factored, Limits, Plan, form_of
+from .uses import Product, Use
+
+# For one forward and backward pass: about the cache on the CPU, and enough to keep a GPU busy.
+_PASS_BYTES = {"cpu": 2**24, "cuda": 2**29}
+
+
+class PlanFails(Exception):
+    """These parameters are used otherwise than the plan foresaw."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+
+
+@dataclass(frozen=True)
+class Gradients:
+    explicit: Tensor  # [inputs, outputs, entries]
+    activations: dict[Factored, Tensor]  # [inputs, sites, fan-in]
+    deltas: dict[Factored, Tensor]  # [inputs, sites, outputs, neurons]
+
+    def __len__(self) -> int:
+        return len(self.explicit)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(
+            self.explicit[rows],
+            {matrix: a[rows] for matrix, a in self.activations.items()},
+            {matrix: delta[rows] for matrix, delta in self.deltas.items()},
+        )
+
+
+def gradients_of(
+    function: Function, plan: Plan, x: Inputs, outputs: range, dtype: torch.dtype
+) -> Gradients:
+    def empty(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
+        return empty_result((len(x), *shape), function.device, dtype)
+
+    gradients = Gradients(
+        empty(len(outputs), plan.entries),
+        {  # float64 holds any token exactly
+            each: empty(each.sites, each.fan_in, dtype=torch.float64 if each.is_lookup else dtype)
+            for each in plan.factored
+        },
+        {each: empty(each.sites, len(outputs), each.neurons) for each in plan.factored},
+    )
+    room = _PASS_BYTES.get(function.device.type, _PASS_BYTES["cuda"])
+    # Each pass reads all the parameters, so a large module takes more inputs at once.
+    room = max(room, 4 * sum(each.nbytes for each in function.module.parameters()))
+    step = max(1, min(room, 2**29) // (plan.passing * dtype.itemsize))
+    step = step if plan.keeps_order else min(step, MOST_CHECKED_INPUTS)
+    for start in range(0, len(x), step) if plan.forms or plan.explicit else ():
+        rows = slice(start, start + step)
+        _fill_from_uses(gradients[rows], plan, Graph(function, x[rows]), outputs)
+    for row in range(len(x)) if plan.general else ():
+        _fill_by_autograd(gradients.explicit[row], plan, function, x[row : row + 1], outputs)
+    return gradients
+
+
+def _nodes(graph: Graph, name: str) -> list[object]:
+    return [use.node for use in graph.uses[name]]
+
+
+def _checked_uses(plan: Plan, graph: Graph) -> list[Use]:
+    unfactored = {name for name, form in plan.forms.items() if form_of(graph.uses[name]) != form}
+    for matrix in plan.factored:
+        if matrix.bias and _nodes(graph, matrix.bias) != _nodes(graph, matrix.name):
+            unfactored.add(matrix.bias)
+    general = graph.irregular.difference(plan.general)
+    names = [*(each.name for each in plan.factored), *plan.explicit]
+    uses = [use for name in names for use in graph.uses[name]]
+    if graph.inputs > 1 and not (plan.keeps_order and graph.keeps_order):
+        mixed = graph.with_mixed_rows(uses) if graph.inputs <= MOST_CHECKED_INPUTS else set(uses)
+        general |= {name for name in names if mixed.intersection(graph.uses[name])}
+    if unfactored or general:
+        raise PlanFails(Limits(unfactored, general))
+    return uses
+
+
+def _fill_from_uses(gradients: Gradients, plan: Plan, graph: Graph, outputs: range) -> None:
+    uses = _checked_uses(plan, graph)
+    products = {each: cast(list[Product], graph.uses[each.name]) for each in plan.factored}
+    for matrix, own in products.items():
+        activations = gradients.activations[matrix]
+        if matrix.bias:
+            activations[..., -1] = 1
+            activations = activations[..., :-1]
+        for use, target in zip(own, activations.split([use.sites for use in own], 1)):
+            target.copy_(use.activations)
+    for index, output in enumerate(outputs):
+        deltas = graph.deltas(uses, graph.seed(output))
+        for matrix, own in products.items():
+            targets = gradients.deltas[matrix][:, :, index].split([use.sites for use in own], 1)
+            for use, target in zip(own, targets):
+                target.copy_(use.deltas(deltas[use]))
+        for name in plan.explicit:
+            parts = (use.gradients(deltas[use]) for use in graph.uses[name])
+            target = gradients.explicit[:, index, plan.columns[name]]
+            target[:] = next(parts, 0)
+            for part in parts:
+                target += part
+
+
+def _fill_by_autograd(
+    rows: Tensor, plan: Plan, function: Function, x: Inputs, outputs: range
+) -> None:
+    """The general path, for one input: rows is [outputs, entries]."""
+    with torch.enable_grad():
+        values = function(x)[0]
+        chosen = [values[output] for output in outputs]
+    rows[:, plan.columns[plan.general[0]].start :] = 0
+    parameters = [function.parameters[name] for name in plan.general]
+    for row, value in zip(rows, chosen) if values.requires_grad else ():
+        found = torch.autograd.grad(value, parameters, retain_graph=True, allow_unused=True)
+        for name, gradient in zip(plan.general, found):
+            if gradient is not None:
+                row[plan.columns[name]] = gradient.to_dense().flatten()

@@ -1,0 +1,303 @@
+"""The nodes of an autograd graph whose share of a parameter's gradient has a simple form.
+
+A use has `rows`, each of which should belong to one input. Its δ is the gradient at its result.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from ...networks.modules.products import patches
+from ...primitives.long_products import long_overlaps
+
+
+def result_shape(node: Any, number: int = 0) -> tuple[int, ...]:
+    return tuple(node._input_metadata[number].shape)
+
+
+@dataclass(eq=False)
+class Use(ABC):
+    node: Any
+    slot: int  # the parameter's place among the node's arguments
+    shape: tuple[int, ...]  # of that argument
+    is_transposed: bool  # whether that argument is the parameter's transpose
+    inputs: int = 1
+    outer: int = 1  # the rows are [outer, inputs, inner], as when a sequence comes first
+
+    @property
+    def rows(self) -> int:
+        return result_shape(self.node)[0]
+
+    def as_rows(self, delta: Tensor) -> Tensor:
+        return delta
+
+    def by_input(self, rows: Tensor) -> Tensor:
+        """From [rows, ...] to [inputs, rows of one input, ...]."""
+        return rows.unflatten(0, (self.outer, self.inputs, -1)).transpose(0, 1).flatten(1, 2)
+
+    def gradients(self, delta: Tensor) -> Tensor:
+        """[inputs, the parameter's entries]."""
+        gradients = self._at_argument(delta).reshape(self.inputs, *self.shape)
+        return (gradients.mT if self.is_transposed else gradients).reshape(self.inputs, -1)
+
+    @abstractmethod
+    def _at_argument(self, delta: Tensor) -> Tensor: ...
+
+
+class Broadcast(Use):
+    """A bias, a gain or a table of positions: the gradient is δ, times a factor, summed."""
+
+    def __init__(self, use: "Place", factor: Callable[[], Tensor | float] = lambda: 1) -> None:
+        super().__init__(*use)
+        self._find_factor = factor
+
+    @cached_property
+    def _factor(self) -> Tensor | float:
+        return self._find_factor()
+
+    @cached_property
+    def _padded_shape(self) -> tuple[int, ...]:
+        axes = len(result_shape(self.node))
+        if self.node.name() in _ALONG_CHANNELS:
+            return (1, *self.shape, *[1] * (axes - 2))
+        return (*[1] * (axes - len(self.shape)), *self.shape)
+
+    @cached_property
+    def _row_axes(self) -> int:
+        sizes = self._padded_shape
+        return next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes))
+
+    @property
+    def rows(self) -> int:
+        return math.prod(result_shape(self.node)[: self._row_axes])
+
+    def as_rows(self, delta: Tensor) -> Tensor:
+        return delta.reshape(self.rows, -1)
+
+    def _at_argument(self, delta: Tensor) -> Tensor:
+        if isinstance(self._factor, Tensor) or self._factor != 1:
+            delta = delta * self._factor
+        kept = delta.shape[: self._row_axes] + self._padded_shape[self._row_axes :]
+        return self.by_input(self.as_rows(delta.sum_to_size(kept))).sum(1)
+
+
+class Product(Use):
+    """The gradient is Σ a ⊗ δ over an input's sites."""
+
+    @property
+    def sites(self) -> int:
+        return self.rows // self.inputs
+
+    @property
+    @abstractmethod
+    def fan_in(self) -> int: ...
+
+    @property
+    def neurons(self) -> int:
+        return math.prod(self.shape) // self.fan_in
+
+    @property
+    @abstractmethod
+    def activations(self) -> Tensor:
+        """[inputs, sites, fan-in]."""
+
+    def deltas(self, delta: Tensor) -> Tensor:
+        """[inputs, sites, neurons]."""
+        return self.by_input(self.as_rows(delta))
+
+    @property
+    def layout(self) -> object:
+        """Equal for uses whose sites can be put side by side; None if it has no such form."""
+        return type(self), self.shape, self.is_transposed
+
+
+class RightMatrix(Product):
+    """a W."""
+
+    @property
+    def fan_in(self) -> int:
+        return self.shape[0]
+
+    @cached_property
+    def activations(self) -> Tensor:
+        is_addmm = self.node.name() == "AddmmBackward0"
+        left = self.node._saved_mat1 * self.node._saved_alpha if is_addmm else self.node._saved_self
+        return self.by_input(left)
+
+    def _at_argument(self, delta: Tensor) -> Tensor:
+        return self.activations.mT @ self.deltas(delta)
+
+
+class LeftMatrix(Product):
+    """W aᵀ."""
+
+    @property
+    def rows(self) -> int:
+        return result_shape(self.node)[1]
+
+    @property
+    def fan_in(self) -> int:
+        return self.shape[1]
+
+    def as_rows(self, delta: Tensor) -> Tensor:
+        return delta.T
+
+    @cached_property
+    def activations(self) -> Tensor:
+        return self.by_input(self.node._saved_mat2.T * getattr(self.node, "_saved_alpha", 1))
+
+    def _at_argument(self, delta: Tensor) -> Tensor:
+        return self.deltas(delta).mT @ self.activations
+
+
+class Lookup(Product):
+    """Its activations are the tokens [inputs, sites, 1], which stand for one-hot rows."""
+
+    @property
+    def rows(self) -> int:
+        return math.prod(result_shape(self.node)[:-1])
+
+    @property
+    def fan_in(self) -> int:
+        return self.shape[0]
+
+    def as_rows(self, delta: Tensor) -> Tensor:
+        return delta.reshape(self.rows, -1)
+
+    @cached_property
+    def activations(self) -> Tensor:
+        return self.by_input(self.node._saved_indices.reshape(-1, 1).long())
+
+    def deltas(self, delta: Tensor) -> Tensor:
+        deltas, padding = super().deltas(delta), self.node._saved_padding_idx
+        has_padding = 0 <= padding < self.fan_in
+        return deltas * (self.activations != padding) if has_padding else deltas
+
+    def _at_argument(self, delta: Tensor) -> Tensor:
+        deltas = self.deltas(delta)
+        gradients = deltas.new_zeros(self.inputs, *self.shape)
+        return gradients.scatter_add_(1, self.activations.expand_as(deltas), deltas)
+
+
+class Convolution(Product):
+    @property
+    def sites(self) -> int:
+        return super().sites * math.prod(result_shape(self.node)[2:])
+
+    @property
+    def fan_in(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def layout(self) -> object:
+        return super().layout if self.node._saved_groups == 1 else None
+
+    def _by_channel(self, rows: Tensor, axes: int) -> Tensor:
+        """[inputs, channels, sites], where the first `axes` after the rows' are channels."""
+        values = self.by_input(rows).movedim(1, 1 + axes)
+        return values.reshape(self.inputs, -1, self.sites)
+
+    def _patches(self, a: Tensor) -> Tensor:
+        """[rows, channels, *taps, *sites]."""
+        node, count = self.node, len(self.shape) - 2
+        steps = node._saved_stride, node._saved_padding, node._saved_dilation
+        read = patches(a, self.shape[2:], *steps)
+        return read.permute(0, 1, *range(2 + count, 2 + 2 * count), *range(2, 2 + count))
+
+    @cached_property
+    def activations(self) -> Tensor:
+        return self._by_channel(self._patches(self.node._saved_input), len(self.shape) - 1).mT
+
+    def deltas(self, delta: Tensor) -> Tensor:
+        return self._by_channel(delta, 1).mT
+
+    def _at_argument(self, delta: Tensor) -> Tensor:
+        shape = self.inputs * self.node._saved_groups, -1, self.sites
+        return long_overlaps(
+            self.deltas(delta).mT.reshape(shape), self.activations.mT.reshape(shape)
+        )
+
+
+class TransposedConvolution(Convolution):
+    """The input and δ change places: the patches are those of δ."""
+
+    @cached_property
+    def _input(self) -> Tensor:
+        return self.node._saved_input
+
+    @property
+    def sites(self) -> int:
+        return self.rows // self.inputs * math.prod(self._input.shape[2:])
+
+    @property
+    def layout(self) -> object:
+        return None
+
+    def _at_argument(self, delta: Tensor) -> Tensor:
+        # Padding of the output can add patches that no site of the input reaches.
+        read = self._patches(delta)
+        for axis in range(2 - len(self.shape), 0):
+            read = read.narrow(axis, 0, self._input.shape[axis])
+        shape = self.inputs * self.node._saved_groups, -1, self.sites
+        return long_overlaps(
+            self._by_channel(self._input, 1).reshape(shape),
+            self._by_channel(read, len(self.shape) - 1).reshape(shape),
+        )
+
+
+Place = tuple[Any, int, tuple[int, ...], bool]  # the first four fields of a `Use`
+_ALONG_CHANNELS = {
+    "ConvolutionBackward0",
+    "NativeGroupNormBackward0",
+    "NativeBatchNormBackward0",
+    "CudnnBatchNormBackward0",
+}
+
+
+def _normalised(node: Any) -> Tensor:
+    """What a normalising layer multiplies by its gain."""
+    a, eps = node._saved_input, getattr(node, "_saved_eps", None)
+    match node.name():
+        case "NativeLayerNormBackward0":
+            return (a - node._saved_result1) * node._saved_result2
+        case "NativeGroupNormBackward0":
+            return functional.group_norm(a, node._saved_group, eps=eps or 0.0)
+    statistics = node._saved_running_mean, node._saved_running_var
+    eps = node._saved_epsilon if eps is None else eps
+    return functional.batch_norm(a, *statistics, training=node._saved_training, eps=eps)
+
+
+def use_at(place: Place) -> Use | None:
+    node, slot, _, _ = place
+    match node.name(), slot:
+        case ("AddmmBackward0", 2) | ("MmBackward0", 1):
+            return RightMatrix(*place)
+        case ("AddmmBackward0", 1) | ("MmBackward0", 0):
+            return LeftMatrix(*place)
+        case "ConvolutionBackward0", 1:
+            return (TransposedConvolution if node._saved_transposed else Convolution)(*place)
+        case "EmbeddingBackward0", 0 if not node._saved_scale_grad_by_freq:
+            return Lookup(*place)
+        case "AddmmBackward0", 0:
+            return Broadcast(place, lambda: node._saved_beta)
+        case "AddBackward0", 1:
+            return Broadcast(place, lambda: node._saved_alpha)
+        case ("AddBackward0" | "ExpandBackward0", 0) | ("ConvolutionBackward0", 2):
+            return Broadcast(place)
+        case "MulBackward0", _:
+            return Broadcast(place, lambda: node._saved_self if slot else node._saved_other)
+        case name, 1 | 2 if name == "NativeLayerNormBackward0" or _normalises_each_input(
+            node, name
+        ):
+            return Broadcast(place, (lambda: _normalised(node)) if slot == 1 else lambda: 1)
+    return None
+
+
+def _normalises_each_input(node: Any, name: str) -> bool:
+    return name in _ALONG_CHANNELS and not getattr(node, "_saved_training", False)
