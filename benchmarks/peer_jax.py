@@ -20,7 +20,12 @@ if PEER == "neural_tangents":
     # An empty module in its place spares the import of TensorFlow.
     sys.modules["neural_tangents.experimental"] = types.ModuleType("experimental")
     import neural_tangents as nt
+    from jax.extend import source_info_util
     from neural_tangents import stax
+
+    # Its structured derivatives look for these where an older JAX had them.
+    jax.interpreters.ad.source_info_util = source_info_util
+    jax.interpreters.ad.config = jax.config
 
     warnings.simplefilter("ignore")
 

@@ -260,15 +260,15 @@ def test_the_gradients_held_stay_within_the_room(monkeypatch):
     module, sizes = built("convolutions")[0], []
 
     def measured(*arguments, **keywords):
-        found = gradients.gradients_of(*arguments, **keywords)
+        found = gradients.room_for(*arguments, **keywords)
         parts = [found.explicit, *found.activations.values(), *found.deltas.values()]
         sizes.append(sum(each.nbytes for each in parts))
         return found
 
-    monkeypatch.setattr(api, "gradients_of", measured)
+    monkeypatch.setattr(api, "room_for", measured)
     monkeypatch.setattr(api, "HELD_BYTES", 2**16)
     nngp.empirical_ntk(module, normal_inputs(40, 144).view(-1, 4, 6, 6))
-    assert max(sizes) <= 2**16 < sum(sizes)
+    assert 2**15 < sum(sizes) <= 2**16
 
 
 @pytest.mark.parametrize("trace", [True, False])
@@ -285,12 +285,12 @@ def test_many_inputs_in_float32(trace, device):
     assert_close(actual[::20, ::20].cpu(), traced(expected) if trace else expected, 1e-5)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_compiled_overlaps_are_torchs(threads, monkeypatch):
+@pytest.mark.parametrize(("rows", "threads"), [(7, 1), (203, 3), (333, 1), (333, 3)])
+def test_compiled_overlaps_are_torchs(rows, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    a = normal_inputs(2 * 203, 1031).view(2, 203, -1)
-    assert_close(long_overlaps(a, a[:, :130] + 1), a @ (a[:, :130] + 1).mT)
-    assert_close(long_overlaps(a, a, is_lower=True).tril(), (a @ a.mT).tril())
+    a, b = normal_inputs(rows, 1031), normal_inputs(195, 1031, seed=1)
+    assert_close(long_overlaps(a, b), a @ b.T)
+    assert_close(long_overlaps(a, a, is_lower=True).tril(), (a @ a.T).tril())
 
 
 def test_subsets_of_parameters():

@@ -30,9 +30,7 @@ class Product:
         """That of the call, where `times` multiplies [..., fan_in] by the matrix."""
         if self.call.operation is aten.convolution.default:
             a, _, bias, stride, padding, dilation, *_ = args
-            sites = a.ndim - 2
-            read = patches(a, self.weight.shape[2:], stride, padding, dilation)
-            h = times(read.movedim(1, 1 + sites).flatten(1 + sites))
+            h = times(patches(a, self.weight.shape[2:], stride, padding, dilation))
             return (h if bias is None else h + bias).movedim(-1, 1).contiguous()
         *bias, left, right = args
         if self.call.args[-1] is self.weight:
@@ -48,14 +46,14 @@ class Product:
 def patches(
     a: Tensor, size: Any, stride: list[int], padding: list[int], dilation: list[int]
 ) -> Tensor:
-    """What a convolution reads of [P, channels, *sites], as [P, channels, *output, *taps]."""
+    """From [P, channels, *sites] to [P, *output, channels × taps], in the order of torch's filters."""
     count = len(size)
     stride, padding, dilation = ((each * count)[:count] for each in (stride, padding, dilation))
     a = functional.pad(a, [side for each in reversed(padding) for side in (each, each)])
     for axis in range(count):
         reach = dilation[axis] * (size[axis] - 1) + 1
         a = a.unfold(2 + axis, reach, stride[axis])[..., :: dilation[axis]]
-    return a
+    return a.movedim(1, 1 + count).flatten(1 + count)
 
 
 def product_of(call: Call) -> Product | None:

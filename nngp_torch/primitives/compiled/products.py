@@ -112,7 +112,7 @@ def gaussian_product(
                             sources = four_places(index * a_step + top, rank, read)
                             targets = four_places(index * rows * columns + left, columns, own)
                             start = (index - first) * room
-                            _tiles(a, sources, z, start, across, terms, out, targets, is_first)
+                            row_tiles(a, sources, z, start, across, terms, out, targets, is_first)
 
 
 @inlined
@@ -148,7 +148,7 @@ def _elements(array: Array, places: Four) -> Four:
 
 
 @inlined
-def _tiles(
+def row_tiles(
     a: Array,
     sources: Four,
     z: Array,
@@ -201,7 +201,7 @@ def plus_products(sums: FourVectors, left: Vector, rights: FourVectors) -> FourV
 
 
 @inlined
-def _dot_products(
+def dot_products(
     a: Array, lefts: Four, b: Array, rights: Four, count: int, matrices: int, matrix_size: int
 ) -> Vector:
     """Of four rows with four others, over `count` columns of some consecutive matrices: 16 lanes."""
@@ -224,7 +224,7 @@ def lower_grams(a: Array, group: int, out: Array, step: int) -> None:
     if rows <= 4 and group == 1 and columns <= _GRAM_COLUMNS:  # one tile, cheaper than the loops
         for matrix in range(matrices):
             own = four_places(matrix * rows * columns, columns, four_rows(0, rows))
-            _put(out, matrix * step, 0, 0, rows, _dot_products(a, own, a, own, columns, 1, 0), True)
+            _put(out, matrix * step, 0, 0, rows, dot_products(a, own, a, own, columns, 1, 0), True)
         return
     at_once, matrix = max(1, min(group, _GRAM_COLUMNS // columns)), 0
     for index in range((matrices + group - 1) // group):
@@ -240,7 +240,7 @@ def lower_grams(a: Array, group: int, out: Array, step: int) -> None:
                         lefts = four_places(a_start, columns, four_rows(i, rows))
                         for j in range(band, min(i + 1, band + _GRAM_ROWS), 4):
                             rights = four_places(a_start, columns, four_rows(j, rows))
-                            sums = _dot_products(
+                            sums = dot_products(
                                 a, lefts, a, rights, count, together, rows * columns
                             )
                             _put(out, index * step, i, j, rows, sums, is_first)
@@ -298,31 +298,7 @@ def overlaps(a: Array, b: Array, out: Array) -> None:
             lefts = four_places(matrix * rows * size, size, four_rows(i, rows))
             for j in range(0, others, 4):
                 rights = four_places(matrix * others * size, size, four_rows(j, others))
-                quarters = v.quarters(_dot_products(a, lefts, b, rights, size, 1, 0))
+                quarters = v.quarters(dot_products(a, lefts, b, rights, size, 1, 0))
                 for down in range(min(4, rows - i)):
                     place = (matrix * rows + i + down) * others + j
                     v.store_first(out, place, quarters[down], others - j)
-
-
-@compiled
-def add_long_overlaps(
-    a: Array, b: Array, is_lower: bool, worker: int, workers: int, out: Array
-) -> None:
-    """out += a bᵀ, for one worker's bands of b. `is_lower` skips the tiles above the diagonal."""
-    (matrices, rows, size), others = a.shape, b.shape[1]
-    bands = (others + _GRAM_ROWS - 1) // _GRAM_ROWS
-    for matrix in range(matrices):
-        for column in range(0, size, _GRAM_COLUMNS):
-            count = min(_GRAM_COLUMNS, size - column)
-            for band in range((worker + matrix * bands) % workers, bands, workers):
-                first, last = band * _GRAM_ROWS, min(others, (band + 1) * _GRAM_ROWS)
-                for i in range(first if is_lower else 0, rows, 4):
-                    lefts = four_places(matrix * rows * size + column, size, four_rows(i, rows))
-                    for j in range(first, min(last, i + 1) if is_lower else last, 4):
-                        start = matrix * others * size + column
-                        rights = four_places(start, size, four_rows(j, others))
-                        quarters = v.quarters(_dot_products(a, lefts, b, rights, count, 1, 0))
-                        for down in range(min(4, rows - i)):
-                            place, sums = (matrix * rows + i + down) * others + j, quarters[down]
-                            sums = sums + v.load_first(out, place, sums, others - j)
-                            v.store_first(out, place, sums, others - j)

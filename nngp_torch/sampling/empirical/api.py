@@ -13,12 +13,12 @@ from ...primitives.arrays import empty_result
 from ...torch_settings import in_any_mode, true_float32
 from .contraction import add_products, mirror
 from .function import Function, Inputs, Output
-from .gradients import PlanFails, gradients_of
+from .gradients import PlanFails, gradients_of, room_for
 from .parameters import Selection, chosen_names, differentiable
 from .plan import Limits, Plan
 
 HELD_BYTES = 2**30  # of gradients at once, unless the device is small or one input needs more
-_LEAST_HELD_BYTES = 2**26  # more outputs at once than fit in this save little
+_AMPLE_BYTES = 2**28  # more outputs at once than fit in this save little
 
 
 @in_any_mode
@@ -88,28 +88,37 @@ def _add_blocks(ntk: Tensor, function: Function, plan: Plan, x: Inputs, x2: Inpu
     if x2 is not None and len(x2) < len(x):  # the fewer inputs are the ones to hold
         _add_blocks(ntk.permute(2, 3, 0, 1), function, plan, x2, x)
         return
-    size, kept = ntk.dtype.itemsize, ntk.shape[1]
-    room = min(HELD_BYTES, memory_of(function.device) // 4) // size
-    ample = min(room, max(_LEAST_HELD_BYTES // size, 8 * len(x) * plan.passing))
-    fitting = (ample * 4 // 5 // len(x) - plan.activations) // max(1, plan.for_an_output)
-    at_once = kept if kept > 1 else min(max(1, fitting), function.outputs)
+    kept, room = ntk.shape[1], min(HELD_BYTES, memory_of(ntk.device) // 4) // ntk.itemsize
+    # Most of the room holds a block of inputs, and the others pass by it in smaller blocks.
+    for_held, for_passing = room * 4 // 5, room // 5
+    ample = min(for_held, max(_AMPLE_BYTES // ntk.itemsize, len(x) * plan.passing))
+    at_once = kept if kept > 1 else _outputs_at_once(plan, function.outputs, ample // len(x))
     for_an_input = max(1, plan.activations + at_once * plan.for_an_output)
-    require_memory(2 * for_an_input * size, function.device, "the parameters or the outputs")
-    # Most of the room holds a block of rows, and the other inputs pass by it in smaller blocks.
-    held, passing = max(1, room * 4 // 5 // for_an_input), max(1, room // 5 // for_an_input)
+    require_memory(2 * for_an_input * ntk.itemsize, ntk.device, "the parameters or the outputs")
+    held, passing = (max(1, each // for_an_input) for each in (for_held, for_passing))
+    held_room = room_for(plan, min(held, len(x)), at_once, ntk)
+    most_others = max(0, len(x) - held) if x2 is None else len(x2)
+    passing_room = room_for(plan, min(passing, most_others), at_once, ntk)
     for first in range(0, function.outputs, at_once):
-        outputs = range(first, min(first + at_once, function.outputs))
-        gradients = partial(gradients_of, function, plan, outputs=outputs, dtype=ntk.dtype)
+        gradients = partial(gradients_of, function, plan, range(first, first + at_once))
         for top in range(0, len(x), held):
             down = slice(top, top + held)
-            block = gradients(x[down])
+            block = gradients(x[down], held_room)
             if x2 is None:
                 add_products(ntk[down, :, down], block, None)
-            others = x[top + held :] if x2 is None else x2
-            rest = ntk[top + held :, :, down] if x2 is None else ntk[down].permute(2, 3, 0, 1)
+                others, rest = x[top + held :], ntk[top + held :, :, down]
+            else:
+                others, rest = x2, ntk[down].permute(2, 3, 0, 1)
             for start in range(0, len(others), passing):
                 rows = slice(start, start + passing)
-                add_products(rest[rows], gradients(others[rows]), block)
-            del block
+                add_products(rest[rows], gradients(others[rows], passing_room), block)
     if x2 is None:
         mirror(ntk.view(len(x) * kept, -1))
+
+
+def _outputs_at_once(plan: Plan, outputs: int, numbers: int) -> int:
+    """The largest equal share of them for which one input needs at most so many numbers."""
+    fitting = (numbers - plan.activations) // max(1, plan.for_an_output)
+    return next(
+        count for count in range(max(1, min(fitting, outputs)), 0, -1) if outputs % count == 0
+    )

@@ -7,7 +7,7 @@ from ...primitives.long_products import long_overlaps
 from .gradients import Gradients
 from .plan import Factored
 
-_TILE_ROWS = {"cpu": 512, "cuda": 4096}
+_TILE_ROWS = {"cpu": 1024, "cuda": 4096}
 
 
 def add_products(ntk: Tensor, left: Gradients, right: Gradients | None) -> None:
@@ -36,7 +36,7 @@ def add_products(ntk: Tensor, left: Gradients, right: Gradients | None) -> None:
 def _overlaps(first: Tensor, second: Tensor, rows: int, is_lower: bool) -> Tensor:
     """Both are cut into rows of one length, and `rows` counts those of the first."""
     terms = first.numel() // rows
-    return long_overlaps(first.view(1, -1, terms), second.view(1, -1, terms), is_lower)[0]
+    return long_overlaps(first.view(-1, terms), second.view(-1, terms), is_lower)
 
 
 def _add_by_factors(
@@ -64,7 +64,7 @@ def _add_by_factors(
 
 def mirror(square: Tensor) -> None:
     """Copies the lower triangle to the upper one, with no second matrix."""
-    step = _TILE_ROWS["cpu"] // 2
+    step = 256
     for top in range(0, len(square), step):
         rows = slice(top, top + step)
         square[rows, rows] = mirrored(square[rows, rows])

@@ -40,24 +40,30 @@ class Gradients:
         )
 
 
-def gradients_of(
-    function: Function, plan: Plan, x: Inputs, outputs: range, dtype: torch.dtype
-) -> Gradients:
-    def empty(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
-        return empty_result((len(x), *shape), function.device, dtype)
+def room_for(plan: Plan, inputs: int, outputs: int, like: Tensor) -> Gradients:
+    def empty(*shape: int, dtype: torch.dtype = like.dtype) -> Tensor:
+        return empty_result((inputs, *shape), like.device, dtype)
 
-    gradients = Gradients(
-        empty(len(outputs), plan.entries),
-        {  # float64 holds any token exactly
-            each: empty(each.sites, each.fan_in, dtype=torch.float64 if each.is_lookup else dtype)
-            for each in plan.factored
-        },
-        {each: empty(each.sites, len(outputs), each.neurons) for each in plan.factored},
+    def for_activations(matrix: Factored) -> Tensor:
+        dtype = torch.float64 if matrix.is_lookup else like.dtype  # which holds any token exactly
+        return empty(matrix.sites, matrix.fan_in, dtype=dtype)
+
+    return Gradients(
+        empty(outputs, plan.entries),
+        {each: for_activations(each) for each in plan.factored},
+        {each: empty(each.sites, outputs, each.neurons) for each in plan.factored},
     )
+
+
+def gradients_of(
+    function: Function, plan: Plan, outputs: range, x: Inputs, out: Gradients
+) -> Gradients:
+    """In the first rows of `out`, since fresh memory would cost as much as the gradients."""
+    gradients = out[: len(x)]
     room = _PASS_BYTES.get(function.device.type, _PASS_BYTES["cuda"])
     # Each pass reads all the parameters, so a large module takes more inputs at once.
     room = max(room, 4 * sum(each.nbytes for each in function.module.parameters()))
-    step = max(1, min(room, 2**29) // (plan.passing * dtype.itemsize))
+    step = max(1, min(room, 2**29) // (plan.passing * function.dtype.itemsize))
     step = step if plan.keeps_order else min(step, MOST_CHECKED_INPUTS)
     for start in range(0, len(x), step) if plan.forms or plan.explicit else ():
         rows = slice(start, start + step)

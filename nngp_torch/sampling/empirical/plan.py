@@ -72,10 +72,8 @@ class Plan:
         # Numbers for one input: held while its products are taken, and passing while they are found.
         self.activations = sum(each.sites * each.fan_in for each in self.factored)
         self.for_an_output = self.entries + sum(each.sites * each.neurons for each in self.factored)
-        every_use = (use for uses in simple.values() for use in uses)
-        unfolded = sum(use.sites * use.fan_in for use in every_use if isinstance(use, Convolution))
         given = sum(each[0].numel() for each in x.tensors)
-        self.passing = given + 2 * graph.numbers + unfolded + self.entries
+        self.passing = given + 2 * graph.numbers + self.activations + self.entries
 
 
 def _is_one_bias(uses: list[Use]) -> bool:

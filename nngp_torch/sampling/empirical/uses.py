@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ...networks.modules.products import patches
-from ...primitives.long_products import long_overlaps
 
 
 def result_shape(node: Any, number: int = 0) -> tuple[int, ...]:
@@ -30,7 +30,7 @@ class Use(ABC):
     inputs: int = 1
     outer: int = 1  # the rows are [outer, inputs, inner], as when a sequence comes first
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return result_shape(self.node)[0]
 
@@ -39,6 +39,8 @@ class Use(ABC):
 
     def by_input(self, rows: Tensor) -> Tensor:
         """From [rows, ...] to [inputs, rows of one input, ...]."""
+        if self.outer == 1:
+            return rows.unflatten(0, (self.inputs, -1))
         return rows.unflatten(0, (self.outer, self.inputs, -1)).transpose(0, 1).flatten(1, 2)
 
     def gradients(self, delta: Tensor) -> Tensor:
@@ -73,7 +75,7 @@ class Broadcast(Use):
         sizes = self._padded_shape
         return next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes))
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return math.prod(result_shape(self.node)[: self._row_axes])
 
@@ -137,7 +139,7 @@ class RightMatrix(Product):
 class LeftMatrix(Product):
     """W aᵀ."""
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return result_shape(self.node)[1]
 
@@ -159,7 +161,7 @@ class LeftMatrix(Product):
 class Lookup(Product):
     """Its activations are the tokens [inputs, sites, 1], which stand for one-hot rows."""
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return math.prod(result_shape(self.node)[:-1])
 
@@ -196,59 +198,32 @@ class Convolution(Product):
 
     @property
     def layout(self) -> object:
-        return super().layout if self.node._saved_groups == 1 else None
+        is_one_matrix = self.node._saved_groups == 1 and not self.node._saved_transposed
+        return super().layout if is_one_matrix else None
 
-    def _by_channel(self, rows: Tensor, axes: int) -> Tensor:
-        """[inputs, channels, sites], where the first `axes` after the rows' are channels."""
-        values = self.by_input(rows).movedim(1, 1 + axes)
-        return values.reshape(self.inputs, -1, self.sites)
-
-    def _patches(self, a: Tensor) -> Tensor:
-        """[rows, channels, *taps, *sites]."""
-        node, count = self.node, len(self.shape) - 2
-        steps = node._saved_stride, node._saved_padding, node._saved_dilation
-        read = patches(a, self.shape[2:], *steps)
-        return read.permute(0, 1, *range(2 + count, 2 + 2 * count), *range(2, 2 + count))
+    @property
+    def _steps(self) -> tuple[Any, Any, Any]:
+        return self.node._saved_stride, self.node._saved_padding, self.node._saved_dilation
 
     @cached_property
     def activations(self) -> Tensor:
-        return self._by_channel(self._patches(self.node._saved_input), len(self.shape) - 1).mT
+        read = patches(self.node._saved_input, self.shape[2:], *self._steps)
+        return self.by_input(read).reshape(self.inputs, self.sites, -1)
 
     def deltas(self, delta: Tensor) -> Tensor:
-        return self._by_channel(delta, 1).mT
+        return self.by_input(delta.movedim(1, -1)).flatten(1, -2)
 
     def _at_argument(self, delta: Tensor) -> Tensor:
-        shape = self.inputs * self.node._saved_groups, -1, self.sites
-        return long_overlaps(
-            self.deltas(delta).mT.reshape(shape), self.activations.mT.reshape(shape)
+        """That of one convolution in which each input is a group of channels."""
+        node, weight_shape = self.node, (self.inputs * self.shape[0], *self.shape[1:])
+        delta, a = (
+            self.by_input(each).transpose(0, 1).flatten(1, 2) for each in (delta, node._saved_input)
         )
-
-
-class TransposedConvolution(Convolution):
-    """The input and δ change places: the patches are those of δ."""
-
-    @cached_property
-    def _input(self) -> Tensor:
-        return self.node._saved_input
-
-    @property
-    def sites(self) -> int:
-        return self.rows // self.inputs * math.prod(self._input.shape[2:])
-
-    @property
-    def layout(self) -> object:
-        return None
-
-    def _at_argument(self, delta: Tensor) -> Tensor:
-        # Padding of the output can add patches that no site of the input reaches.
-        read = self._patches(delta)
-        for axis in range(2 - len(self.shape), 0):
-            read = read.narrow(axis, 0, self._input.shape[axis])
-        shape = self.inputs * self.node._saved_groups, -1, self.sites
-        return long_overlaps(
-            self._by_channel(self._input, 1).reshape(shape),
-            self._by_channel(read, len(self.shape) - 1).reshape(shape),
-        )
+        form = node._saved_transposed, node._saved_output_padding, self.inputs * node._saved_groups
+        weight_alone = False, True, False
+        return torch.ops.aten.convolution_backward(
+            delta, a, a.new_empty(weight_shape), None, *self._steps, *form, weight_alone
+        )[1]
 
 
 Place = tuple[Any, int, tuple[int, ...], bool]  # the first four fields of a `Use`
@@ -281,7 +256,7 @@ def use_at(place: Place) -> Use | None:
         case ("AddmmBackward0", 1) | ("MmBackward0", 0):
             return LeftMatrix(*place)
         case "ConvolutionBackward0", 1:
-            return (TransposedConvolution if node._saved_transposed else Convolution)(*place)
+            return Convolution(*place)
         case "EmbeddingBackward0", 0 if not node._saved_scale_grad_by_freq:
             return Lookup(*place)
         case "AddmmBackward0", 0:
