@@ -154,7 +154,8 @@ EMPIRICAL = [
         ("MLP", _MLP, (64, 256), 512),
         ("MLP", _MLP, (2000, 256), 512),
         ("ConvNet, flattened", [*_CONVS, FLATTEN], (32, 3, 16, 16), 32),
-        ("ConvNet, pooled", [*_CONVS, GLOBAL_POOL], (500, 3, 16, 16), 32),
+        ("ConvNet, flattened", [*_CONVS, FLATTEN], (256, 3, 16, 16), 32),
+        ("ConvNet, pooled", [*_CONVS, GLOBAL_POOL], (2000, 3, 16, 16), 32),
     ]
     for outputs in (1, 10)
 ]
