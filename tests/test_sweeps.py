@@ -24,6 +24,7 @@ def test_one_failure_hides_nothing(cli):
     sweep = lab.load("sweep")
     assert set(sweep.tables["kernel"]["network.depth"]) == {2, 3}
     assert list(sweep.tables["runs"].status) == ["finished", "failed", "failed", "finished"]
+    assert Path("sweep/plots/by_width_convergence.pdf").exists()
     assert Path("sweep/plots/compare_convergence.pdf").exists()
     assert Path("sweep/plots/collapse_convergence.png").exists()
     shutil.rmtree("sweep/tables")

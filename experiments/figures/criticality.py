@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
+from matplotlib.patheffects import withStroke
 
 from nngp_torch.lab import Plot, Tables, style
 
@@ -16,34 +17,37 @@ def plot(tables: Tables) -> Iterator[Plot]:
         "variance_depth": (r"variance depth $\xi_q$", "magma", LogNorm(0.3, 30)),
         "correlation_depth": (r"correlation depth $\xi_c$", "magma", LogNorm(0.3, 100)),
     }
-    figure, axes = style.panels(6, size=(3.5, 2.8))
+    planes = {
+        column: tables["phases"].pivot(index="bias_var", columns="weight_var", values=column)
+        for column in maps
+    }
+    planes = {column: grid for column, grid in planes.items() if np.isfinite(grid.to_numpy()).any()}
+    figure, axes = style.panels(len(planes) + 1, size=(3.5, 2.8))
     line = tables["critical_line"]
-    for axis, (column, (title, colours, norm)) in zip(axes, maps.items()):
-        grid = tables["phases"].pivot(index="bias_var", columns="weight_var", values=column)
+    line = line[line["weight_var"].between(*tables["phases"]["weight_var"].agg(["min", "max"]))]
+    outline = [withStroke(linewidth=2.4, foreground="black")]
+    for axis, (column, grid) in zip(axes, planes.items()):
+        title, colours, norm = maps[column]
         axis.set(title=title, xlabel=r"$\sigma_w^2$", ylabel=r"$\sigma_b^2$", facecolor="0.85")
-        if not np.isfinite(grid.to_numpy()).any():
-            style.nothing_to_show(axis, "infinite everywhere")
-            continue
         image = axis.pcolormesh(
             grid.columns, grid.index, grid, cmap=colours, norm=norm, rasterized=True
         )
         figure.colorbar(image, ax=axis)
-        axis.plot(line["weight_var"], line["bias_var"], color="black", linewidth=2.2)
-        axis.plot(line["weight_var"], line["bias_var"], color="white", linewidth=0.9)
+        if len(line):
+            place = line["weight_var"], line["bias_var"]
+            axis.plot(*place, "w", linewidth=0.9, path_effects=outline, label=r"$\chi_1 = 1$")
         axis.set(xlim=grid.columns[[0, -1]], ylim=grid.index[[0, -1]])
     flow, axis = tables["flow"], axes[-1]
     flow = flow[flow["width"] == flow["width"].max()]
-    for (weight_var, rows), colour in zip(flow.groupby("weight_var"), style.COLOURS):
-        axis.plot(
-            rows["layer"], rows["theory"], color=colour, label=rf"$\sigma_w^2 = {weight_var:.3g}$"
-        )
-        rows = rows[:: max(1, len(rows) // 15)]
-        style.points(axis, rows["layer"], rows, color=colour, linestyle="")
+    for (weight_var, rows), colour in zip(flow.groupby("weight_var"), style.palette()):
+        style.prediction(axis, rows["layer"], rows["theory"], colour)
+        rows, label = rows[:: max(1, len(rows) // 15)], rf"$\sigma_w^2 = {weight_var:.3g}$"
+        style.points(axis, rows["layer"], rows, color=colour, linestyle="", label=label)
     axis.set(title=f"sampled at $N = {flow['width'].max()}$", xlabel="layer", ylabel="correlation")
-    axis.legend()
+    style.legend(figure, {"--": "predicted"})
     yield Plot(
         "criticality",
         figure,
-        "The recursion at infinite depth. The curve is the critical line χ₁ = 1, and grey is infinite. "
-        "The last panel lays sampled networks (points) over the predicted flow (lines).",
+        "The recursion at infinite depth, which is critical where χ₁ = 1. What is infinite is grey, or "
+        "left out if it is so everywhere. The last panel lays sampled networks over the predicted flow.",
     )

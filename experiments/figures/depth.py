@@ -23,12 +23,14 @@ def plot(tables: Tables) -> Iterator[Plot]:
     spread = of["variance"]["theory"].iloc[-1]
     density.plot(grid, stats.norm.pdf(grid, -spread / 2, spread**0.5), **style.THEORY)
     density.set(xlabel=r"$\log (K / K_\infty)$", ylabel="density")
-    density.legend(loc="upper left")
+    colours = style.palette()
     for axis, names in ((low, ("mean", "variance")), (high, ("third_cumulant", "fourth_cumulant"))):
-        for name, colour in zip(names, style.COLOURS):
+        for name, colour in zip(names, colours):
             style.against_theory(axis, of[name], color=colour, label=name.replace("_", " "))
         axis.set_ylabel(r"cumulants of $\log (K / K_\infty)$")
-        axis.legend()
-    yield Plot(
-        "depth", figure, "With L/N fixed, log K tends to the dashed normal law, and not to a point."
+    style.legend(figure, {"--": "predicted normal law"})
+    caption = (
+        "With L/N fixed, log K tends to a normal law, and not to a point: its histogram, and its "
+        "first four cumulants against width."
     )
+    yield Plot("depth", figure, caption)

@@ -1,28 +1,28 @@
 """The figure of `prior`."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from nngp_torch.lab import Plot, Tables, style
+
+_LEAST_DENSITY = 1e-9  # the curves end there
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
     widths = style.spread_out(tables["density"]["width"], 6)
     figure, axes = style.panels(len(widths), size=(3.3, 3.0))
+    first, second = islice(style.palette(), 2)
     for axis, width in zip(axes, widths):
         curve, bins, moments = (
             t[t["width"] == width]
             for t in (tables["density"], tables["histogram"], tables["moments"])
         )
-        axis.plot(curve["z"], curve["exact"], color=style.COLOURS[0], label="exact")
-        axis.plot(curve["z"], curve["gaussian"], **style.THEORY, label="Gaussian")
-        axis.plot(
-            curve["z"],
-            curve["edgeworth"].where(curve["edgeworth"] > 0),
-            ":",
-            color=style.COLOURS[1],
-            label="Edgeworth",
-        )
         bins = bins[bins["estimate"] > 0]
+        densities = curve[["exact", "gaussian", "edgeworth"]]
+        shown = densities.where(densities >= _LEAST_DENSITY)
+        axis.plot(curve["z"], shown["exact"], color=first, label="exact")
+        axis.plot(curve["z"], shown["gaussian"], **style.THEORY, label="Gaussian")
+        axis.plot(curve["z"], shown["edgeworth"], ":", color=second, label="Edgeworth")
         style.points(
             axis,
             (bins["low"] + bins["high"]) / 2,
@@ -35,8 +35,9 @@ def plot(tables: Tables) -> Iterator[Plot]:
         atom = moments["theory"][moments["quantity"] == "atom"].iloc[0]
         title = f"$N = {width}$, atom {atom:.2g}" if atom else f"$N = {width}$"
         axis.set(title=title, xlabel="readout / its deviation", ylabel="density", yscale="log")
-        axis.set_ylim(1e-9, max(2, 2 * curve["exact"].max()))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+        highest = max(1, densities.max(axis=None), *bins["estimate"])
+        axis.set_ylim(min([_LEAST_DENSITY, *bins["estimate"]]), 2 * highest)
+    style.legend(figure)
     yield Plot(
         "prior",
         figure,

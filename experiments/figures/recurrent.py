@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nngp_torch.lab import Tables
-from nngp_torch.lab.style import COLOURS, Plot, panels, points
+from nngp_torch.lab.style import Plot, legend, palette, panels, points, prediction
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
@@ -13,7 +13,7 @@ def plot(tables: Tables) -> Iterator[Plot]:
         t[t["width"] == width] for t in (tables["time_kernel"], tables["fluctuations"])
     )
     last = times["t"].max()
-    for axis, (kind, rows), colour in zip(axes, times.groupby("weights"), COLOURS):
+    for axis, (kind, rows), colour in zip(axes, times.groupby("weights"), palette()):
         grid = rows.pivot(index="t", columns="s", values="estimate")
         image = axis.pcolormesh(
             grid.columns,
@@ -25,16 +25,16 @@ def plot(tables: Tables) -> Iterator[Plot]:
         figure.colorbar(image, ax=axis)
         axis.set(title=f"$K^{{t,s}}$, {kind}, $N = {width}$", xlabel="step $s$", ylabel="step $t$")
         rows = rows[rows["t"] == last]
-        axes[2].plot(rows["s"], rows["theory"], color=colour, label=kind)
-        points(axes[2], rows["s"], rows, color=colour, linestyle="")
+        prediction(axes[2], rows["s"], rows["theory"], colour)
+        points(axes[2], rows["s"], rows, color=colour, linestyle="", label=kind)
         rows = spread[spread["quantity"].str.endswith(f" {kind}")]
-        points(axes[3], rows["layer"], rows, color=colour, label=kind)
+        points(axes[3], rows["layer"], rows, color=colour, linestyle="")
     axes[2].set(xlabel="step $s$", ylabel=f"$K^{{{last},s}}$")
     axes[3].set(xlabel="step $t$", ylabel=r"$N \, \mathrm{Var}\, K^{t,t} / K_\infty^2$")
-    axes[2].legend()
+    legend(figure, {"--": "limit"})
     yield Plot(
         "recurrent",
         figure,
-        "Sampled kernels between times; their last row against the limit (lines); and the "
+        "Sampled kernels between times; their last row against the limit; and the "
         "finite-width fluctuations.",
     )

@@ -8,21 +8,22 @@ from nngp_torch.lab import Plot, Tables, style
 
 def plot(tables: Tables) -> Iterator[Plot]:
     table = tables["universality"]
-    figure, axes = style.panels(2, size=(4.4, 3.6))
     lone = table["law"].str.contains("layer 1")
-    for axis, part, title in zip(
-        axes,
-        (table[~lone], table[lone]),
-        ("the last layer", "the exception: one layer, an input of ones"),
-    ):
-        for (law, rows), marker in zip(part.groupby("law", sort=False), cycle("osD^v<>p")):
-            style.points(axis, rows["width"], rows, marker=marker, label=style.plain(law))
+    parts = {
+        "the last layer": table[~lone],
+        "the exception: one layer, an input of ones": table[lone],
+    }
+    parts = {title: part for title, part in parts.items() if len(part)}
+    figure, axes = style.panels(len(parts), size=(4.4, 3.2))
+    looks = zip(style.palette(), cycle("osD^v<>pP"))
+    for axis, (title, part) in zip(axes, parts.items()):
+        for (law, rows), (colour, marker) in zip(part.groupby("law", sort=False), looks):
+            label = style.plain(law)
+            style.points(axis, rows["width"], rows, color=colour, marker=marker, label=label)
         style.width_axis(axis, table["width"])
         style.log_scale(axis, part["estimate"])
         axis.set(title=title, ylabel="kernel error of one network")
-        if len(part):
-            axis.legend(loc="lower left", ncols=2 if len(set(part["law"])) > 3 else 1)
-            axis.set_ylim(bottom=axis.get_ylim()[0] / 1.5)
+    style.legend(figure)
     caption = (
         "The relative distance from the Gaussian network's limit, passed through tanh so that "
         "heavy tails can't mislead."

@@ -11,6 +11,8 @@ from .experiment import Tables as Tables
 from .experiment import Verdict as Verdict
 from .job import Job as Job
 from .observables import observable_rows as observable_rows
+from .report.choosing import figures as figures
+from .report.choosing import plot as plot
 from .running.in_memory import analyse as analyse
 from .store.arrays import Symmetric as Symmetric
 from .store.arrays import narrowed as narrowed

@@ -11,7 +11,7 @@ from ..sampling.accumulators import Moments, Tally
 from ..sampling.chunk import Chunk
 from ..sampling.observing import Observer, observed
 from .experiment import Row, Study, StudyKey
-from .style import Plot, by_layer, panels, plain, width_axis
+from .style import Plot, by_layer, legend, panels, plain, shades, some_layers, width_axis
 
 PREFIX = "observed/"
 _MOST_ENTRIES = 64  # of one observable and layer in a table; arrays.npz has them all
@@ -73,14 +73,14 @@ def plot_observables(table: pd.DataFrame) -> Iterator[Plot]:
     study_labels = table.columns[: table.columns.get_loc("width")]
     groups = list(table.groupby([*study_labels, "quantity"], sort=False))
     starts = range(0, len(groups), _AXES_IN_A_FIGURE)[:_MOST_FIGURES]
+    colours = shades(some_layers(sorted(table["layer"].dropna())))
     for page, start in enumerate(starts, start=1):
         shown = groups[start : start + _AXES_IN_A_FIGURE]
         figure, axes = panels(len(shown))
         for axis, (names, rows) in zip(axes, shown):
-            by_layer(axis, rows)
+            by_layer(axis, rows, colours)
             width_axis(axis, rows["width"])
             axis.set_title(plain(", ".join(map(str, names))))
-            if rows["layer"].notna().any():
-                axis.legend()
+        legend(figure)
         name = "observables" if page == 1 else f"observables_{page}"
         yield Plot(name, figure, "Your observables: means over networks, with standard errors.")

@@ -1,9 +1,11 @@
 """How figures look."""
 
+import io
 import math
 import textwrap
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, TypeVar
 
 import matplotlib
@@ -16,6 +18,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 from numpy.typing import ArrayLike
 
+from .legends import OPEN_POINTS, has_own_size, legend
+
 __all__ = [
     "COLOURS",
     "THEORY",
@@ -23,37 +27,43 @@ __all__ = [
     "against_theory",
     "by_layer",
     "layer_label",
+    "legend",
     "log_scale",
     "log_x",
     "nothing_to_show",
+    "palette",
     "panels",
     "plain",
     "points",
+    "prediction",
     "shades",
+    "signed_log_scale",
     "some_layers",
     "spread_out",
+    "ticks_at",
     "width_axis",
+    "zero_line",
 ]
 
 Item = TypeVar("Item", bound=Hashable)
 Style = Any  # the value of one of matplotlib's keyword arguments or settings
 
 _DIGITS_ACROSS = 32  # that fit side by side along an axis
+_SMALLEST_PANEL = (2.0, 1.7)  # inches
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255"]
 THEORY: dict[str, Style] = {"color": "black", "linestyle": "--", "linewidth": 1}
 SETTINGS: dict[Any, Style] = {
     "font.size": 9,
-    "axes.titlesize": 9.5,
+    "axes.titlesize": "medium",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.fontsize": "small",
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,
     "savefig.dpi": 150,
-    "text.usetex": False,
 }
 
 
@@ -64,15 +74,35 @@ class Plot:
     caption: str = ""
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it without pyplot."""
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
 def panels(
     count: int = 1, columns: int = 3, size: tuple[float, float] = (3.3, 2.8)
 ) -> tuple[Figure, list[Axes]]:
-    """A figure with `count` panels, each of `size` inches."""
+    """A figure with `count` panels, each of `size` inches, or more for a larger font.
+
+    A user's own `figure.figsize` is the whole figure's, as long as the panels fit in it.
+    """
     columns = min(columns, count)
-    rows = math.ceil(count / columns)
-    width = size[0] * (columns if count > 1 else 1.4)
-    figure = Figure(figsize=(width, size[1] * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    grid, settings = np.array([columns, math.ceil(count / columns)]), matplotlib.rcParams
+    for_font = settings["font.size"] / SETTINGS["font.size"]
+    inches = grid * size * max(1, for_font) * (1 if count > 1 else (1.4, 1.1))
+    if has_own_size():
+        inches = np.maximum(settings["figure.figsize"], grid * _SMALLEST_PANEL * for_font)
+    figure = _Figure(figsize=tuple(inches), layout="constrained")
+    return figure, [figure.add_subplot(grid[1], columns, index + 1) for index in range(count)]
+
+
+def palette() -> Iterator[str]:
+    """The colours of the style in use, over and over."""
+    colours = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", COLOURS)
+    return cycle(map(to_hex, colours))
 
 
 def plain(text: object, width: int = 40) -> str:
@@ -97,7 +127,7 @@ def some_layers(layers: Iterable[Item], most: int = 5) -> list[Item]:
 
 def shades(values: Sequence[Item]) -> dict[Item, str]:
     """A colour for each of some ordered values."""
-    scale = matplotlib.colormaps["viridis"]
+    scale = matplotlib.colormaps[matplotlib.rcParams["image.cmap"]]
     return dict(zip(values, map(to_hex, scale(np.linspace(0.05, 0.82, len(values))))))
 
 
@@ -107,7 +137,13 @@ def points(axis: Axes, x: ArrayLike, rows: pd.DataFrame, **style: Style) -> None
     line = axis.errorbar(x, rows["estimate"], rows.get("stderr"), elinewidth=0.9, **style).lines[0]
     if "reliable" in rows and (loose := rows["reliable"].eq(False).to_numpy()).any():
         place = np.asarray(x)[loose], rows["estimate"][loose]
-        axis.plot(*place, style["marker"], color=line.get_color(), mfc="white", zorder=3)
+        (hollow,) = axis.plot(*place, style["marker"], color=line.get_color(), gid=OPEN_POINTS)
+        hollow.set(markerfacecolor=axis.get_facecolor(), markersize=line.get_markersize(), zorder=3)
+
+
+def prediction(axis: Axes, x: ArrayLike, y: ArrayLike, colour: str, **style: Style) -> None:
+    """A dashed line, in the colour of the points that it predicts."""
+    axis.plot(x, y, **{**THEORY, **style, "color": colour})
 
 
 def layer_label(rows: pd.DataFrame, layer: int) -> str:
@@ -133,27 +169,55 @@ def by_layer(
             )
 
 
-def width_axis(axis: Axes, widths: Iterable[float], label: str = "width $N$") -> None:
-    values = sorted(set(widths))
-    label_share = (len(f"{values[-1]:g}") + 1) / _DIGITS_ACROSS
-    room = math.log(values[-1] / values[0]) * label_share
-    ticks = values[:1]
-    for value in values[1:]:
-        if math.log(value / ticks[-1]) > room:
-            ticks.append(value)
-    axis.set_xscale("log")
-    axis.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+def ticks_at(axis: Axes, values: Iterable[float], label: str, scale: str = "log") -> None:
+    """An x axis with its ticks at `values`, and as many of them as have room for a label."""
+    axis.set_xscale(scale)
+    distinct = sorted(set(values))
+    places, texts = np.log(distinct) if scale == "log" else distinct, [f"{v:g}" for v in distinct]
+    digit = (places[-1] - places[0]) / _DIGITS_ACROSS
+    kept = [0]
+    for index in range(1, len(distinct)):
+        digits = (len(texts[index]) + len(texts[kept[-1]])) / 2 + 1
+        if places[index] - places[kept[-1]] > digits * digit:
+            kept.append(index)
+    axis.set_xticks([distinct[index] for index in kept], [texts[index] for index in kept])
     axis.xaxis.set_minor_locator(NullLocator())
     axis.set_xlabel(label)
 
 
+def width_axis(axis: Axes, widths: Iterable[float], label: str = "width $N$") -> None:
+    ticks_at(axis, widths, label)
+
+
 def log_scale(axis: Axes, values: ArrayLike) -> None:
-    """A logarithmic y axis if there is anything to show on it."""
+    """A logarithmic y axis for the positive `values`. It also shows all else that is drawn so far.
+
+    If that lies far below them, as noise around zero does, the axis turns linear near zero.
+    """
     values = np.asarray(values, float)
-    if (values > 0).any():
+    values = values[np.isfinite(values) & (values > 0)]
+    if not len(values):
+        return
+    lines = [line for line in axis.lines if line.get_transform() == axis.transData]
+    drawn = np.concatenate([values, *(np.asarray(line.get_ydata(), float) for line in lines)])
+    drawn = drawn[np.isfinite(drawn)]
+    if drawn.min() > values.min() / 10:
         axis.set_yscale("log")
-        axis.set_ylim(values[values > 0].min() / 2, np.nanmax(values) * 2)
-        _log_ticks(axis.yaxis, values[values > 0])
+        axis.set_ylim(drawn.min() / 1.5, drawn.max() * 1.5)
+        _log_ticks(axis.yaxis, drawn)
+    else:
+        signed_log_scale(axis, values.min())
+
+
+def signed_log_scale(axis: Axes, smallest: float) -> None:
+    """A y axis that is logarithmic for either sign, and linear within about `smallest` of zero."""
+    axis.set_yscale("symlog", linthresh=10.0 ** round(math.log10(smallest)), linscale=0.6)
+    zero_line(axis)
+    axis.autoscale(axis="y")
+
+
+def zero_line(axis: Axes) -> None:
+    axis.axhline(0, color="0.75", linewidth=0.6, zorder=0)
 
 
 def log_x(axis: Axes, values: ArrayLike) -> None:
@@ -164,7 +228,8 @@ def log_x(axis: Axes, values: ArrayLike) -> None:
 def _log_ticks(axis: Axis, values: np.ndarray) -> None:
     axis.set_minor_formatter(NullFormatter())
     if values.max() < 30 * values.min():  # too few decades to label only those
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        is_narrow = values.max() < 3 * values.min()
+        axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if is_narrow else (1, 2, 5)))
         axis.set_major_formatter("{x:g}")
 
 
@@ -176,5 +241,5 @@ def nothing_to_show(axis: Axes, why: str) -> None:
 def against_theory(axis: Axes, rows: pd.DataFrame, **style: Style) -> None:
     """Estimates over width, with the table's `theory` column dashed."""
     points(axis, rows["width"], rows, linestyle="", **style)
-    axis.plot(rows["width"], rows["theory"], **THEORY | {"color": style.get("color", "black")})
+    prediction(axis, rows["width"], rows["theory"], style.get("color", "black"))
     width_axis(axis, rows["width"])

@@ -16,6 +16,7 @@ from ..report.outcome import one_line
 from ..running.notices import showing_notices
 from ..store.folder import Folder
 from ..store.membership import require_job
+from .figure_options import add_figure_options, asks_for_a_figure, save_chosen_figure
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -90,16 +91,21 @@ def report_main(argv: list[str] | None = None) -> int:
         description="Rebuild the figures and report of a run or a sweep, finished or not.",
     )
     parser.add_argument("folder", type=Path)
-    return _guarded("nngp-report", partial(_rebuild, Folder(parser.parse_args(argv).folder)))
+    add_figure_options(parser)
+    arguments = parser.parse_args(argv)
+    if asks_for_a_figure(arguments):
+        return _guarded("nngp-report", partial(save_chosen_figure, arguments))
+    return _guarded("nngp-report", partial(_rebuild, Folder(arguments.folder), arguments.style))
 
 
-def _rebuild(folder: Folder) -> int:
+def _rebuild(folder: Folder, style: list[str] | None) -> int:
     manifest = folder.require_manifest()
+    from ..report.appearance import styled
     from ..running.combining import combine
     from ..running.repairing import rebuild, restore_sweep
     from . import console
 
-    with folder.owned():
+    with styled(style), folder.owned():
         if not folder.is_sweep:
             rebuild(folder)
             console.show_run(folder)

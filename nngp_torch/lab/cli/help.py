@@ -40,7 +40,8 @@ Flags
   --config-dir FOLDER             add your own configs
   --hydra-help                    Hydra's other flags
 
-nngp-report FOLDER rebuilds the figures, report and damaged files of a run or a sweep."""
+nngp-report FOLDER rebuilds the figures, report and damaged files of a run or a sweep.
+nngp-report --help shows how to choose a figure's quantity, axes, size and style."""
 
 
 def _description(folders: list[Traversable], group: str, name: str) -> str:

@@ -57,7 +57,9 @@ def launch(composer: Composer, multirun: bool) -> int:
         require_folders()
         if is_sweep:
             announce_damage(folder)
-            whole = hydra_files(master, as_plain(master, resolve=False, out=out), [])
+            whole = hydra_files(
+                master, as_plain(master, resolve=False, out=out), composer.overrides
+            )
             shared = ready[0].setup.job.config | {"out": str(out)}
             files = {"multirun.yaml": whole[".hydra/hydra.yaml"] + whole[".hydra/config.yaml"]}
             own = {e.folder.path.name: own_settings(e.setup.job.config, shared) for e in ready}

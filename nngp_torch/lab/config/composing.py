@@ -276,7 +276,7 @@ def as_plain(config: DictConfig, resolve: bool = True, out: Path | None = None) 
 def hydra_files(composed: DictConfig, plain: Config, overrides: list[str]) -> dict[str, str]:
     """Those that Hydra keeps beside a run. `composed` may be of a job with other swept values."""
     own = cast(Config, OmegaConf.to_container(composed.hydra, enum_to_str=True))
-    typed = {line.partition("=")[0]: line for line in overrides if not line.startswith("network=")}
+    typed = {line.partition("=")[0]: line for line in overrides}
     task = [typed.get(line.partition("=")[0], line) for line in own["overrides"]["task"]]
     own["overrides"]["task"] = task
     own["job"]["override_dirname"] = ",".join(sorted(task))

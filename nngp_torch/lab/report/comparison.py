@@ -1,193 +1,178 @@
-"""Figures that compare a sweep's runs. They need only tidy tables, so any experiment gets them."""
+"""The figures that compare a sweep's runs, and their captions. Any experiment gets them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.ticker import MaxNLocator
+from matplotlib.figure import Figure
 
-from ..style import Plot, Style, log_scale, log_x, panels, plain, points, shades, spread_out
+from ..style import Plot, plain, spread_out
+from .curves import GEOMETRY, Chart, draw, grid_of, panel_rows
+from .labels import key_label, key_words, listed, quantity_words, title_and_label, value_text
+from .measurements import Measurements, measurements
 
-_MOST_QUANTITIES = 12
-_CURVES = 6  # a second key with more values than this gets a heat map
-_DODGE = 0.4  # the share of the gap between categories over which the series are spread
-_GEOMETRY = ("network.depth", "network.ratios", "network.fixed_widths")
-
-
-def comparison_plots(tables: dict[str, pd.DataFrame], swept: list[str]) -> Iterator[Plot]:
-    if not swept:
-        return
-    tidy = {name: _tidy(table) for name, table in tables.items()}
-    if all(table is None for table in tidy.values()):
-        tidy = {name: _melted(table, swept) for name, table in tables.items()}
-    for name, table in tidy.items():
-        if table is None or table.empty:
-            continue
-        groups = list(_deepest(table).groupby("quantity", sort=False))[:_MOST_QUANTITIES]
-        figure, axes = panels(len(groups))
-        for axis, (quantity, rows) in zip(axes, groups):
-            axis.set_title(plain(str(quantity).replace("_", " ")))
-            shown = _against_keys(axis, rows, swept)
-        _shared_legend(axes)
-        yield Plot(f"compare_{name}", figure, f"The {name} table across runs: {shown}.")
-        if "sum_inverse_width" in table and set(swept) & set(_GEOMETRY):
-            figure, axes = panels(len(groups))
-            for axis, (quantity, rows) in zip(axes, groups):
-                axis.set_title(plain(str(quantity).replace("_", " ")))
-                _against_inverse_widths(axis, rows, swept)
-            _shared_legend(axes)
-            caption = f"The {name} table against Σ 1/n, at each run's last layer and every width."
-            yield Plot(f"collapse_{name}", figure, caption)
+_MOST_PANELS, _MOST_CURVES, _MOST_WIDTHS = 12, 16, 4
+_CURVES_BEFORE_A_MAP = 6
+_MAP_TICKS = 8
 
 
-def _tidy(table: pd.DataFrame) -> pd.DataFrame | None:
-    table = table.rename(columns={"exponent": "estimate"})
-    if not {"quantity", "estimate"} <= set(table):
-        return None
-    if "expected" in table:
-        table["quantity"] += ": exponent"
-    return table.dropna(subset="estimate")
+@dataclass
+class Selection:
+    """What a figure shows of a table, and sentences on what it leaves out."""
 
+    found: Measurements
+    chart: Chart
+    remarks: list[str] = field(default_factory=list)
 
-def _melted(table: pd.DataFrame, swept: list[str]) -> pd.DataFrame:
-    """Every numeric column as a quantity."""
-    keys = [name for name in ("run", *swept, "width", "layer") if name in table]
-    numeric = [name for name in table.select_dtypes("number") if name not in (*keys, "stderr")]
-    long = table.melt(keys, numeric, "quantity", "_value")
-    return long.rename(columns={"_value": "estimate"})
+    def __post_init__(self) -> None:
+        found = self.found.only(self.found.rows[self.chart.x].notna())
+        free = [self.chart.x, *self.chart.by]
+        self.found = found.at_largest([*free, "width"] if "sum_inverse_width" in free else free)
 
+    def leave_out_zeros(self) -> None:
+        if zero := self.found.zero_quantities():
+            self.found = self.found.only(~self.found.rows["quantity"].isin(zero))
+            self.remarks.append(f"Left out, as zero within errors: {self._names(zero)}.")
 
-def _deepest(table: pd.DataFrame) -> pd.DataFrame:
-    """One row for each run, quantity and width: the last, which is the deepest layer's."""
-    if "layer" in table:
-        deepest = table.groupby("run")["layer"].transform("max")
-        table = table[(table["layer"] == deepest) | table["layer"].isna()]
-    return table.drop_duplicates(
-        [c for c in ("run", "quantity", "width") if c in table], keep="last"
-    )
+    def limit_panels(self) -> None:
+        panels = panel_rows(self.found, self.chart)
+        if len(panels) > _MOST_PANELS:
+            kept = pd.concat([rows for *_, rows in panels[:_MOST_PANELS]]).index
+            self.found = self.found.only(self.found.rows.index.to_series().isin(kept))
+            self.remarks.append(f"These are the first {_MOST_PANELS} of {len(panels)} panels.")
 
+    def limit_curves(self, most: int) -> None:
+        """The keys with the most values give some up, and keep their first and last."""
+        values = {key: self.found.values(key) for key in self.chart.by}
+        counts = {key: len(each) for key, each in values.items()}
+        while math.prod(counts.values()) > most:
+            counts[max(counts, key=lambda key: counts[key])] -= 1
+        for key, count in counts.items():
+            if count < len(values[key]):
+                column = self.found.rows[key]
+                self.found = self.found.only(column.isin(spread_out(values[key], count)))
+                self.remarks.append(
+                    f"{count} of {len(values[key])} values of the {key_words(key)} are shown."
+                )
 
-def _labels(rows: pd.DataFrame, keys: list[str]) -> pd.Series:
-    return (
-        rows[keys]
-        .map(lambda v: f"{v:g}" if isinstance(v, float) else str(v))
-        .agg(", ".join, axis=1)
-    )
+    def _names(self, quantities: list[str]) -> str:
+        return listed([quantity_words(self.found.table, each) for each in quantities])
 
+    def subject(self, against: str) -> str:
+        at = f", at {listed(list(self.found.held_words))}" if self.found.held_words else ""
+        names = self._names(self.found.quantities)
+        if self.found.table == "scaling":
+            names = f"fitted exponents of the {names}"
+        return f"{names[:1].upper()}{names[1:]} against {against}{at}."
 
-def _short(keys: list[str]) -> str:
-    return plain(", ".join(key.rpartition(".")[2] for key in keys))
+    def _has_equal_predictions(self) -> bool:
+        predicted = self.found.rows.dropna(subset="prediction")
+        is_dodged = not self.found.is_numeric(self.chart.x)
+        return (
+            not is_dodged and predicted.duplicated(["quantity", self.chart.x, "prediction"]).any()
+        )
 
-
-def _against_keys(axis: Axes, rows: pd.DataFrame, swept: list[str]) -> str:
-    """Draw one quantity, and say what is shown."""
-    numeric = [key for key in swept if pd.api.types.is_numeric_dtype(rows[key])]
-    across = max(numeric or swept, key=lambda key: rows[key].nunique())
-    others = [key for key in swept if key != across]
-    shown = "each run's last layer"
-    if others and "width" in rows:
-        rows = rows[
-            rows["width"].fillna(0) == rows.groupby("run")["width"].transform("max").fillna(0)
-        ]
-        shown += " and largest width"
-    if others and _labels(rows, others).nunique() > _CURVES:
-        _heat_map(axis, rows, across, others)
-        return f"{shown}; the combined table has the errors"
-    series: dict[str, pd.DataFrame] = {"": rows}
-    colours: dict[str, str] = {}
-    if others:
-        series = dict(list(rows.groupby(_labels(rows, others), sort=False)))
-    elif "width" in rows and rows["width"].notna().all():
-        series = {
-            f"N = {n:g}": rows[rows["width"] == n] for n in spread_out(sorted(rows["width"]), 4)
+    def plot(self, name: str, against: str, last_remark: str) -> Plot:
+        figure, rows = draw(self.found, self.chart), self.found.rows
+        sentences = {
+            self.subject(against): True,
+            "Bars are standard errors.": rows["stderr"].notna().any(),
+            "Predictions have their points' colours.": rows["prediction"].notna().any(),
+            "Equal predictions hide each other.": self._has_equal_predictions(),
+            "Open points rest on too few or too heavy-tailed draws.": (
+                "reliable" in rows and rows["reliable"].eq(False).any()
+            ),
+            "A logarithmic axis that reaches zero is linear near it.": any(
+                axis.get_yscale() == "symlog" for axis in figure.axes
+            ),
         }
-        colours = shades(list(series))
-    categories = None if across in numeric else list(dict.fromkeys(_labels(rows, [across])))
-    for number, (name, part) in enumerate(series.items()):
-        style = {"label": plain(name) or None, "color": colours.get(name)}
-        if categories is None:
-            part = part.sort_values(across)
-            points(axis, part[across], part, **style)
-        else:
-            places = _labels(part, [across]).map(categories.index)
-            offset = _DODGE * ((number + 0.5) / len(series) - 0.5)
-            points(axis, places + offset, part, linestyle="", **style)
-    if categories is None:
-        _scale_x(axis, rows[across])
-    else:
-        _name_ticks(axis.xaxis, categories, rotation=45, ha="right")
-    _scale_y(axis, rows)
-    axis.set_xlabel(plain(across))
-    axis.set_label(_short(others))
-    return f"{shown}, with standard errors"
+        said = [sentence for sentence, applies in sentences.items() if applies]
+        last = [last_remark] if last_remark and rows["stderr"].notna().any() else []
+        return Plot(f"{name}_{self.found.table}", figure, " ".join([*said, *self.remarks, *last]))
 
 
-def _heat_map(axis: Axes, rows: pd.DataFrame, across: str, others: list[str]) -> None:
-    rows = rows.sort_values(across) if pd.api.types.is_numeric_dtype(rows[across]) else rows
-    x, y = _labels(rows, [across]), _labels(rows.sort_index(), others)
-    grid = (
-        rows["estimate"]
-        .groupby([y, x])
-        .mean()
-        .unstack()
-        .reindex(index=y.unique(), columns=x.unique())
+def comparison_plots(
+    tables: Mapping[str, pd.DataFrame], swept: list[str], remark: str = ""
+) -> Iterator[Plot]:
+    """Against width, against a swept key, and against Σ 1/n. `remark` ends captions with errors."""
+    every = measurements(tables, swept) if swept else []
+    for found in (each for each in every if each.varies("width")):
+        if shown := _selected(
+            found, Chart("width", varying_keys(found) or found.swept), _MOST_CURVES
+        ):
+            yield shown.plot("by_width", "width", remark)
+    for found in (each for each in every if varying_keys(each)):
+        yield from _against_a_key(found, remark)
+    for found in (each for each in every if each.varies("sum_inverse_width")):
+        keys = varying_keys(found)
+        chart = Chart("sum_inverse_width", [key for key in keys if key not in GEOMETRY] or keys)
+        if set(keys) & set(GEOMETRY) and (shown := _selected(found, chart, _MOST_CURVES)):
+            yield shown.plot("collapse", "Σ 1/n over the layers, for every width", remark)
+
+
+def varying_keys(found: Measurements) -> list[str]:
+    return [key for key in found.swept if found.varies(key)]
+
+
+def key_across(found: Measurements) -> str:
+    """The swept key that makes the best axis."""
+    return max(
+        varying_keys(found),
+        key=lambda key: (key != "seed", found.is_numeric(key), len(found.values(key))),
     )
-    norm = LogNorm() if _spans_decades(rows["estimate"]) else Normalize()
-    image = axis.imshow(grid.to_numpy(float), origin="lower", aspect="auto", norm=norm)
-    axis.figure.colorbar(image, ax=axis)
-    _name_ticks(axis.xaxis, list(grid.columns), rotation=45, ha="right")
-    _name_ticks(axis.yaxis, list(grid.index))
-    axis.set(xlabel=plain(across), ylabel=_short(others))
 
 
-def _against_inverse_widths(axis: Axes, rows: pd.DataFrame, swept: list[str]) -> None:
-    rest = [key for key in swept if key not in _GEOMETRY] or swept
-    groups = dict(list(rows.groupby(_labels(rows, rest), sort=False)))
-    colours = shades(list(groups)) if len(groups) > 8 else {}
-    named = spread_out(groups, 8)
-    for name, part in groups.items():
-        style = {"label": plain(name) if name in named else None, "color": colours.get(name)}
-        points(axis, part["sum_inverse_width"], part, linestyle="", **style)
-    log_x(axis, rows["sum_inverse_width"])
-    axis.set_xlabel(r"$\sum_\ell 1/n_\ell$")
-    axis.set_label(_short(rest))
-    _scale_y(axis, rows)
+def _selected(found: Measurements, chart: Chart, most_curves: int | None) -> Selection | None:
+    shown = Selection(found, chart)
+    shown.leave_out_zeros()
+    if most_curves:
+        shown.limit_curves(most_curves)
+    shown.limit_panels()
+    return shown if len(shown.found.rows) else None
 
 
-def _spans_decades(values: pd.Series) -> bool:
-    return bool(values.min() > 0 and values.max() > 10 * values.min())
+def _against_a_key(found: Measurements, remark: str) -> Iterator[Plot]:
+    across = key_across(found)
+    others = [key for key in varying_keys(found) if key != across]
+    if across == "seed" and found.varies("width"):
+        return  # the figure against width says it all
+    if others and len(found.rows[others].drop_duplicates()) > _CURVES_BEFORE_A_MAP:
+        if shown := _selected(found, Chart(across, others), None):
+            subject = shown.subject(listed([key_words(key) for key in (across, *others)]))
+            caption = " ".join([subject, "The combined table has the errors.", *shown.remarks])
+            yield Plot(f"compare_{found.table}", _heat_maps(shown), caption)
+        return
+    named = [each for each in found.dimensions if not found.is_numeric(each)]
+    by = others or (["width"] if found.varies("width") else named[-1:])
+    if shown := _selected(
+        found, Chart(across, by), _MOST_WIDTHS if by == ["width"] else _MOST_CURVES
+    ):
+        yield shown.plot("compare", key_words(across), remark)
 
 
-def _scale_x(axis: Axes, values: pd.Series) -> None:
-    if _spans_decades(values) and values.median() < values.max() / 3:
-        log_x(axis, values)
-    elif pd.api.types.is_integer_dtype(values):
-        axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-
-
-def _scale_y(axis: Axes, rows: pd.DataFrame) -> None:
-    # Estimates that are zero within their errors shouldn't flatten those that aren't.
-    clear = rows["estimate"][rows["estimate"].abs() > 3 * rows.get("stderr", 0)]
-    if len(clear) > len(rows) / 2 and _spans_decades(clear):
-        log_scale(axis, clear)
-    if "expected" in rows:
-        for expected in np.unique(rows["expected"]):
-            axis.axhline(expected, color="black", linestyle="--", linewidth=1)
-
-
-def _name_ticks(axis: Axis, names: list[str], **style: Style) -> None:
-    places = list(range(0, len(names), 1 if len(names) <= 16 else math.ceil(len(names) / 10)))
-    labels = [plain(names[place], 18) for place in places]
-    axis.set_ticks(places, labels, fontsize=8, rotation_mode="anchor", **style)
-
-
-def _shared_legend(axes: list[Axes]) -> None:
-    fullest = max(axes, key=lambda axis: len(axis.get_legend_handles_labels()[0]))
-    handles, labels = fullest.get_legend_handles_labels()
-    if handles:
-        title = str(fullest.get_label()) or None
-        fullest.figure.legend(handles, labels, loc="outside right upper", title=title)
+def _heat_maps(shown: Selection) -> Figure:
+    found, chart = shown.found, shown.chart
+    panels = panel_rows(found, chart)
+    figure, axes = grid_of(len(panels))
+    for axis, (quantity, settings, rows) in zip(axes, panels):
+        title, label = title_and_label(found.table, quantity, settings)
+        grid = rows.pivot_table("estimate", chart.by, chart.x, sort=False)
+        grid = grid.reindex(columns=found.values(chart.x))
+        grid = grid.sort_index() if all(map(found.is_numeric, chart.by)) else grid
+        low, high = rows["estimate"].min(), rows["estimate"].max()
+        norm = LogNorm() if 0 < 10 * low < high else Normalize()
+        image = axis.imshow(grid.to_numpy(float), origin="lower", aspect="auto", norm=norm)
+        figure.colorbar(image, ax=axis, label=label)
+        for side, index in ((axis.xaxis, grid.columns), (axis.yaxis, grid.index)):
+            cells = index.to_frame().itertuples(index=False)
+            names = [plain(", ".join(map(value_text, each)), 18) for each in cells]
+            places = range(0, len(names), math.ceil(len(names) / _MAP_TICKS))
+            side.set_ticks(places, [names[place] for place in places])
+        axis.tick_params(axis="x", labelrotation=90)
+        axis.grid(False)
+        axis.set(
+            xlabel=key_label(chart.x), ylabel=",\n".join(map(key_label, chart.by)), title=title
+        )
+    return figure

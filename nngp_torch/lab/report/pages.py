@@ -2,24 +2,29 @@
 
 import base64
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import jinja2
-import matplotlib
 import pandas as pd
 import torch
 from omegaconf import OmegaConf
 
+from ...stats.verdicts import FAILS, NOT_RESOLVED
+from ..experiment import Tables
+from ..observables import plot_observables
 from ..store.files import Record
 from ..store.folder import REPORT
 from ..store.ledger import Writer
 from ..store.results import output_name
-from ..style import SETTINGS, Plot
+from ..style import Plot
+from .appearance import styled
 from .outcome import condensed, worst_by_claim
 from .rendering import all_rendered
+from .subject import class_name, command, facts, shared_random_numbers, swept_facts
 
 _ROWS_SHOWN = 40
 Figures = list[dict[str, str]]
+Plotter = Callable[[Tables], Iterable[Plot]]  # an experiment's `plot`
 
 
 def _cell(value: object) -> str:
@@ -37,9 +42,17 @@ _PAGES = jinja2.Environment(
 _PAGES.filters["cell"] = _cell
 
 
+def run_plots(tables: Tables, plot: Plotter) -> Iterator[Plot]:
+    """The experiment's, and those of the user's observables."""
+    if tables.keys() - {"observables"}:
+        yield from plot(tables)
+    if "observables" in tables:
+        yield from plot_observables(tables["observables"])
+
+
 def save_plots(writer: Writer, plots: Iterable[Plot]) -> Figures:
     """Write each plot as PNG and PDF. `plots` is lazy, so that it is drawn in our style."""
-    with matplotlib.rc_context(SETTINGS):
+    with styled():
         drawn = list(plots)
         # torch's threads are this job's share of the cores.
         files = all_rendered([plot.figure for plot in drawn], torch.get_num_threads())
@@ -74,6 +87,7 @@ def _write(
         summary=summary,
         name=writer.path.resolve().name,
         config=OmegaConf.to_yaml(summary["config"]),
+        command=command(writer.path, is_sweep="jobs" in summary),
         tables=previews,
         figures=figures,
         **more,
@@ -84,14 +98,19 @@ def _write(
 def write_run_report(
     writer: Writer, summary: Record, tables: dict[str, pd.DataFrame], figures: Figures
 ) -> None:
-    title = summary["config"]["experiment"]["_target_"].replace(":", ".").rpartition(".")[2]
-    claims = condensed(summary["verdicts"])
-    _write("run.jinja", writer, summary, tables, figures, title=title, claims=claims)
+    title, claims = class_name(summary["config"]["experiment"]), condensed(summary["verdicts"])
+    page = {"title": title, "facts": facts([summary]), "claims": claims}
+    _write("run.jinja", writer, summary, tables, figures, **page)
 
 
 def write_sweep_report(
-    writer: Writer, summary: Record, tables: dict[str, pd.DataFrame], figures: Figures
+    writer: Writer,
+    summary: Record,
+    tables: dict[str, pd.DataFrame],
+    figures: Figures,
+    runs: list[Record],
 ) -> None:
+    """`runs` are the summaries of those that have results."""
     by_run: dict[str, list[Record]] = {job["run"]: [] for job in summary["jobs"]}
     for verdict in summary["verdicts"]:
         by_run[verdict["run"]].append(verdict)
@@ -103,5 +122,24 @@ def write_sweep_report(
         }
         for job in summary["jobs"]
     ]
-    claims = list(dict.fromkeys(claim for job in jobs for claim in job["claims"]))
-    _write("sweep.jinja", writer, summary, tables, figures, title="Sweep", jobs=jobs, claims=claims)
+    configs = [run["config"] for run in runs]
+    experiments = dict.fromkeys(class_name(each["experiment"]) for each in configs)
+    page = {
+        "title": f"Sweep of {', '.join(experiments)}" if experiments else "Sweep",
+        "facts": swept_facts(summary["jobs"]) | facts(runs),
+        "sharing": shared_random_numbers(configs),
+        "jobs": jobs,
+        "claims": list(dict.fromkeys(claim for job in jobs for claim in job["claims"])),
+        "open_claims": {status: _with_status(jobs, status) for status in (FAILS, NOT_RESOLVED)},
+    }
+    _write("sweep.jinja", writer, summary, tables, figures, **page)
+
+
+def _with_status(jobs: list[Record], status: str) -> dict[str, list[tuple[Record, Record]]]:
+    """By claim, the jobs whose worst verdict is `status`, each with that verdict."""
+    found: dict[str, list[tuple[Record, Record]]] = {}
+    for job in jobs:
+        for claim, row in job["claims"].items():
+            if row["verdict"] == status:
+                found.setdefault(claim, []).append((job, row))
+    return found

@@ -23,7 +23,8 @@ class Rendered(NamedTuple):
 def rendered(figure: Figure) -> Rendered:
     # Laid out once, at the image's resolution. With a layout engine, each format is drawn twice.
     FigureCanvasAgg(figure)
-    figure.set_dpi(matplotlib.rcParams["savefig.dpi"])
+    if (dpi := matplotlib.rcParams["savefig.dpi"]) != "figure":
+        figure.set_dpi(dpi)
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         with matplotlib.rc_context(

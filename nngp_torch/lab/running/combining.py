@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..report.comparison import comparison_plots
 from ..report.pages import save_plots, write_sweep_report
+from ..report.subject import shared_random_numbers
 from ..store.files import Damaged, Record, as_json
 from ..store.folder import FAILED, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
 from ..store.ledger import SUMMARY, Writer
@@ -71,8 +72,9 @@ def combine(sweep: Folder, errors: dict[str, str]) -> Record:
         "tables": names,
         "rows": {name: len(table) for name, table in stored.items()},
     }
-    figures = save_plots(writer, comparison_plots(tables, swept))
-    write_sweep_report(writer, summary, stored, figures)
+    sharing = shared_random_numbers([each["config"] for each in summaries])
+    figures = save_plots(writer, comparison_plots(tables, swept, sharing))
+    write_sweep_report(writer, summary, stored, figures, summaries)
     writer.write(SUMMARY, as_json(summary))
     writer.commit(replaces=RESULTS)
     return summary

@@ -2,7 +2,6 @@
 
 import platform
 import time
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
 
@@ -10,21 +9,18 @@ import pandas as pd
 
 from ...stats.verdicts import Verdict
 from ...workers import exact_arithmetic
-from ..experiment import Findings, Tables
+from ..experiment import Findings
 from ..layer_names import layer_names, with_names
-from ..observables import observable_arrays, observable_rows, plot_observables
-from ..report.pages import save_plots, write_run_report
+from ..observables import observable_arrays, observable_rows
+from ..report.pages import Plotter, run_plots, save_plots, write_run_report
 from ..store.arrays import write_arrays
 from ..store.files import Record, as_json
 from ..store.folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
 from ..store.ledger import SUMMARY, Writer
 from ..store.results import parse_tables, read_tables, write_tables
 from ..store.timings import shard_timings
-from ..style import Plot
 from .sampling import stores
 from .setup import Setup
-
-Plotter = Callable[[Tables], Iterable[Plot]]  # an experiment's `plot`
 
 
 def versions() -> dict[str, str]:
@@ -96,14 +92,7 @@ def _publish(
 ) -> None:
     """Without `plot`, the report says that its figures wait."""
     began = time.perf_counter()
-
-    def plots() -> Iterator[Plot]:
-        if plot and tables.keys() - {"observables"}:
-            yield from plot(tables)
-        if plot and "observables" in tables:
-            yield from plot_observables(tables["observables"])
-
-    figures = save_plots(writer, plots())
+    figures = save_plots(writer, run_plots(tables, plot) if plot else ())
     summary["timings"].setdefault("plots", time.perf_counter() - began)
     summary["plots_wait"] = plot is None
     summary["tables"] = list(tables)
