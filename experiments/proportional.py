@@ -124,6 +124,9 @@ class Proportional(Experiment):
             for n, train in self.train.items()
         }
 
+    def prepare(self) -> None:
+        _ = self.factors
+
     def _theories(self, width: int) -> dict[str, Replicates]:
         train, factor = self.train[width], self.factors[width]
         x, y = torch.cat([self.x[:train], self.x[-self.test :]]), self.y[:train]

@@ -32,7 +32,7 @@ def plot(tables: Tables) -> Iterator[Plot]:
                 style.points(axis, rows["width"], rows, **look)
         style.width_axis(axis, table["width"], f"width $N$, with $P/N = {ratio:.3g}$")
         axis.set_ylabel(label)
-    axes[0].legend()
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     axes[2].set_ylim(bottom=0)
     caption = (
         "The posterior sampled by Markov chains (black) beside three theories, as the training inputs "

@@ -110,8 +110,12 @@ class Averages:
     It takes over the batches' memory. `first_kernel` is K⁰.
     """
 
-    def __init__(self, batches: list[Batch], first_kernel: Tensor) -> None:
-        states = len(batches[0].traces)
+    def __init__(self, batches: list[Batch], first_kernel: Tensor, effective_draws: float) -> None:
+        states, count = len(batches[0].traces), len(batches) * len(batches[0].traces[0])
+        # Their spread understates the error twice over: neighbouring batches are correlated, by half
+        # the autocorrelation time over their length, and so few of them give Student's variance.
+        correlation = min(0.5, count / effective_draws / 2)
+        self._widening = math.sqrt((count - 1) / (count - 3) / (1 - correlation))
         means = [{name: total.div_(states) for name, total in b.sums.items()} for b in batches]
         overall = torch.cat([each["mean"] for each in means]).mean(0)
         self._first_kernel, self._batches = first_kernel, []
@@ -130,11 +134,12 @@ class Averages:
         A batch has an axis for the outputs, and its kernels are those of layers 1 … L.
         """
         moments = reduce(Moments.merge, (Moments.of(linear(each)) for each in self._batches))
-        return Estimate(moments.mean, moments.stderr)
+        return Estimate(moments.mean, self._widening * moments.stderr)
 
     def rows(self, linear: Callable[[Summary], Tensor]) -> Tensor:
-        """The estimates [batches × chains, ...] that `of` averages."""
-        return torch.cat([linear(each) for each in self._batches])
+        """The estimates [batches × chains, ...] whose mean and standard error `of` gives."""
+        rows = torch.cat([linear(each) for each in self._batches])
+        return rows.mean(0).lerp(rows, self._widening)
 
     def kernels(self) -> Estimate:
         """K⁰ … Kᴸ."""

@@ -128,7 +128,7 @@ def run_chains(
         wanted = math.ceil(states * min(2.0, 1.1 * shortfall))
 
     inputs = layers.inputs[: problem.kernel_inputs]
-    averages = Averages(batches, inputs @ inputs.T / inputs.shape[1])
+    averages = Averages(batches, inputs @ inputs.T / inputs.shape[1], mixing.effective_draws)
     drawn = [each for batch in batches for each in batch.functions]
     functions = torch.cat(drawn) if drawn else None
     return ChainResult(averages, mixing, shortfall <= 1, steps_needed, functions)

@@ -14,7 +14,7 @@ from ...torch_settings import in_any_mode
 from ..prediction.conditioning import condition
 from ..prediction.rounding import kernel_rounding
 from .chain_limit import ChainLimit
-from .corrections import chain_corrections, covariance_replicates
+from .corrections import chain_corrections, covariance_replicates, require_memory_for_corrections
 from .sampled_shift import SampledShift
 
 _MOST_FOR_THE_COVARIANCE = 12  # inputs; up to here its Sobol points are far more precise
@@ -68,6 +68,7 @@ class PosteriorMixture:
     @in_any_mode
     def first_order(self, x: Tensor) -> PosteriorShift:
         """How far the posterior on the inputs x [P, n₀] is from the Gaussian process's."""
+        require_memory_for_corrections(len(x), self.chain.depth)
         limit = ChainLimit(self.chain, x, "the posterior")
         sampled = SampledShift(limit, self.y, self.noise_var)
         if len(x) > _MOST_FOR_THE_COVARIANCE or len(limit.kernels[0]) < len(x):
