@@ -12,14 +12,16 @@ import torch
 import nngp_torch as nngp
 from nngp_torch import stats, theory
 from nngp_torch.arguments import positive_number, whole_number
+from nngp_torch.inputs import entry_sizes
 from nngp_torch.lab import Experiment, Findings, Study, Symmetric, narrowed, observable_rows
 from nngp_torch.sampling import Accumulator, Summariser, Tally, require_memory
 from nngp_torch.stats import convergence
+from nngp_torch.stats.verdicts import FAILS
 
+from .convergence_answers import answer_rows, opening
 from .figures.convergence import plot
 
 SCALING_COLUMNS = ["quantity", "layer", "exponent", "stderr", "expected", "low", "high"]
-LIMIT_ERROR = 1.5e-3
 _MOST_PREDICTED_INPUTS = 512  # the 1/N terms of a kernel take the memory of 80 kernels
 
 
@@ -54,11 +56,13 @@ class Convergence(Experiment):
 
     @cached_property
     def theory(self) -> nngp.Network:
+        if isinstance(self.job.net, nngp.FromModule):  # it is held against its own limit
+            return self.job.net
         return self.job.net.idealised().replace(**self.theory_variances)
 
     @cached_property
     def measurement(self) -> convergence.LimitMeasurement:
-        x, error = self.job.inputs(), self.limit_error or LIMIT_ERROR
+        x, error = self.job.inputs(), self.limit_error
         return convergence.LimitMeasurement(
             convergence.Reference.of(self.theory, x, self.tested_inputs, self.job.widths[-1], error)
         )
@@ -68,7 +72,7 @@ class Convergence(Experiment):
 
     @cached_property
     def facts(self) -> list[convergence.LayerFacts]:
-        return convergence.layer_facts(self.job.net, self.job.inputs())
+        return convergence.layer_facts(self.job.net, self.job.inputs(), self.measurement.reference)
 
     def summariser(self, study: Study) -> Summariser:
         stride = 1
@@ -103,7 +107,29 @@ class Convergence(Experiment):
         }
         arrays = {"widths": list(tallies), **self._kernel_arrays(results)}
         notes = [*self._notes(limit_claims.fixed_layers), *remarks]
-        return Findings(tables, notes=notes, arrays=arrays, claims=claims)
+        findings = Findings(tables, notes=notes, arrays=arrays, claims=claims)
+        answers = self._answers(results, limit_claims, findings.verdicts)
+        findings.tables = {"answers": answer_rows(answers, results[-1].width), **tables}
+        findings.answers = opening(answers, [facts.outlook for facts in self.facts], net.names)
+        return findings
+
+    def _answers(
+        self,
+        results: list[convergence.WidthResult],
+        claims: convergence.LimitClaims,
+        verdicts: list[stats.Verdict],
+    ) -> list[convergence.LayerAnswer]:
+        layers = dict(enumerate(self.facts, start=1))
+        first_fixed = min(claims.fixed_layers, default=len(layers) + 1)
+        never = [n for n, facts in layers.items() if n >= first_fixed or facts.outlook.stays_random]
+        of_kernels = (each for each in verdicts if "kernel" in each.claim.lower())
+        never += [each.layer for each in of_kernels if each.layer and each.verdict == FAILS]
+        doubtful = [
+            n
+            for n, facts in layers.items()
+            if facts.moments <= 8 or not claims.widths[n - 1].usable[-1]
+        ]
+        return convergence.layer_answers(results, never, doubtful)
 
     def _kernel_arrays(self, results: list[convergence.WidthResult]) -> dict[str, Symmetric]:
         reference = self.measurement.reference
@@ -117,9 +143,10 @@ class Convergence(Experiment):
             "kernel_estimate": Symmetric(shape, means),
             "kernel_stderr": Symmetric(shape, errors),
         }
-        return arrays | (
-            {"kernel_theory": Symmetric(shape[1:], limit)} if reference.is_limit else {}
-        )
+        if reference.has_limit[1:].any():
+            known = [k if exists else k * np.nan for k, exists in zip(limit, reference.has_limit)]
+            arrays["kernel_theory"] = Symmetric(shape[1:], known)
+        return arrays
 
     def _predictions(self) -> tuple[dict[str, torch.Tensor], list[str]]:
         """The leading finite-width terms of a dense chain, or a note on why there are none."""
@@ -153,14 +180,16 @@ class Convergence(Experiment):
                 f"Layer {', '.join(map(str, fixed))} has a fixed width, so the limit is no Gaussian "
                 "process. The claims are those of a network in which every layer is wide."
             )
-        if reference.is_limit and not net.program(self.job.inputs()).gaussian_weights:
+        is_a_module = isinstance(net, nngp.FromModule)
+        if not is_a_module and not net.program(self.job.inputs()).gaussian_weights:
             yield "The comparison is with the limit of the same network with Gaussian weights."
-        if reference.is_limit and not reference.knows_covariances:
+        if reference.is_sampled:
+            error = float((reference.kernel_stderr / entry_sizes(reference.kernels)).max())
             yield (
-                "The limit has no formula, so it was sampled, to a relative error of "
-                f"{self.limit_error or LIMIT_ERROR:g} (experiment.limit_error). The verdicts count that."
+                f"The limit has no formula, so it was sampled, to a relative error of {error:.2g} "
+                "(experiment.limit_error). The verdicts count that."
             )
-        if reference.is_limit and len(self.job.data.x) > convergence.COMPARED_INPUTS:
+        if len(self.job.data.x) > convergence.COMPARED_INPUTS:
             yield (
                 "Claims on the mean kernel test its diagonal, and every entry among the first "
                 f"{convergence.COMPARED_INPUTS} inputs. The kernel's error covers all entries."

@@ -10,3 +10,4 @@ ACTIVATIONS = (
     *("identity", "relu", "leaky_relu", "abs", "sign", "erf", "gelu", "sin", "cos"),
     *("tanh", "sigmoid", "silu", "softplus", "elu", "selu", "hardtanh"),
 )
+SLOWER_SAMPLING = "Sampling is slower"  # how the warning about a module's fallback begins

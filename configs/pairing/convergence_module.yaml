@@ -1,3 +1,5 @@
 # @package _global_
-widths: [16, 32, 64, 128, 256]
-draws: 3000
+presets:
+  points: 4
+widths: [64, 128, 256, 512] # heads of 64 channels divide these
+draws: 2000

@@ -12,6 +12,7 @@ from nngp_torch.lab import Tables
 from nngp_torch.lab.style import (
     THEORY,
     Plot,
+    layer_label,
     log_scale,
     nothing_to_show,
     panels,
@@ -33,10 +34,13 @@ def plot(tables: Tables) -> Iterator[Plot]:
     table = tables["convergence"]
     layers = some_layers(table[table["quantity"].isin(list(_DISTANCES))]["layer"])
     colours = shades(layers)
+    if "falls" in table:  # a module's variances may do anything
+        yield _variances(tables["kernel"], table, colours)
     yield _errors(table, colours)
     yield _dependence(table, colours)
-    if tables["kernel"]["theory"].notna().all():
-        yield _kernels(tables["kernel"])
+    with_limits = tables["kernel"].dropna(subset="theory").query("layer > 0")
+    if len(with_limits):
+        yield _kernels(with_limits)
     yield _marginals(tables["histogram"], tables["quantiles"])
 
 
@@ -62,7 +66,8 @@ def _decay(axis: Axes, rows: pd.DataFrame, colours: dict[Any, Any], power: float
                 name, marker = f"{name}, negative", "v"
             points(axis, part["width"], part, color=colour, linestyle="", marker=marker, label=name)
     label = r"slope $-1/2$" if power == -0.5 else "slope $-1$"
-    for _, part in rows[rows["reliable"].eq(True)].groupby("layer"):
+    expected_to_fall = rows["falls"].eq(True) if "falls" in rows else True
+    for _, part in rows[rows["reliable"].eq(True) & expected_to_fall].groupby("layer"):
         if part["predicted"].notna().all():
             axis.plot(
                 part["width"],
@@ -100,27 +105,54 @@ def _legend(axes: list[Axes]) -> None:
         axes[0].figure.legend(handles, names, loc="outside upper center", ncols=min(6, len(names)))
 
 
+def _variances(kernel: pd.DataFrame, table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
+    diagonal = kernel[kernel["mu"] == kernel["nu"]].groupby(["layer", "width"], as_index=False)
+    means = diagonal[["estimate", "stderr", "theory"]].mean().query("layer > 0 and estimate > 0")
+    distances = table[table["quantity"] == "kernel_rms_error"]
+    figure, axes = panels(2 if len(distances) else 1, size=(3.6, 3.0))
+    for layer, colour in colours.items():
+        rows, label = means[means["layer"] == layer], layer_label(kernel, layer)
+        points(axes[0], rows["width"], rows, color=colour, linestyle="", label=label)
+        axes[0].plot(rows["width"], rows["theory"], **THEORY | {"color": colour})
+    width_axis(axes[0], kernel["width"])
+    log_scale(axes[0], means["estimate"])
+    axes[0].set_ylabel(r"variance, $K_{\mu\mu}$")
+    caption = "Each layer's variance, and its limit (dashed) where it has one."
+    if len(distances):
+        _decay(axes[1], distances, colours, -0.5)
+        axes[1].set_ylabel("distance from the limit")
+        axes[1].yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        caption += " Right: how far one network's kernel is from the limit."
+    _legend(axes)
+    return Plot("scaling", figure, caption)
+
+
 def _errors(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
     of = dict(list(table.groupby("quantity")))
-    figure, axes = panels(3 if "kernel_bias" in of else 1, size=(3.3, 3.0))
-    (distance,) = _DISTANCES.keys() & of.keys()
-    _decay(axes[0], of[distance], colours, -0.5)
-    axes[0].set_ylabel(_DISTANCES[distance])
     labels = {
         "kernel_bias": r"relative bias of $\mathbb{E}\,K$",
         "characteristic_real_gap": r"Re $Z - Z_\infty$",
     }
+    labels = {quantity: label for quantity, label in labels.items() if quantity in of}
+    figure, axes = panels(1 + len(labels), size=(3.3, 3.0))
+    distance = next(name for name in _DISTANCES if name in of)
+    _decay(axes[0], of[distance], colours, -0.5)
+    axes[0].set_ylabel(_DISTANCES[distance])
     for axis, (quantity, label) in zip(axes[1:], labels.items()):
-        if quantity in of:
-            _around_zero(axis, of[quantity], colours)
+        _around_zero(axis, of[quantity], colours)
         axis.set_ylabel(label)
     _legend(axes)
     caption = "The spread of one network's kernel about the mean at its own width."
-    if len(axes) > 1:
+    if labels:
         caption = (
-            "Left: how far one network's kernel is from the limit. Middle: the mean kernel's "
-            "difference from it, projected on the limit. Right: the characteristic function against "
-            "its Gaussian value. Predicted lines have no fitted constant."
+            "From the left: how far one network's kernel is from the limit; the mean kernel's "
+            "difference from it, projected on the limit"
+            + (
+                "; the characteristic function against its Gaussian value"
+                if len(labels) > 1
+                else ""
+            )
+            + ". Predicted lines have no fitted constant."
         )
     caption += " Bars are standard errors; open points are too heavy-tailed or too few to trust."
     return Plot("kernel_error", figure, caption)
@@ -147,7 +179,7 @@ def _dependence(table: pd.DataFrame, colours: dict[Any, Any]) -> Plot:
 
 def _kernels(table: pd.DataFrame) -> Plot:
     width = table["width"].max()
-    table = table[(table["width"] == width) & (table["layer"] > 0)]
+    table = table[table["width"] == width]
     layers = spread_out(table["layer"], 2)
     figure, axes = panels(3 * len(layers), size=(3.2, 2.6))
     for row, layer in enumerate(layers):

@@ -1,6 +1,7 @@
 from . import style as style
 from .config.composing import compose as compose
 from .data.targets import encode_targets as encode_targets
+from .experiment import Answers as Answers
 from .experiment import Experiment as Experiment
 from .experiment import Findings as Findings
 from .experiment import Row as Row

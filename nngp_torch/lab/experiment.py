@@ -50,6 +50,15 @@ class Study:
         }
 
 
+@dataclass(frozen=True)
+class Answers:
+    """What a report opens with: sentences, and small tables of text whose first rows are headings."""
+
+    sentences: list[str]
+    tables: list[list[list[str]]] = field(default_factory=list)
+    legend: str = ""
+
+
 @dataclass
 class Findings:
     """Each table is a data frame, a list of rows, or columns by name. Each of the `claims` adds a verdict.
@@ -62,6 +71,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     arrays: Mapping[str, object] = field(default_factory=dict)
     claims: list[Claim] = field(default_factory=list)
+    answers: Answers | None = None
 
     def __post_init__(self) -> None:
         self.verdicts = [*self.verdicts, *judge(self.claims)]

@@ -14,7 +14,7 @@ from .modules.arguments import Signature, are_several
 from .modules.conversion.api import TRIAL_INPUTS, Programs
 from .modules.graph import Graph
 from .modules.reading import read
-from .modules.survey import Survey, survey
+from .modules.survey import Survey, survey, works_at
 from .network import Inputs, Network
 from .program.program import Program
 
@@ -64,6 +64,7 @@ class FromModule(Network):
         self._survey: Survey | None = None
         # By the shape of one input. The copies of a bound network share them.
         self._programs: dict[torch.Size, Programs | None] = {}
+        self._change: Callable[[Graph], Graph] | None = None
 
     def packed(self, x: Inputs) -> tuple[Self, Inputs]:
         if self._signature is not None and not are_several(x):
@@ -101,7 +102,19 @@ class FromModule(Network):
         """Its forward pass at this width, checked against the module. Raises `Unreadable`."""
         found = self.survey(width)
         assert self._x is not None
-        return read(found, self._x, width, self.match_width, self.is_idealised)
+        graph = read(found, self._x, width, self.match_width, self.is_idealised)
+        return self._change(graph) if self._change else graph
+
+    def with_changed_graphs(self, change: Callable[[Graph], Graph]) -> Self:
+        """A copy that is sampled from `change(graph)` at every width."""
+        net = copy.copy(self)
+        net._change = change
+        return net
+
+    def takes(self, width: float) -> bool:
+        """Whether it can be built and run at this width."""
+        assert self._x is not None
+        return width == int(width) and works_at(self.survey().runner, self._x, int(width))
 
     @property
     def depth(self) -> int:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -133,7 +134,8 @@ def estimate(
     """The mean kernel [L+1, P, P] of every layer with its standard error, in memory that doesn't grow.
 
     width: N, or `math.inf` for the limit of any network. That is exact where `kernels` is, and is
-        otherwise extrapolated from very wide samples, by default to a `target_error` of 0.003.
+        otherwise extrapolated from very wide samples, by default to a `target_error` of 0.003,
+        or for a module to the error that some seconds reach.
     draws: 10,000 by default. With `target_error`, the most that it may use.
     target_error: draw until every error is below this share of √(K_μμ K_νν).
     observe: maps a `Chunk` to named tensors [len(chunk), ...], on several threads at once.
@@ -147,9 +149,9 @@ def estimate(
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
     home, control_variate = home_of(x), flag("control_variate", control_variate)
     backward, (net, x) = flag("backward", backward), prepared(net, x)
-    ensemble_at = partial(
-        Ensemble, net, x, seed=seed, method=method, device=device, dtype=dtype, backward=backward
-    )
+    options: dict[str, Any] = {"seed": seed, "method": method, "device": device, "dtype": dtype}
+    options["backward"] = backward
+    ensemble_at = partial(Ensemble, net, x, **options)
     if isinstance(net, FromModule) and width != math.inf:
         net.widths(width)  # type: ignore[arg-type]  # its build may take few other widths
     chosen, observed = _chosen_layers(layers, net.depth), Tally()
@@ -159,7 +161,7 @@ def estimate(
         if (mean := _exact_limit(net, x, backward)) is not None:
             stderr, drawn = torch.zeros_like(mean), 0
         else:
-            mean, stderr, drawn = sampled_limit(net, x, ensemble_at, draws, target)
+            mean, stderr, drawn = sampled_limit(net, x, options, draws, target, chosen)
         std: Tensor | None = torch.zeros_like(mean) if backward else None
     else:
         width = whole_number("width", width, high=MAX_WIDTH)

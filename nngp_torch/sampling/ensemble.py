@@ -81,7 +81,7 @@ class Ensemble(Blocks):
                 program = program or net.program(x)
                 distinct, index = distinct_rows(x) if program.inputs_are_separate else (x, None)
                 self._sampler = ProgramSampler(program, distinct, self.width, method, backward)
-        self.widths = self._sampler.widths
+        self.widths, self.work = self._sampler.widths, self._sampler.work
         multipliers = x.new_tensor(self._sampler.multipliers)
         self.packing = Packing(mirrored(self._sampler.first_kernel), multipliers, index)
         single = dtype != "float64" and max(self.widths) <= 2**24

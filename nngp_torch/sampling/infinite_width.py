@@ -7,6 +7,8 @@ network costs no more for each neuron than a narrow one, and the narrower widths
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,14 +19,17 @@ from ..networks.module import FromModule
 from ..networks.network import Network
 from ..theory.limit.api import require_formula
 from .ensemble import Ensemble
+from .modules.wide import STEP, WideModule
 from .running import RunningMean, draws_for
 
 DEFAULT_TARGET = 3e-3
-_MULTIPLES = (1, 8, 64)
+MODULE_WORK = 2**31  # numbers computed for a module's limit by default; some seconds
+_MULTIPLES = (1, STEP, STEP**2)
 # The weights that cancel b alone, and both b and c.
 _LINEAR, _QUADRATIC = (0, -1 / 7, 8 / 7), (1 / 441, -72 / 441, 512 / 441)
 _LEAST_DRAWS = 50  # for an honest standard error
 _WIDENINGS = 4
+_LARGEST_TRUNCATION = 0.05  # that is reported as an error, where there is no time for larger widths
 _SIGNIFICANT = 4  # standard errors
 
 
@@ -39,10 +44,8 @@ def has_formula(net: Network, x: Tensor) -> bool:
     return True
 
 
-def _narrowest(net: Network, x: Tensor) -> int:
+def narrowest_width(net: Network, x: Tensor) -> int:
     """A width at which Σ 1/n is modest, and every layer has whole neurons and whole heads."""
-    if isinstance(net, FromModule):
-        return 16
     program, step = net.program(x), 1
     widths = [affine.width for _, affine in program.affines() if affine.width.ratio]
     if any(affine.law.moments <= 4 for _, affine in program.affines()):
@@ -60,13 +63,20 @@ def _narrowest(net: Network, x: Tensor) -> int:
 
 class _Extrapolation:
     def __init__(self, ensemble_at: Callable[[int], Ensemble], narrowest: int) -> None:
-        self.means = [RunningMean(ensemble_at(narrowest * each)) for each in _MULTIPLES]
+        ensembles = [ensemble_at(narrowest * each) for each in _MULTIPLES]
+        self.means = [RunningMean(each) for each in ensembles]
+        # Each width gets neurons in proportion to its weight, which gives the least error.
+        self._shares = [
+            abs(weight / _QUADRATIC[-1]) * _MULTIPLES[-1] / multiple
+            for weight, multiple in zip(_QUADRATIC, _MULTIPLES)
+        ]
+        self.work = sum(share * each.work for share, each in zip(self._shares, ensembles))
 
     def draw(self, at_widest: int) -> None:
-        """Each width gets neurons in proportion to its weight, which gives the least error."""
-        for mean, multiple, weight in zip(self.means, _MULTIPLES, _QUADRATIC):
-            share = abs(weight / _QUADRATIC[-1]) * _MULTIPLES[-1] / multiple
-            mean.draw_until(max(min(at_widest, _LEAST_DRAWS), math.ceil(share * at_widest)))
+        """The narrower widths cost little, and show the truncation only if their errors are honest."""
+        for mean, share in zip(self.means[:-1], self._shares):
+            mean.draw_until(max(_LEAST_DRAWS, math.ceil(share * at_widest)))
+        self.means[-1].draw_until(at_widest)
 
     def _combined(self, weights: list[float] | tuple[float, ...]) -> tuple[Tensor, Tensor]:
         moments = [mean.kernels for mean in self.means]
@@ -89,34 +99,71 @@ class _Extrapolation:
         return (second.abs() - first.abs() / 4 - _SIGNIFICANT * noise).clamp(min=0)
 
 
-def sampled_limit(
-    net: Network,
-    x: Tensor,
-    ensemble_at: Callable[[int], Ensemble],
-    draws: int | None,
-    target_error: float | None,
-) -> tuple[Tensor, Tensor, int]:
-    """K⁰ … Kᴸ, their errors with the truncation, and the networks drawn at the largest width.
+class SampledLimit(NamedTuple):
+    kernels: Tensor  # K⁰ … Kᴸ
+    error: Tensor  # with the truncation
+    draws: int  # at the largest width
 
-    `draws` are those networks or, with a `target_error`, the most of them.
+
+def extrapolated(
+    ensemble_at: Callable[[int], Ensemble],
+    narrowest: int,
+    draws: int | None,
+    target: float | None,
+    layers: list[int] | slice = slice(None),
+    most_work: float = math.inf,
+) -> SampledLimit:
+    """`draws` are the networks at the largest width or, with a `target`, the most of them.
+
+    Only the errors of the `layers` count. Short of the target, it stops once it has computed about
+    `most_work` numbers, with the error that it has reached.
     """
-    target = DEFAULT_TARGET if draws is None and target_error is None else target_error
-    most, narrowest = draws or 10**9, _narrowest(net, x)
+    most = draws or 10**9
     for _ in range(_WIDENINGS):
         extrapolation = _Extrapolation(ensemble_at, narrowest)
+        affordable = max(_LEAST_DRAWS, most_work / extrapolation.work)
         wanted = min(most, _LEAST_DRAWS) if target else most
         while True:
             extrapolation.draw(wanted)
             limit, stderr, truncation = extrapolation.result()
-            error, size = torch.hypot(stderr, truncation), entry_sizes(limit)
-            drawn, worst = extrapolation.means[-1].draws, float((error / size).max())
-            if (truncation / size).max() > (target or float((stderr / size).max())) / 2 + 1e-7:
+            error, size, drawn = torch.hypot(stderr, truncation), entry_sizes(limit), wanted
+            worst, noise, bias = (
+                float((each / size)[layers].max()) for each in (error, stderr, truncation)
+            )
+            within_reach = max(target, noise * math.sqrt(drawn / affordable)) if target else noise
+            if bias > within_reach / 2 + 1e-7:
                 break  # the widths are too narrow
-            if target is None or worst <= target:
-                return limit, error, drawn
-            wanted = draws_for(target, worst, drawn, most)
+            if target is None or worst <= target or drawn >= affordable - 1:
+                return SampledLimit(limit, error, drawn)
+            wanted = draws_for(target, worst, drawn, most if math.isinf(affordable) else 10**30)
+            wanted = int(min(wanted, affordable))
+        if affordable < 4 * _LEAST_DRAWS and bias < _LARGEST_TRUNCATION:
+            extrapolation.draw(int(affordable))  # larger widths would cost too much
+            limit, stderr, truncation = extrapolation.result()
+            return SampledLimit(limit, torch.hypot(stderr, truncation), max(drawn, int(affordable)))
         narrowest *= 4
     raise AccuracyError(
         f"the mean kernel doesn't settle as 1/N up to width {narrowest * 16:,}; the network may have "
         "no limit, or need a looser target_error"
     )
+
+
+def sampled_limit(
+    net: Network,
+    x: Tensor,
+    options: dict[str, Any],
+    draws: int | None,
+    target: float | None,
+    layers: list[int] | slice,
+) -> SampledLimit:
+    """`options` are those of an `Ensemble`; the other arguments are those of `estimate`."""
+    is_default = draws is None and target is None
+    target = DEFAULT_TARGET if is_default else target
+    counted = slice(None) if options["backward"] else layers
+    if not isinstance(net, FromModule):
+        ensemble_at = partial(Ensemble, net, x, **options)
+        return extrapolated(ensemble_at, narrowest_width(net, x), draws, target, counted)
+    wide = WideModule(net, partial(Ensemble, x=x, **options), options["backward"])
+    wide.require_limit(counted if isinstance(counted, list) else list(range(net.depth + 1)))
+    most_work = MODULE_WORK if is_default else math.inf
+    return extrapolated(wide.ensemble_at, wide.narrowest, draws, target, counted, most_work)

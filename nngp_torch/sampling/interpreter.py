@@ -34,6 +34,7 @@ class ProgramSampler:
         ]
         self.largest_array = max((step.largest_array for step in plan.steps), default=first.numel())
         self.lasting = max((step.lasting for step in plan.steps), default=first.numel())
+        self.work = sum(step.largest_array + step.weights for step in plan.steps) + 1
         self.weights = max((step.weights for step in plan.steps), default=0)
         # A Gram matrix that gets factored shows its own loss of precision.
         self._factored = {

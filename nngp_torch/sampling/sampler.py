@@ -17,6 +17,7 @@ class Sampler(Protocol):
     weights: int  # those of its largest random matrix, if that is drawn whole
     needs_each_gram: bool  # false if the Gram matrices of several networks may be summed at once
     lasting: int  # those that it holds throughout
+    work: int  # about how many it computes
 
     def draw(self, batch: Batch) -> None:
         """Draw the batch's networks, and give it each layer's neurons and Gram matrix."""

@@ -52,7 +52,9 @@ def _log_variance(values: Tensor) -> Tensor:
     return spread.nan_to_num(nan=_NEVER_DISTINGUISHED)
 
 
-def _trial(net: Network, x: Tensor, width: int, limit: Tensor | None) -> np.ndarray:
+def _trial(
+    net: Network, x: Tensor, width: int, limit: Tensor | None, settles: Sequence[bool]
+) -> np.ndarray:
     """ε [L] at one width. Each layer inherits that of the layers below."""
     draws = sample(net, x, width, _TRIAL_DRAWS, seed=MAX_SEED, neurons=0, device="cpu").kernels
     typical = draws.mean(0) if limit is None else limit
@@ -61,6 +63,9 @@ def _trial(net: Network, x: Tensor, width: int, limit: Tensor | None) -> np.ndar
     gaps = _gaps(draws)
     of_gaps = _log_variance(gaps * (gaps > _PARALLEL / 100)) * (_gaps(typical) > _PARALLEL)
     by_layer = torch.maximum(variances.amax(1), of_gaps.amax((1, 2)))[1:]
+    # A kernel that stays random has a spread at any width, which is no term of the expansion.
+    of_relu = 5 * torch.arange(1, len(by_layer) + 1) / width
+    by_layer = by_layer.where(torch.tensor(settles), of_relu)
     return by_layer.cummax(0).values.numpy()
 
 
@@ -94,9 +99,16 @@ def _for_the_program(series: list[Widths], program: Program) -> Iterator[Widths]
 
 
 def widths_by_layer(
-    net: Network, x: Tensor, widths: Sequence[int], draws: int, limit: Tensor | None = None
+    net: Network,
+    x: Tensor,
+    widths: Sequence[int],
+    draws: int,
+    limit: Tensor | None = None,
+    settles: Sequence[bool] | None = None,
 ) -> list[Widths]:
     """For claims about each of layers 1 … L. `limit` is K⁰ … Kᴸ, if that is at hand.
+
+    `settles` says by layer whether the kernel stops being random as N → ∞; by default all do.
 
     The trial networks are those of the theory, so that a fault of the real ones, such as a
     bottleneck, shows as a failure and not as a reason to wait for larger widths.
@@ -109,8 +121,11 @@ def widths_by_layer(
         chosen = _telling_inputs(limit)
         x, limit = x[chosen], limit[:, chosen[:, None], chosen]
     widest_trial = max(widths[0], _TRIAL_NEURONS // net.depth)
+    if isinstance(net, FromModule):  # it may take no other widths
+        widest_trial = max(n for n in widths if n <= widest_trial)
     trial_widths = np.minimum(widths, widest_trial)
-    trials = {n: _trial(ideal, x, n, limit) for n in set(trial_widths.tolist())}
+    settles = settles or [True] * net.depth
+    trials = {n: _trial(ideal, x, n, limit, settles) for n in set(trial_widths.tolist())}
     expansion = np.stack([trials[n] for n in trial_widths], 1) * trial_widths / widths
     # The trials are noisy, and a narrower network is never the closer to its limit.
     expansion = np.maximum.accumulate(expansion[:, ::-1], 1)[:, ::-1]

@@ -54,8 +54,21 @@ def _table(*headings: str) -> Table:
     return Table(*headings, box=None, pad_edge=False)
 
 
+def _show_answers(answers: Record) -> None:
+    for sentence in answers["sentences"]:
+        say(sentence)
+    for headings, *rows in answers["tables"]:
+        table = _table(*headings)
+        for row in rows:
+            table.add_row(*row)
+        _console().print("", table)
+    say(f"{answers['legend']}\n")
+
+
 def show_run(folder: Folder) -> None:
     summary, table = folder.require_summary(), _table("Claim", "Layers", "Verdict", "Why")
+    if answers := summary.get("answers"):
+        _show_answers(answers)
     table.columns[2].no_wrap = True
     for row in condensed(summary["verdicts"]):
         status = Text(row["verdict"], _STYLES.get(row["verdict"], ""))

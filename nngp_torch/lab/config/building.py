@@ -95,7 +95,7 @@ def _no_such_argument(
 ) -> ValueError:
     if target is FromModule and key in inspect.signature(Layered).parameters:
         return ValueError(
-            f"network=module has no {key}, and no theory: it works in experiment=convergence"
+            f"network=module has no {key}: its build decides that, so it can't be set or varied here"
         )
     is_bundled = target.__module__.startswith(("nngp_torch.", "nngp_experiments."))
     if is_bundled:

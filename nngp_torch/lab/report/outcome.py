@@ -15,7 +15,7 @@ def one_line(error: BaseException) -> str:
     return text if isinstance(error, ValueError) and text else f"{type(error).__name__}: {text}"
 
 
-def _ranges(layers: Iterable[int], label: Callable[[int], str], dash: str) -> str:
+def ranges(layers: Iterable[int], label: Callable[[int], str], dash: str) -> str:
     """1, 2, 3, 7 as "1–3, 7"."""
     runs: list[list[int]] = []
     for layer in sorted(layers):
@@ -35,8 +35,8 @@ def _layers_of(verdicts: list[Record]) -> str:
     """By their names, if they have any."""
     names = {each["layer"]: each.get("name") for each in verdicts if each["layer"] is not None}
     if all(names.values()):
-        return _ranges(names, lambda layer: str(names[layer]), " to ")
-    return _ranges(names, str, "–")
+        return ranges(names, lambda layer: str(names[layer]), " to ")
+    return ranges(names, str, "–")
 
 
 def _distance_from_holding(verdict: Record) -> list[float]:

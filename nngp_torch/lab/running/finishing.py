@@ -53,6 +53,7 @@ def finish(setup: Setup, folder: Folder, plots: bool = True) -> None:
         "format": FORMAT,
         "status": FINISHED if complete else UNFINISHED_RUN,
         "verdicts": [_verdict_record(verdict, names) for verdict in findings.verdicts],
+        "answers": findings.answers and asdict(findings.answers),
         "notes": findings.notes,
         "config": job.config,
         "inputs": {"shape": list(job.data.x.shape), "description": job.data.description},

@@ -54,6 +54,14 @@ def _shapes(runner: Runner, x: Tensor, width: int) -> Shapes:
     return {name: tuple(shape) for name, shape in (shapes | {_RETURNED: output or ()}).items()}
 
 
+def works_at(runner: Runner, x: Tensor, width: int) -> bool:
+    try:
+        _shapes(runner, x, width)
+    except Exception:  # build may refuse a width in any way
+        return False
+    return True
+
+
 def _first_that_works(
     runners: list[Runner], x: Tensor, widths: list[int]
 ) -> tuple[Runner, int, Shapes]:

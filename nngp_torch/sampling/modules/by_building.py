@@ -9,6 +9,8 @@ from ...networks.modules.watching import Layer
 from ..batch import Batch
 from .base import ModuleSampler
 
+_PYTHONS_WORK = 2**19  # of building any module, in numbers that could be computed meanwhile
+
 
 class BuildingSampler(ModuleSampler):
     def __init__(self, survey: Survey, x: Tensor, width: int) -> None:
@@ -28,6 +30,7 @@ class BuildingSampler(ModuleSampler):
             )
         super().__init__(survey, x, {name: first[name].a.shape for name in survey.layers})
         self.lasting = sum(a.numel() for a, _ in outputs)
+        self.work = _PYTHONS_WORK + 8 * (self.lasting + sum(each.numel() for each in own))
         self.largest_array = max(self.lasting, sum(each.numel() for each in own) // 8, 2**11)
 
     def _network(self, seed: int) -> tuple[dict[str, Layer[Tensor]], list[Tensor]]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...networks.modules.graph import Graph, Variable, snapshot
+from ...networks.modules.growth import is_a_copy
 from ...networks.modules.replay import Replay
 from ...networks.modules.survey import Survey
 from ..batch import Batch
@@ -38,6 +39,8 @@ class GraphSampler(ModuleSampler):
         arrays += [use.product.rows * use.product.fan_in for use in plan.uses if use.product]
         numbers = sum(draw.size for draw in plan.whole)
         bases = sum(lazy.directions * (lazy.rows + lazy.columns) for lazy in plan.lazy.values())
+        computing = (call for call in self._replay.calls if not is_a_copy(call))
+        self.work = numbers + bases + sum(call.results[0].shape.numel() for call in computing) + 1
         # Every call costs some Python, so batches are four times as large as would fit in cache.
         self.largest_array = max(max(arrays), numbers // 2) // 4 + 1
         self.lasting = (3 * numbers + bases + sum(math.prod(v.shape) for v in wanted)) // 4 + max(

@@ -8,6 +8,7 @@ from ...networks.module import FromModule
 from ...networks.modules.laws import Unreadable
 from ...networks.program.operations import Tokens
 from ...networks.program.program import Program
+from ...options import SLOWER_SAMPLING
 from .by_building import BuildingSampler
 from .by_graph import GraphSampler
 
@@ -50,5 +51,5 @@ def module_sampler(
         raise ValueError(f"{feature} can't serve this module: {cause}{advice}")
     if cause and method == "auto" and not net.notices:
         net.notices.add(cause)
-        warnings.warn(f"Sampling is slower, since {effect}: {cause}.", stacklevel=2)
+        warnings.warn(f"{SLOWER_SAMPLING}, since {effect}: {cause}.", stacklevel=2)
     return sampler

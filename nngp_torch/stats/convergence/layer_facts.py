@@ -1,16 +1,18 @@
 """What a network's program says about each reported layer, as far as the claims need it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from torch import Tensor
 
 from ...networks.module import FromModule
+from ...networks.modules.obstacles import Outlook
 from ...networks.network import Network
 from ...networks.program.chain import DenseChain
 from ...networks.program.operations import Affine
 from ...networks.weights import WeightLaw
+from .reference import Reference
 
 
 class Unbiased(Enum):
@@ -31,12 +33,20 @@ class LayerFacts:
     reads_the_inputs: bool = False  # that matrix acts on a value that isn't random
     in_a_chain: bool = False  # its law depends on the kernel of the layer below alone
     unbiased: Unbiased = Unbiased.NOWHERE
+    outlook: Outlook = field(default_factory=Outlook)  # a module's layer may lack a Gaussian limit
+    of_a_module: bool = False
+
+    @property
+    def neurons_are_tested(self) -> bool:
+        """A module's are, since its user may want to see how far from Gaussian they stay."""
+        return self.gaussian or self.of_a_module
 
 
-def layer_facts(net: Network, x: Tensor) -> list[LayerFacts]:
+def layer_facts(net: Network, x: Tensor, reference: Reference) -> list[LayerFacts]:
     """Of layers 1 … L."""
     if isinstance(net, FromModule):
-        return [LayerFacts()] * net.depth
+        outlooks = reference.outlooks or [Outlook()] * net.depth
+        return [LayerFacts(each.gaussian, outlook=each, of_a_module=True) for each in outlooks]
     program, facts = net.program(x), []
     moments = [math.inf]  # by node
     for node in program.nodes:

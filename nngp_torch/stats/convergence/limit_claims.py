@@ -19,6 +19,7 @@ _NOISY = 0.1  # relative error of the kernel's spread, above which a few network
 _ROUNDING = 1e-6
 
 _OF_ONE_LAYER = ("marginal_ks", "mahalanobis_ks", "neuron_hsic")
+_DISTANCE = "kernel_rms_error"
 _MEAN_KERNEL = "Mean kernel tends to the recursion"
 _CHARACTERISTIC = "Z (eq. 7) tends to its Gaussian value"
 
@@ -31,7 +32,6 @@ class Decay(NamedTuple):
 
 DECAYS = {
     "kernel_rms_error": Decay(-0.5, "Kernel error falls as 1/√N", "Kernel error is zero"),
-    "kernel_spread": Decay(-0.5, "Kernel's spread falls as 1/√N", "Kernel's spread is zero"),
     "excess_kurtosis": Decay(-1, "Excess kurtosis falls as 1/N", "Excess kurtosis is zero"),
     "neuron_dependence": Decay(
         -1, "Dependence between neurons falls as 1/N", "Squares of neurons are uncorrelated"
@@ -58,13 +58,19 @@ class LimitClaims:
             results[0].facts,
         )
         self._draws = min(result.draws for result in results)
-        self._spread = "kernel_rms_error" if self._reference.is_limit else "kernel_spread"
-        limit = self._reference.kernels if self._reference.is_limit else None
-        self.widths = widths_by_layer(net, x, [r.width for r in results], self._draws, limit)
+        widths, limit = [result.width for result in results], self._reference.kernels
+        settles = [f.outlook.has_limit and not f.outlook.stays_random for f in self._facts]
+        self.widths = widths_by_layer(net, x, widths, self._draws, limit, settles)
         for layer, facts in enumerate(self._facts, start=1):
+            if facts.of_a_module and facts.outlook.has_limit:
+                # Biases of variance 1/N can be far larger than a small limit.
+                bias, error = self._series("kernel_bias", layer)
+                self.widths[layer - 1] = self.widths[layer - 1].with_expansion_at_least(
+                    np.nan_to_num(np.abs(bias) - 2 * error), "the mean kernel is far from its limit"
+                )
             # A bottleneck or heavy-tailed weights make the averages noisy at any width.
-            if facts.moments > 8 and not self.fixed_layers:
-                spread, error = self._series(self._spread, layer)
+            if facts.moments > 8 and settles[layer - 1] and not self.fixed_layers:
+                spread, error = self._series(_DISTANCE, layer)
                 steady = (error <= _NOISY * spread) | (spread < _ROUNDING)
                 why = "a few networks dominate the averages; use more draws"
                 self.widths[layer - 1] = self.widths[layer - 1].needing(steady, why)
@@ -73,7 +79,7 @@ class LimitClaims:
     def fixed_layers(self) -> list[int]:
         """Those whose neurons don't grow in number from the narrowest width to the widest."""
         narrowest, widest = self._results[0], self._results[-1]
-        if widest.width < 2 * narrowest.width:
+        if widest.width < 2 * narrowest.width or self._facts[0].of_a_module:
             return []
         ends = zip(narrowest.widths, widest.widths, self._facts)
         return [n for n, (a, b, facts) in enumerate(ends, start=1) if a == b and facts.gaussian]
@@ -85,18 +91,25 @@ class LimitClaims:
         for layer, facts in enumerate(self._facts, start=1):
             if self._reference.is_silent(layer):
                 yield Decided("Kernel is zero", HOLDS, "the layer gives only zeros", layer=layer)
+            elif not facts.outlook.has_limit:
+                yield Decided(_MEAN_KERNEL, NOT_APPLICABLE, "the layer has no limit", layer=layer)
             elif facts.moments <= 8:  # the error of a fourth moment needs the eighth
                 yield self._on_the_bounded_error(layer)
                 yield from self._on_the_characteristic_function(layer)
             else:
                 yield from self._on_the_mean_kernel(layer)
-                yield self._on_decay(self._spread, layer)
+                if facts.outlook.stays_random:
+                    why = "the kernel stays random at any width"
+                    yield Decided(DECAYS[_DISTANCE].if_it_decays, NOT_APPLICABLE, why, layer=layer)
+                else:
+                    yield self._on_decay(_DISTANCE, layer)
                 if facts.gaussian:
                     yield from self._on_the_neurons(layer)
 
     def _on_the_neurons(self, layer: int) -> Iterator[Claim]:
         yield self._on_decay("excess_kurtosis", layer)
-        yield self._on_decay("neuron_dependence", layer)
+        if not self._facts[layer - 1].of_a_module or self._results[-1].widths[layer - 1] > 1:
+            yield self._on_decay("neuron_dependence", layer)
         if layer > 1 and self._facts[layer - 2].gaussian:
             yield self._on_decay("layer_dependence", layer)
         yield self._on_skewness(layer)
@@ -119,14 +132,10 @@ class LimitClaims:
 
     def _limit_stderr(self, layer: int) -> np.ndarray:
         """Of the compared entries, in units of √(K_μμ K_νν)."""
-        assert self._reference.kernel_stderr is not None
         entries = self._reference.entries
         return (entries.of(self._reference.kernel_stderr[layer]) / entries.sizes[layer]).numpy()
 
     def _on_the_mean_kernel(self, layer: int) -> Iterator[Claim]:
-        if not self._reference.is_limit:
-            yield Decided(_MEAN_KERNEL, NOT_APPLICABLE, "no limit is known", layer=layer)
-            return
         gaps, errors = _by_width((result.kernel_gaps for result in self._results), layer)
 
         def on_entries(
@@ -172,7 +181,7 @@ class LimitClaims:
         values, errors = self._series(quantity, layer)
         if (np.abs(values) < _ROUNDING).all():
             return Decided(decay.if_it_is_zero, HOLDS, "it is zero to rounding", layer=layer)
-        if quantity != self._spread:
+        if quantity != _DISTANCE:
             if self._is_exactly_zero(quantity, layer):
                 return IsZero(
                     decay.if_it_is_zero, widths, values, errors, layer=layer, margin=MOMENT_MARGIN

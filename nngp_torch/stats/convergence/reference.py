@@ -1,8 +1,9 @@
 """What sampled networks are held against: an exact limit, a sampled one, or only their own scale."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import torch
@@ -10,15 +11,22 @@ from torch import Tensor
 
 from ...inputs import entry_sizes
 from ...networks.module import FromModule
+from ...networks.modules.obstacles import Outlook
 from ...networks.network import Network
 from ...options import MAX_SEED
 from ...primitives import triangles
-from ...sampling.api import estimate, sample
-from ...sampling.infinite_width import has_formula
+from ...sampling.api import sample
+from ...sampling.ensemble import Ensemble
+from ...sampling.infinite_width import extrapolated, has_formula, narrowest_width
+from ...sampling.modules.wide import WideModule
 from ...theory.limit.api import kernels, neuron_covariances
 
+LIMIT_ERROR = 1.5e-3
+_LIMIT_WORK = 2**32  # numbers computed; it can't depend on the draws, which a run may add to later
 _PILOT_DRAWS = 32
 COMPARED_INPUTS = 256  # the worst of more entries than theirs would only be a larger noise
+
+_ensemble = partial(Ensemble, seed=MAX_SEED, device="cpu")
 
 
 class Entries(NamedTuple):
@@ -43,26 +51,45 @@ def correlations(covariance: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Reference:
-    kernels: Tensor  # [L+1, P, P]
-    kernel_stderr: Tensor | None  # zero if they are exact; None if they are no limit, only a scale
+    kernels: Tensor  # [L+1, P, P]; for a layer that has no limit, only a scale
+    kernel_stderr: Tensor  # zero if they are exact
     tested: Tensor  # the inputs whose neurons are tested
     covariances: Tensor  # Σ [L, tested, tested]
     knows_covariances: bool  # false if those are only a scale
     shares_neurons: bool
+    outlooks: list[Outlook] | None = None  # of a module's layers
 
     @classmethod
-    def of(cls, net: Network, x: Tensor, tested_inputs: int, width: int, error: float) -> Self:
-        """Scales are measured at `width`, and a limit without a formula to the relative `error`."""
+    def of(
+        cls, net: Network, x: Tensor, tested_inputs: int, width: int, error: float | None
+    ) -> Self:
+        """Scales are measured at `width`, and a limit without a formula to the relative `error`.
+
+        By default that is `LIMIT_ERROR`, or what some seconds reach.
+        """
         if has_formula(net, x):
             limit, program = kernels(net, x), net.program(x)
             tested, covariances = neuron_covariances(program, x, tested_inputs)
             exact = torch.zeros(()).expand_as(limit)
-            return cls(limit, exact, tested, covariances, True, program.shares_neurons)
+            found = cls(limit, exact, tested, covariances, True, program.shares_neurons)
+            if isinstance(net, FromModule):
+                return replace(found, outlooks=WideModule(net, partial(_ensemble, x=x)).read)
+            return found
         scales = cls._of_a_pilot(net, x, tested_inputs, width)
+        ensemble_at: Callable[[int], Ensemble]
         if isinstance(net, FromModule):
-            return scales
-        sampled = estimate(net, x, math.inf, seed=MAX_SEED, device="cpu", target_error=error)
-        return replace(scales, kernels=sampled.mean, kernel_stderr=sampled.stderr)
+            wide = WideModule(net, partial(_ensemble, x=x))
+            ensemble_at, narrowest, outlooks = wide.ensemble_at, wide.narrowest, wide.outlooks
+            layers = [n for n, outlook in enumerate(outlooks, start=1) if outlook.has_limit]
+        else:
+            ensemble_at, narrowest = partial(_ensemble, net, x), narrowest_width(net, x)
+            outlooks, layers = None, list(range(1, net.depth + 1))
+        if layers:
+            work = _LIMIT_WORK if error is None else math.inf
+            sampled = extrapolated(ensemble_at, narrowest, None, error or LIMIT_ERROR, layers, work)
+            scales.kernels[layers] = sampled.kernels[layers]
+            scales.kernel_stderr[layers] = sampled.error[layers]
+        return replace(scales, outlooks=outlooks)
 
     @classmethod
     def _of_a_pilot(cls, net: Network, x: Tensor, tested_inputs: int, width: int) -> Self:
@@ -74,11 +101,18 @@ class Reference:
         if silent_layers.all() or not len(tested):
             raise ValueError("data: every input gives zeros, so there is nothing to measure")
         covariances = torch.diag_embed(squares[:, tested])
-        return cls(pilot.kernels.mean(0), None, tested, covariances, False, True)
+        mean = pilot.kernels.mean(0)
+        return cls(mean, torch.zeros_like(mean), tested, covariances, False, True)
 
     @property
-    def is_limit(self) -> bool:
-        return self.kernel_stderr is not None
+    def has_limit(self) -> Tensor:
+        """[L+1]"""
+        outlooks = self.outlooks or [Outlook()] * len(self.covariances)
+        return torch.tensor([True, *(each.has_limit for each in outlooks)])
+
+    @property
+    def is_sampled(self) -> bool:
+        return not self.knows_covariances and bool(self.has_limit[1:].any())
 
     @property
     def triangles(self) -> Tensor:
@@ -99,7 +133,6 @@ class Reference:
     @cached_property
     def relative_error(self) -> Tensor:
         """Of a sampled limit, [L]; zero for an exact one."""
-        assert self.kernel_stderr is not None
         errors = []
         for kernel, stderr in zip(self.kernels[1:], self.kernel_stderr[1:]):
             peak = kernel.max()

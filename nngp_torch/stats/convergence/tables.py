@@ -11,6 +11,7 @@ from torch import Tensor
 from ...primitives import triangles
 from ...sampling.accumulators import Moments
 from ..gaussianity import marginal_values
+from .layer_facts import LayerFacts
 from .limit_claims import DECAYS, LimitClaims
 from .width_result import GAUSSIANITY, INDEPENDENCE, WidthResult
 
@@ -44,10 +45,22 @@ def estimates(
                     "predicted": predicted[index],
                     "reliable": bool(claims.widths[index].usable[number]),
                 }
+                | _for_a_module(result.facts, index, quantity)
                 for index, (value, error) in enumerate(zip(values.tolist(), errors.tolist()))
                 if np.isfinite([value, error]).all()
             ]
     return rows
+
+
+def _for_a_module(facts: list[LayerFacts], index: int, quantity: str) -> dict[str, bool]:
+    """Its quantities are measured even where they are not expected to fall."""
+    own = facts[index]
+    if not own.of_a_module:
+        return {}
+    if quantity.startswith("kernel"):
+        return {"falls": own.outlook.has_limit and not own.outlook.stays_random}
+    below = facts[index - 1 if quantity == "layer_dependence" else index]
+    return {"falls": own.gaussian and below.gaussian}
 
 
 def _first_entries(result: WidthResult) -> tuple[Tensor, Tensor]:
@@ -73,9 +86,9 @@ def kernel_entries(results: list[WidthResult]) -> dict[str, np.ndarray]:
         "nu": nu,
         "estimate": estimate.ravel(),
         "stderr": stderr.ravel(),
-        "theory": theory if reference.is_limit else np.full(len(theory), np.nan),
+        "theory": np.where(reference.has_limit.numpy()[layer], theory, np.nan),
     }
-    if reference.kernel_stderr is not None and reference.relative_error.nansum() > 0:
+    if reference.relative_error.nansum() > 0:
         columns["theory_stderr"] = reference.kernel_stderr[shown].numpy()[layer, mu, nu]
     return columns
 

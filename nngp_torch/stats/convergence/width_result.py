@@ -32,12 +32,20 @@ class Estimate(NamedTuple):
     value: Tensor
     stderr: Tensor
 
+    def where(self, defined: Tensor) -> "Estimate":
+        return Estimate(self.value.where(defined, torch.nan), self.stderr)
+
 
 class Test(NamedTuple):
     family: str
     layer: int
     name: str
     outcome: Outcome
+
+
+def _back_to(met: list[bool], layers: int) -> Tensor:
+    """[L]: whether a layer meets a condition, and so many below it do too."""
+    return torch.tensor([all(met[max(0, n - layers) : n + 1]) for n in range(len(met))])
 
 
 @dataclass(frozen=True)
@@ -68,33 +76,27 @@ class WidthResult:
     @cached_property
     def quantities(self) -> dict[str, Estimate]:
         """Estimates [L] by name. NaN marks one that doesn't exist at a layer."""
-        of_kernels = self._distances if self.reference.is_limit else {"kernel_spread": self._spread}
+        has_limit, of_kernels = self.reference.has_limit[1:], {}
+        if has_limit.any():
+            of_kernels = {name: each.where(has_limit) for name, each in self._distances.items()}
+        if not has_limit.all():
+            of_kernels["kernel_spread"] = self._spread.where(~has_limit)
         return of_kernels | self._of_neurons
-
-    def _gaussian_back_to(self, layers: int) -> Tensor:
-        """[L]: whether a layer's neurons tend to a Gaussian law, and those of so many below it."""
-        gaussian = [each.gaussian for each in self.facts]
-        return torch.tensor(
-            [all(gaussian[max(0, n - layers) : n + 1]) for n in range(len(gaussian))]
-        )
 
     @property
     def _of_neurons(self) -> dict[str, Estimate]:
-        def where(defined: Tensor, value: Tensor, stderr: Tensor) -> Estimate:
-            return Estimate(value.where(defined, torch.nan), stderr)
-
-        found = {
-            name: where(self._gaussian_back_to(1 if name == "layer_dependence" else 0), *estimate)
-            for name, estimate in moment_statistics(self.tally["neurons"], self.widths).items()
-        }
+        tested, found = [each.neurons_are_tested for each in self.facts], {}
+        for name, estimate in moment_statistics(self.tally["neurons"], self.widths).items():
+            below = 1 if name == "layer_dependence" else 0
+            found[name] = Estimate(*estimate).where(_back_to(tested, below))
         if self.reference.knows_covariances:
-            z, defined = (
-                self.tally["characteristic"],
-                self._gaussian_back_to(characteristic.LAYERS - 1),
-            )
+            z = self.tally["characteristic"]
+            defined = _back_to([each.gaussian for each in self.facts], characteristic.LAYERS - 1)
             gap = z.mean[:, 0] - characteristic.predicted(len(self.widths))
-            found["characteristic_real_gap"] = where(defined, gap, z.stderr[:, 0])
-            found["characteristic_imaginary"] = where(defined, z.mean[:, 1], z.stderr[:, 1])
+            found["characteristic_real_gap"] = Estimate(gap, z.stderr[:, 0]).where(defined)
+            found["characteristic_imaginary"] = Estimate(z.mean[:, 1], z.stderr[:, 1]).where(
+                defined
+            )
         return found
 
     @property
@@ -171,7 +173,7 @@ class WidthResult:
         for layer, covariance in enumerate(correlations(self._normal_law[1]), start=1):
             whiten = whitener(covariance)
             varies = whiten.shape[1] > 0
-            if not (varies and self.facts[layer - 1].gaussian):
+            if not (varies and self.facts[layer - 1].neurons_are_tested):
                 below = None
                 continue
             white = self.neuron(layer) @ whiten

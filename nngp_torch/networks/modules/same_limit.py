@@ -1,0 +1,84 @@
+"""Changes to a module's graph that keep the limit of its mean kernels, and make that quicker to sample."""
+
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+import torch
+
+from .graph import Call, Graph, Variable
+from .growth import is_a_copy
+from .products import product_of
+from .watching import Layer
+
+aten = torch.ops.aten
+
+
+def with_the_same_limit(
+    graph: Graph, summed_draws: Collection[int], readouts: Collection[str]
+) -> Graph:
+    """The `summed_draws` become Gaussian, and the `readouts` are averaged over their weights."""
+    for draw in graph.draws:
+        if draw.number in summed_draws and draw.kind == "uniform":
+            draw.kind = "gaussian"
+    for name in readouts:
+        graph = _averaged(graph, name)
+    return graph
+
+
+def _averaged(graph: Graph, name: str) -> Graph:
+    """A few neurons a = x W + b have a noisy kernel, whose mean over W and b is that of (σ_w x, σ_b).
+
+    The graph comes back as it is unless the layer is such a product, with weights of its own.
+    """
+    makers = {result: call for call in graph.calls for result in call.results}
+    a = graph.layers[name].a
+    call = makers.get(a)
+    while call and is_a_copy(call) and _keeps_the_rows(call):
+        call = makers.get(call.sources[0])
+    if not call or call.operation not in (aten.mm.default, aten.addmm.default) or call.kwargs:
+        return graph
+    *bias, x, weight = call.args
+    writers = [
+        c for c in graph.calls if c.results and c.results[0].memory == call.results[0].memory
+    ]
+    is_overwritten = not all(is_a_copy(each) for each in writers[1:])
+    if not (product_of(call) and weight.law and x.computed) or is_overwritten:
+        return graph
+    uses = Counter(p.draw for _, v in graph.random_sources() for p in v.law.pieces)  # type: ignore[union-attr]
+    deviations = [_deviation(each, uses) for each in (weight, *bias)]
+    if None in deviations:
+        return graph
+    size = x.shape[-1] + 1
+    of_weights, of_bias, *_ = (math.sqrt(size) * (each or 0) for each in (*deviations, 0))
+    steps = [
+        (aten.mul.Scalar, [of_weights], x.shape),
+        (aten.constant_pad_nd.default, [[0, 1], of_bias], (x.shape[0], size)),
+        (aten.reshape.default, [[*a.shape[:-1], size]], (*a.shape[:-1], size)),
+    ]
+    added = []
+    for operation, args, shape in steps:
+        result = Variable(torch.Size(shape), x.dtype, memory=-1 - len(graph.calls) - len(added))
+        added.append(Call(operation, [x, *args], {}, [result], call.submodule, True))
+        x = result
+    place = graph.calls.index(call)
+    calls = [*graph.calls[:place], *added, *graph.calls[place:]]
+    return replace(graph, calls=calls, layers=graph.layers | {name: Layer(x, x)})
+
+
+def _keeps_the_rows(call: Call) -> bool:
+    source, result = call.sources[0], call.results[0]
+    is_a_reshape = call.operation in (aten.view.default, aten._unsafe_view.default)
+    is_plain = is_a_reshape or source.memory != result.memory
+    return is_plain and source.shape[-1:] == result.shape[-1:]
+
+
+def _deviation(parameter: Variable, uses: Counter[object]) -> float | None:
+    """None unless its entries are zeros, or independent, centred, alike, and used nowhere else."""
+    if parameter.law is None:
+        return 0.0 if parameter.constant is not None and not parameter.constant.any() else None
+    piece = parameter.law.pieces[0]
+    is_whole = piece.stop - piece.start == parameter.shape.numel()
+    is_centred = not piece.shift and piece.draw.kind != "mask"
+    return abs(piece.scale) if is_whole and is_centred and uses[piece.draw] == 1 else None
