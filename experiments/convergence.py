@@ -121,15 +121,17 @@ class Convergence(Experiment):
     ) -> list[convergence.LayerAnswer]:
         layers = dict(enumerate(self.facts, start=1))
         first_fixed = min(claims.fixed_layers, default=len(layers) + 1)
-        never = [n for n, facts in layers.items() if n >= first_fixed or facts.outlook.stays_random]
+        levelling = [
+            n for n, facts in layers.items() if n >= first_fixed or facts.outlook.stays_random
+        ]
         of_kernels = (each for each in verdicts if "kernel" in each.claim.lower())
-        never += [each.layer for each in of_kernels if each.layer and each.verdict == FAILS]
+        levelling += [each.layer for each in of_kernels if each.layer and each.verdict == FAILS]
         doubtful = [
             n
             for n, facts in layers.items()
             if facts.moments <= 8 or not claims.widths[n - 1].usable[-1]
         ]
-        return convergence.layer_answers(results, never, doubtful)
+        return convergence.layer_answers(results, levelling, doubtful)
 
     def _kernel_arrays(self, results: list[convergence.WidthResult]) -> dict[str, Symmetric]:
         reference = self.measurement.reference

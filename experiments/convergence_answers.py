@@ -35,10 +35,8 @@ _CONSEQUENCES = {
         "from the module's own limit."
     ),
 }
-_LEGEND = (
-    "Distance: the RMS of ‖K − K∞‖ / ‖K∞‖ over networks. Variance: the mean of K's diagonal, and its "
-    "power of N between the two largest widths. * is extrapolated."
-)
+_ON_VARIANCES = "Variance: the mean of K's diagonal at the largest width, and its power of N there."
+_ON_DISTANCES = " Distance: the RMS of ‖K − K∞‖ / ‖K∞‖ over networks. * is extrapolated."
 
 
 def answer_rows(answers: list[LayerAnswer], widest: int) -> list[Row]:
@@ -149,4 +147,4 @@ def opening(answers: list[LayerAnswer], outlooks: list[Outlook], names: list[str
             for each in shown
             if each.distances
         ]
-    return Answers(sentences, tables, _LEGEND)
+    return Answers(sentences, tables, _ON_VARIANCES + _ON_DISTANCES * bool(with_limits))

@@ -100,6 +100,7 @@ def test_convergence_is_calibrated_against_the_measured_covariance():
         "data.dimension=4",
         "widths=[32,48,64]",
         "draws=250",
+        "experiment.limit_error=0.01",
     )
     results = [analyse(config, seed=seed) for seed in range(12)]
     table = pd.DataFrame(
@@ -194,4 +195,4 @@ def test_convergence_with_a_readout_that_starts_at_zero(cli):
     assert cli(f"{command} draws=200 out=run", plots=True).code == 0
     verdicts = lab.load("run").verdicts
     assert list(verdicts.query("layer == 2").claim) == ["Kernel is zero"]
-    assert "Kernel's spread falls as 1/√N" in set(verdicts.claim)
+    assert "Kernel error falls as 1/√N" in set(verdicts.claim)

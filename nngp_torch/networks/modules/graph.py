@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .laws import Draw, RandomTensor
+from .laws import Draw, Piece, RandomTensor
 from .watching import Layer
 
 
@@ -24,6 +24,11 @@ class Variable:
     @property
     def computed(self) -> bool:
         return self.law is None and self.constant is None
+
+    @property
+    def pieces(self) -> tuple[Piece, ...]:
+        """Of its law, if it has one."""
+        return self.law.pieces if self.law else ()
 
 
 def snapshot(tensor: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from .filling import name_of
 from .graph import Call, Graph, Variable, snapshot
 from .products import fan_in_of
 
+SLOW = 0.2  # a power of N below this comes from rounded sizes, or from a fixed part of a sum
+PRODUCTS = "mm", "addmm", "bmm", "baddbmm", "mv", "convolution"
 _COPIES = {"snapshot", "clone", "_to_copy", "contiguous", "expand", "reshape", "detach"}
 
 
@@ -22,6 +24,12 @@ def is_a_copy(call: Call) -> bool:
         return True
     shares_memory = any(r.memory == s.memory for r in call.results for s in call.sources[:1])
     return shares_memory and not name_of(call.operation).endswith("_")
+
+
+def is_a_matrix(call: Call, source: Variable) -> bool:
+    if kind_of(call) == "convolution":
+        return source is call.args[1]
+    return kind_of(call) in PRODUCTS and any(source is each for each in call.args[-2:])
 
 
 def factor_of(call: Call) -> float | None:
@@ -101,9 +109,8 @@ class Growth:
     def gain_power(self, call: Call, source: Variable) -> float:
         """Of the variance × fan-in of a random source."""
         narrow, wide = (
-            max(abs(piece.scale) for piece in each.law.pieces)
+            max(abs(piece.scale) for piece in each.pieces)
             for each in (source, self._twin(call, source))
-            if each.law
         )
         return 2 * math.log2(wide / narrow) + self.fan_in_power(call, source)
 
@@ -125,7 +132,7 @@ def _least_fan_ins(graph: Graph) -> dict[int, int]:
     found: dict[int, int] = {}
     for call, source in graph.random_sources():
         fan_in = fan_in_of(call, source)
-        for piece in source.law.pieces if source.law else ():
+        for piece in source.pieces:
             if piece.draw.is_initial:
                 found[piece.draw.number] = min(fan_in, found.get(piece.draw.number, fan_in))
     return found

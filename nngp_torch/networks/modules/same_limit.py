@@ -8,17 +8,44 @@ from dataclasses import replace
 import torch
 
 from .graph import Call, Graph, Variable
-from .growth import is_a_copy
+from .growth import SLOW, Growth, is_a_copy
 from .products import product_of
 from .watching import Layer
 
 aten = torch.ops.aten
 
 
+def vanishing_biases(growth: Growth) -> list[int]:
+    """The numbers of their draws. There are none unless every matrix keeps its variance × fan-in.
+
+    Otherwise the signal might vanish with them, and a norm bring both back.
+    """
+    if not growth.is_known:
+        return []
+    biases, others = set(), set()
+    for call, source in growth.graph.random_sources():
+        power, has_weights = growth.gain_power(call, source), product_of(call)
+        is_the_matrix = has_weights and has_weights.weight is source
+        if is_the_matrix and max(abs(power), abs(growth.factor_power(call))) > SLOW:
+            return []
+        is_a_bias = has_weights and not is_the_matrix and power < -SLOW
+        (biases if is_a_bias else others).update(piece.draw.number for piece in source.pieces)
+    return list(biases - others)
+
+
 def with_the_same_limit(
-    graph: Graph, summed_draws: Collection[int], readouts: Collection[str]
+    graph: Graph,
+    summed_draws: Collection[int],
+    vanishing_draws: Collection[int],
+    readouts: Collection[str],
 ) -> Graph:
-    """The `summed_draws` become Gaussian, and the `readouts` are averaged over their weights."""
+    """Summed draws become Gaussian, vanishing ones zero, and readouts are averaged over their weights."""
+    for _, source in graph.random_sources():
+        pieces = (
+            replace(piece, scale=0.0) if piece.draw.number in vanishing_draws else piece
+            for piece in source.pieces
+        )
+        source.law = source.law and replace(source.law, pieces=tuple(pieces))
     for draw in graph.draws:
         if draw.number in summed_draws and draw.kind == "uniform":
             draw.kind = "gaussian"
@@ -46,7 +73,7 @@ def _averaged(graph: Graph, name: str) -> Graph:
     is_overwritten = not all(is_a_copy(each) for each in writers[1:])
     if not (product_of(call) and weight.law and x.computed) or is_overwritten:
         return graph
-    uses = Counter(p.draw for _, v in graph.random_sources() for p in v.law.pieces)  # type: ignore[union-attr]
+    uses = Counter(p.draw for _, v in graph.random_sources() for p in v.pieces)
     deviations = [_deviation(each, uses) for each in (weight, *bias)]
     if None in deviations:
         return graph

@@ -20,7 +20,8 @@ class BuildingSampler(ModuleSampler):
         except Exception as error:  # build may refuse a width in any way
             cause = " ".join(f"{type(error).__name__}: {error}".split())
             raise ValueError(
-                f"build: its module failed at width {width} on {x.device} ({cause})"
+                f"build: its module failed at width {width} on {x.device} ({cause}); it works at "
+                f"width {survey.width}, so try widths that are multiples of that"
             ) from error
         outputs = [(first[name].a, second[name].a) for name in survey.layers]
         is_the_same = all(torch.equal(*pair) for pair in (*outputs, *zip(own, others)))

@@ -41,6 +41,10 @@ class GraphSampler(ModuleSampler):
         bases = sum(lazy.directions * (lazy.rows + lazy.columns) for lazy in plan.lazy.values())
         computing = (call for call in self._replay.calls if not is_a_copy(call))
         self.work = numbers + bases + sum(call.results[0].shape.numel() for call in computing) + 1
+        # Each row that meets a matrix takes a pass over what is known of it, at about 64 products a number.
+        for use in plan.uses:
+            if product := use.product:
+                self.work += product.rows**2 * (product.fan_in + product.neurons) // 64
         # Every call costs some Python, so batches are four times as large as would fit in cache.
         self.largest_array = max(max(arrays), numbers // 2) // 4 + 1
         self.lasting = (3 * numbers + bases + sum(math.prod(v.shape) for v in wanted)) // 4 + max(

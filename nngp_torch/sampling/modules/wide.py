@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -20,11 +21,9 @@ from ...networks.modules.obstacles import (
     outlooks,
     vanishing_parameter,
 )
-from ...networks.modules.same_limit import with_the_same_limit
+from ...networks.modules.same_limit import vanishing_biases, with_the_same_limit
+from ..ensemble import Ensemble
 from ..running import RunningMean
-
-if TYPE_CHECKING:
-    from ..ensemble import Ensemble
 
 STEP = 8  # between the widths that are sampled
 _TRIAL_DRAWS = 16
@@ -40,36 +39,37 @@ class _Trial(NamedTuple):
     spread: torch.Tensor  # of the kernel, relative to its mean
 
 
+def _growth_of(net: FromModule, width: int) -> Growth:
+    """With a single head torch skips some copies, so the next width may be the first like the rest."""
+    doubled = net.graph(2 * width)
+    growth = Growth(net.graph(width), doubled)
+    return growth if growth.is_known else Growth(doubled, net.graph(4 * width))
+
+
 class WideModule:
-    """`ensemble_at` draws networks whose mean kernels have the module's limit, but not its finite-width law."""
+    """`ensemble_at` draws networks that share the limit of its mean kernels, but not its law."""
 
     def __init__(
-        self, net: FromModule, ensemble_of: Callable[..., "Ensemble"], backward: bool = False
+        self, net: FromModule, ensemble_of: Callable[..., Ensemble], backward: bool = False
     ) -> None:
         """`ensemble_of` takes the keywords `net` and `width`."""
         self._names, self._survey = net.names, net.survey()
         self._growth: Growth | None = None
-        self.narrowest = self._survey.width
-        try:
-            self._growth = Growth(net.graph(self.narrowest), net.graph(2 * self.narrowest))
-        except Unreadable:
-            self.narrowest = self._least_width(net)  # whole matrices cost N²
-        else:
+        known = self._survey.width
+        self.narrowest = next((known // part for part in (4, 2) if net.takes(known / part)), known)
+        with suppress(Unreadable):
+            self._growth = _growth_of(net, known)
+        if self._growth:
             fixed = [name for name, axes in self._survey.layers.items() if not axes.grows]
             change = partial(
                 with_the_same_limit,
                 summed_draws=set(self._growth.summed_draws()),
+                vanishing_draws=set(vanishing_biases(self._growth)),
                 readouts=[] if backward else fixed,
             )
             net = net.with_changed_graphs(change)
-        self._net = net
         self.ensemble_at = cache(lambda width: ensemble_of(net=net, width=width))
         self._trial = cache(self._drawn)
-
-    def _least_width(self, net: FromModule) -> int:
-        """The survey's, or a quarter or a half of that if the module takes it."""
-        width = self._survey.width
-        return next((width // part for part in (4, 2) if net.takes(width / part)), width)
 
     def _drawn(self, width: int) -> _Trial:
         running = RunningMean(self.ensemble_at(width))
@@ -89,7 +89,7 @@ class WideModule:
         return power if abs(power) > _DRIFT + _SIGNIFICANT * error / math.log(STEP) else None
 
     def _measured_obstacle(self, layer: int, name: str) -> Obstacle | None:
-        """Vanishing biases can outweigh a small kernel for long, so a drift is tried at larger widths."""
+        """Terms in 1/N can outweigh a small limit for long, so a drift is tried at larger widths."""
         width = STEP * self.narrowest
         power = self._drift(layer, width)
         if power and self._growth:
@@ -101,13 +101,12 @@ class WideModule:
         cause = (
             f"a {kind} layer: the variance of {name} goes as N^{power:.1f} at N = {STEP * width:,}"
         )
-        is_explained = power < 0 and self._growth and self._growth.is_known
-        if is_explained and self._growth and (parameter := vanishing_parameter(self._growth)):
+        growth = self._growth
+        if power < 0 and growth and growth.is_known and (parameter := vanishing_parameter(growth)):
             cause += f", and the variance × fan-in of {parameter} falls"
             return Obstacle(Effect.NO_LIMIT, kind, cause, MATCH_WIDTH)
-        return Obstacle(
-            Effect.NO_LIMIT, kind, cause, "scale it with the width, or leave it out of layers"
-        )
+        remedy = "scale its weights with the width, or leave it out of layers"
+        return Obstacle(Effect.NO_LIMIT, kind, cause, remedy)
 
     def _measured_randomness(self, layer: int, name: str) -> Obstacle | None:
         """A kernel that settles has an eighth of the spread at 64 times the width."""
@@ -137,7 +136,9 @@ class WideModule:
         drifts: dict[str, Obstacle] = {}  # later layers are told of the first one's
         for layer, name in enumerate(self._names):
             outlook = read[layer] if read else Outlook()
-            if outlook.has_limit and (drift := self._measured_obstacle(layer, name)):
+            if not read and "diverging" in drifts:  # it may be computed from that layer
+                outlook = Outlook((drifts["diverging"],))
+            elif outlook.has_limit and (drift := self._measured_obstacle(layer, name)):
                 outlook = Outlook((drifts.setdefault(drift.kind, drift), *outlook.obstacles))
             elif not read and (randomness := self._measured_randomness(layer, name)):
                 outlook = replace(outlook, obstacles=(randomness,))

@@ -12,7 +12,7 @@ from .width_result import WidthResult
 
 THRESHOLDS = 0.1, 0.01
 MEASURED, EXTRAPOLATED, ALREADY = "measured", "extrapolated", "already"
-NEVER, UNKNOWN = "never", "unknown"
+NO_LIMIT, LEVELS_OFF, UNKNOWN = "no limit", "levels off", "unknown"
 _LEVEL = -0.3  # a distance that falls with a power of N above this may be levelling off
 
 
@@ -115,14 +115,14 @@ def _exponent(results: list[WidthResult], layer: int) -> Value:
 
 
 def layer_answers(
-    results: list[WidthResult], never: Collection[int], doubtful: Collection[int]
+    results: list[WidthResult], levelling: Collection[int], doubtful: Collection[int]
 ) -> list[LayerAnswer]:
-    """The distance of the layers in `never` levels off. That of `doubtful` ones is not extrapolated."""
+    """The distance of the `levelling` layers has a floor. That of `doubtful` ones is not extrapolated."""
     reference, answers = results[0].reference, []
     widths = np.array([result.width for result in results], float)
     for layer, facts in enumerate(results[0].facts, start=1):
         limit, distances = Value(math.nan, math.nan), {}
-        crossings = dict.fromkeys(THRESHOLDS, Crossing(NEVER))
+        crossings = dict.fromkeys(THRESHOLDS, Crossing(NO_LIMIT))
         if reference.is_silent(layer):
             limit = Value(0.0, 0.0)
             crossings = dict.fromkeys(THRESHOLDS, Crossing(UNKNOWN))
@@ -135,10 +135,8 @@ def layer_answers(
             values, errors = np.array(list(distances.values())).T
             for threshold in THRESHOLDS:
                 crossings[threshold] = own = crossing(widths, values, errors, threshold)
-                if own.how in (EXTRAPOLATED, UNKNOWN) and layer in never:
-                    # A random kernel's floor may be small, and still unseen at these widths.
-                    is_flat = len(values) > 1 and own.how == UNKNOWN
-                    crossings[threshold] = Crossing(NEVER if is_flat else UNKNOWN)
+                if own.how in (EXTRAPOLATED, UNKNOWN) and layer in levelling:
+                    crossings[threshold] = Crossing(LEVELS_OFF)
                 elif own.how == EXTRAPOLATED and layer in doubtful:
                     crossings[threshold] = Crossing(UNKNOWN)
         variance, exponent = _variance(results[-1], layer), _exponent(results, layer)

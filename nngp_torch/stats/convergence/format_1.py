@@ -1,15 +1,22 @@
 """Tallies that were stored in format 1, as they are measured now."""
 
+import math
+from functools import reduce
+
 import torch
 from torch import Tensor
 
+from ...networks.module import FromModule
 from ...networks.network import Network
 from ...options import MAX_SEED
 from ...primitives import triangles
 from ...sampling.accumulators import JointMoments, Moments, Prefix, Tally
 from ...sampling.api import estimate
 from ...sampling.chunk import Chunk
+from ...sampling.ensemble import Ensemble
+from .measurement import KernelErrors, LimitMeasurement, frobenius_norm
 from .neuron_moments import mean_squares, unit_changes
+from .neuron_summary import NeuronSummariser
 from .reference import Reference
 
 _ERRORS_STILL_READ = [0, 1, 4]
@@ -25,12 +32,35 @@ def upgraded(tally: Tally, reference: Reference, net: Network, x: Tensor, width:
     mean, spread = (triangles.lower(each[1:]) for each in (kernel.mean, kernel.spread))
     parts["triangles"] = Moments(kernel.count, mean, spread)
     parts["errors"] = Moments(errors.count, errors.mean[rows], errors.spread[rows])
-    if not reference.knows_covariances:
+    if isinstance(net, FromModule):
+        parts |= _against_the_limit(parts["triangles"], reference, net, x, width)
         # Its neurons are in the units of a pilot from other random streams. Pooling two units
         # would look like kurtosis and dependence.
         old, new = mean_squares(tally["neurons"]), _mean_squares(reference, net, x, width)
         parts |= _rescaled(tally, (new / old).sqrt().where(old * new > 0, 1.0))
+        if reference.knows_covariances:
+            del parts["second"]
     return Tally(parts)
+
+
+def _against_the_limit(
+    kernels: Moments, reference: Reference, net: Network, x: Tensor, width: int
+) -> dict[str, object]:
+    """A module's errors were measured from a pilot's kernel, and Z with that pilot's sources.
+
+    The errors' means follow from the stored `kernels`. Their spreads, and Z, come from new networks.
+    """
+    ensemble, parts = Ensemble(net, x, width, MAX_SEED, device="cpu"), list[Tally]()
+    ensemble.summariser, measure = NeuronSummariser(reference), LimitMeasurement(reference)
+    ensemble.run(lambda chunk: Tally(measure(chunk)), parts.append, range(_UNIT_DRAWS))
+    new, limit, count = reduce(Tally.merged, parts), reference.triangles[1:], kernels.count
+    size = frobenius_norm(limit)
+    offset, spread = frobenius_norm(kernels.mean - limit), frobenius_norm(kernels.spread)
+    square = (offset.square() + spread.square() / count) / size.square()
+    overlap = (triangles.whole(kernels.mean) * reference.kernels[1:]).sum((1, 2)) / size.square()
+    means = KernelErrors(square, overlap - 1, KernelErrors(*new["errors"].mean).bounded)
+    errors = Moments(count, torch.stack(means), new["errors"].std * math.sqrt(count - 1))
+    return {"errors": errors, "characteristic": new["characteristic"]}
 
 
 def _mean_squares(reference: Reference, net: Network, x: Tensor, width: int) -> Tensor:

@@ -73,7 +73,8 @@ class Reference:
             exact = torch.zeros(()).expand_as(limit)
             found = cls(limit, exact, tested, covariances, True, program.shares_neurons)
             if isinstance(net, FromModule):
-                return replace(found, outlooks=WideModule(net, partial(_ensemble, x=x)).read)
+                outlooks = WideModule(net, partial(_ensemble, x=x)).read
+                return replace(found, shares_neurons=True, outlooks=outlooks)
             return found
         scales = cls._of_a_pilot(net, x, tested_inputs, width)
         ensemble_at: Callable[[int], Ensemble]
