@@ -12,13 +12,10 @@ import torch
 import nngp_torch as nngp
 from nngp_torch import stats, theory
 from nngp_torch.arguments import positive_number, whole_number
-from nngp_torch.inputs import entry_sizes
 from nngp_torch.lab import Experiment, Findings, Study, Symmetric, narrowed, observable_rows
 from nngp_torch.sampling import Accumulator, Summariser, Tally, require_memory
 from nngp_torch.stats import convergence
-from nngp_torch.stats.verdicts import FAILS
 
-from .convergence_answers import answer_rows, opening
 from .figures.convergence import plot
 
 SCALING_COLUMNS = ["quantity", "layer", "exponent", "stderr", "expected", "low", "high"]
@@ -108,30 +105,15 @@ class Convergence(Experiment):
         arrays = {"widths": list(tallies), **self._kernel_arrays(results)}
         notes = [*self._notes(limit_claims.fixed_layers), *remarks]
         findings = Findings(tables, notes=notes, arrays=arrays, claims=claims)
-        answers = self._answers(results, limit_claims, findings.verdicts)
-        findings.tables = {"answers": answer_rows(answers, results[-1].width), **tables}
-        findings.answers = opening(answers, [facts.outlook for facts in self.facts], net.names)
+        answers = convergence.layer_answers(results, limit_claims, findings.verdicts)
+        findings.tables = {
+            "answers": convergence.tables.answers(answers, results[-1].width),
+            **tables,
+        }
+        findings.answers = convergence.opening(
+            answers, [facts.outlook for facts in self.facts], net.names
+        )
         return findings
-
-    def _answers(
-        self,
-        results: list[convergence.WidthResult],
-        claims: convergence.LimitClaims,
-        verdicts: list[stats.Verdict],
-    ) -> list[convergence.LayerAnswer]:
-        layers = dict(enumerate(self.facts, start=1))
-        first_fixed = min(claims.fixed_layers, default=len(layers) + 1)
-        levelling = [
-            n for n, facts in layers.items() if n >= first_fixed or facts.outlook.stays_random
-        ]
-        of_kernels = (each for each in verdicts if "kernel" in each.claim.lower())
-        levelling += [each.layer for each in of_kernels if each.layer and each.verdict == FAILS]
-        doubtful = [
-            n
-            for n, facts in layers.items()
-            if facts.moments <= 8 or not claims.widths[n - 1].usable[-1]
-        ]
-        return convergence.layer_answers(results, levelling, doubtful)
 
     def _kernel_arrays(self, results: list[convergence.WidthResult]) -> dict[str, Symmetric]:
         reference = self.measurement.reference
@@ -186,7 +168,7 @@ class Convergence(Experiment):
         if not is_a_module and not net.program(self.job.inputs()).gaussian_weights:
             yield "The comparison is with the limit of the same network with Gaussian weights."
         if reference.is_sampled:
-            error = float((reference.kernel_stderr / entry_sizes(reference.kernels)).max())
+            error = reference.worst_error
             yield (
                 f"The limit has no formula, so it was sampled, to a relative error of {error:.2g} "
                 "(experiment.limit_error). The verdicts count that."

@@ -94,6 +94,7 @@ def test_a_module_s_tally_of_format_1_is_brought_to_the_present_units():
         return torch.nn.Sequential(torch.nn.Linear(3, width), torch.nn.Linear(width, width))
 
     net, x = nngp.FromModule(build, ["0", "1"]), normal_inputs(2, 3)
+    net = net.for_inputs(x)
     present = convergence.Reference.of(net, x, 2, 16, 0.01)
     other_units = present.covariances * torch.tensor([0.5, 3.0])[:, None, None]
     earlier = convergence.Reference(**vars(present) | {"covariances": other_units})
@@ -104,8 +105,10 @@ def test_a_module_s_tally_of_format_1_is_brought_to_the_present_units():
         ensemble.run(convergence.LimitMeasurement(reference), tallies.append, range(200))
     now, old = tallies
     del old["triangles"]
-    old |= {"kernel": Moments.of(torch.ones(2, 3, 2, 2)), "errors": Moments.of(torch.ones(2, 5, 2))}
+    kernels = nngp.sample(net, x, 16, 200, device="cpu").kernels
+    old |= {"kernel": Moments.of(kernels), "errors": Moments.of(torch.ones(200, 5, 2))}
     new = convergence.upgraded(Tally(old), present, net, x, 16)
+    torch.testing.assert_close(new["errors"].mean[:2], now["errors"].mean[:2])
     torch.testing.assert_close(new["raw"].values, now["raw"].values, rtol=0.1, atol=0)
     before, after = (moment_statistics(each["neurons"], [16, 16]) for each in (old, new))
     torch.testing.assert_close(after, before, equal_nan=True)

@@ -1,7 +1,9 @@
 """The sampled limits of modules, what stands in their way, and the answers that open a report."""
 
 import math
+import re
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import models
@@ -14,7 +16,7 @@ from torch import nn
 
 import nngp_torch as nngp
 from nngp_torch import lab
-from nngp_torch.layers import Dense, Dropout, Residual
+from nngp_torch.layers import Dense, Residual
 from nngp_torch.networks.network import prepared
 from nngp_torch.sampling.ensemble import Ensemble
 from nngp_torch.sampling.infinite_width import sampled_limit
@@ -28,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sampling is slower")
 
 def chain(*sizes):
     """Default layers, with ReLUs between."""
-    layers = [each for pair in zip(sizes, sizes[1:]) for each in (nn.Linear(*pair), nn.ReLU())]
+    layers = [each for pair in pairwise(sizes) for each in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 
@@ -105,7 +107,7 @@ def transformed(width):
         (partial(models.gpt2, head_dim=64), models.TOKENS, "fixed standard deviation, 0.02", False),
         (lambda n: nn.GRU(3, n, batch_first=True), models.SEQUENCES, "vanishing", False),
         (partial(Rescaled, power=0.5), X, None, True),
-        (partial(Rescaled, power=0.25), X, "diverging", False),
+        (partial(Rescaled, power=0.25), X, "grows as N^0.5", False),
         (partial(Rescaled, power=1), X, "vanishing", False),
         (transformed, X, "doesn't fall with the width", True),
     ],
@@ -116,23 +118,25 @@ def test_obstacles_are_named(build, x, cause, has_limit):
     assert outlook.has_limit == has_limit
     assert cause in outlook.obstacles[0].cause if cause else not outlook.obstacles
     if not has_limit:
-        with pytest.raises(ValueError, match=f"has no limit.*{cause}"):
-            nngp.estimate(net, x, math.inf)
+        with pytest.raises(ValueError, match=f"has no limit.*{re.escape(cause)}"):
+            limit_of(net, x, None)
 
 
 def test_a_tied_readout_diverges_and_can_be_left_out():
     net = nngp.FromModule(partial(models.gpt2, head=True), match_width=64)
-    with pytest.raises(ValueError, match="'output' has no limit.*tied"):
+    with pytest.raises(ValueError, match=r"'output' has no limit.*tied"):
         nngp.estimate(net, models.TOKENS, math.inf)
     narrow, wide = (nngp.estimate(net, models.TOKENS, n, 20).mean[-1, 0, 0] for n in (512, 4096))
     assert wide > 4 * narrow
     assert nngp.estimate(net, models.TOKENS, math.inf, 10, layers=[1, 2]).mean.shape == (2, 2, 2)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_limit_draws_as_many_networks_as_asked(seed):
-    net = nngp.Sequential(Dense(), Residual("relu"), Dropout(0.1), "tanh")
-    assert nngp.estimate(net, X, math.inf, draws=2, seed=seed).draws in (0, 2)
+def test_two_draws_give_an_honest_limit():
+    """h + relu(h) is 2h or h."""
+    net, x = nngp.Sequential(Dense(weight_var=1), Residual("relu")), torch.ones(1, 1)
+    found = [nngp.estimate(net, x, math.inf, 2, seed) for seed in range(40)]
+    assert {each.draws for each in found} == {2}
+    assert max(abs(each.mean[-1] - 2.5) / each.stderr[-1] for each in found) < Z_BOUND
 
 
 def test_a_crossing_is_found_within_its_error():
@@ -165,7 +169,7 @@ def necked(width):
 
 
 def test_no_true_claim_fails_behind_a_bottleneck():
-    module = "network=module", "network.build=test_module_limits:necked"
+    module = "network=module", "network.build=test_module_reports:necked"
     result = findings(*module, "widths=[32,64,128,256]", "draws=500", "experiment.limit_error=0.02")
     assert nothing_fails(result)
     assert statuses(result, "Kernel error", 3) == {"not applicable"}
@@ -189,4 +193,5 @@ def test_a_run_without_a_limit_says_why_and_the_fallback_is_one_line(cli):
     exponent = answers.loc["output", "variance_exponent"]
     assert abs(exponent.estimate - 1) < Z_BOUND * exponent.stderr + 0.1  # the bias vanishes
     refused = cli(f"{command} widths=[24,32] out=other")
-    assert refused.code and "failed at width 24" in refused.err
+    assert refused.code
+    assert "failed at width 24" in refused.err

@@ -188,7 +188,7 @@ def _kernels(table: pd.DataFrame) -> Plot:
             entries.pivot(index="mu", columns="nu", values=name).to_numpy()
             for name in ("estimate", "theory")
         )
-        unit = np.abs(theory).max()
+        unit = np.abs(theory).max() or 1.0
         unit, suffix = (1.0, "") if 1e-3 < unit < 1e4 else (unit, f" / {unit:.2g}")
         low, high = min(0, theory.min() / unit), theory.max() / unit
         reach = np.abs(sampled - theory).max() / unit or 1.0

@@ -17,7 +17,7 @@ from ..sampling.summaries import Summariser
 from ..stats.claims import Claim
 from ..stats.expansion import widths_by_layer
 from ..stats.rule import judge
-from ..stats.verdicts import Verdict
+from ..stats.verdicts import Answers, Verdict
 from ..stats.widths import Widths
 from .job import Job
 from .style import Plot
@@ -48,15 +48,6 @@ class Study:
             "n": widths[-1] if layer else None,
             "sum_inverse_width": sum(1 / n for n in widths),
         }
-
-
-@dataclass(frozen=True)
-class Answers:
-    """What a report opens with: sentences, and small tables of text whose first rows are headings."""
-
-    sentences: list[str]
-    tables: list[list[list[str]]] = field(default_factory=list)
-    legend: str = ""
 
 
 @dataclass

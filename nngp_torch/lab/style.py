@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 from numpy.typing import ArrayLike
 
+from ..listing import spread_out
 from .legends import OPEN_POINTS, has_own_size, legend
 
 __all__ = [
@@ -108,13 +109,6 @@ def palette() -> Iterator[str]:
 def plain(text: object, width: int = 40) -> str:
     """Users' text as a label: wrapped, and never read as mathematics."""
     return textwrap.fill(str(text), width, max_lines=3, placeholder="…").replace("$", r"\$")
-
-
-def spread_out(values: Iterable[Item], most: int) -> list[Item]:
-    """At most `most` of the distinct values, in order, with the first and the last."""
-    distinct = list(dict.fromkeys(values))
-    places = np.linspace(0, len(distinct) - 1, min(most, len(distinct))).round().astype(int)
-    return [distinct[place] for place in places]
 
 
 def some_layers(layers: Iterable[Item], most: int = 5) -> list[Item]:

@@ -64,7 +64,7 @@ class FromModule(Network):
         self._survey: Survey | None = None
         # By the shape of one input. The copies of a bound network share them.
         self._programs: dict[torch.Size, Programs | None] = {}
-        self._change: Callable[[Graph], Graph] | None = None
+        self.graph_change: Callable[[Graph], Graph] | None = None
 
     def packed(self, x: Inputs) -> tuple[Self, Inputs]:
         if self._signature is not None and not are_several(x):
@@ -103,12 +103,12 @@ class FromModule(Network):
         found = self.survey(width)
         assert self._x is not None
         graph = read(found, self._x, width, self.match_width, self.is_idealised)
-        return self._change(graph) if self._change else graph
+        return self.graph_change(graph) if self.graph_change else graph
 
     def with_changed_graphs(self, change: Callable[[Graph], Graph]) -> Self:
         """A copy that is sampled from `change(graph)` at every width."""
         net = copy.copy(self)
-        net._change = change
+        net.graph_change = change
         return net
 
     def takes(self, width: float) -> bool:

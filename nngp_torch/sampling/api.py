@@ -151,7 +151,7 @@ def estimate(
     backward, (net, x) = flag("backward", backward), prepared(net, x)
     options: dict[str, Any] = {"seed": seed, "method": method, "device": device, "dtype": dtype}
     options["backward"] = backward
-    ensemble_at = partial(Ensemble, net, x, **options)
+    ensemble_at: Callable[..., Ensemble] = partial(Ensemble, net, x, **options)
     if isinstance(net, FromModule) and width != math.inf:
         net.widths(width)  # type: ignore[arg-type]  # its build may take few other widths
     chosen, observed = _chosen_layers(layers, net.depth), Tally()

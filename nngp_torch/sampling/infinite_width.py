@@ -82,7 +82,10 @@ class _Extrapolation:
         moments = [mean.kernels for mean in self.means]
         size = entry_sizes(moments[-1].mean)  # tiny kernels' errors can't be squared
         terms = [weight * each.mean for weight, each in zip(weights, moments)]
-        errors = [weight * each.stderr / size for weight, each in zip(weights, moments)]
+        stderrs = [each.stderr for each in moments]
+        if (few := moments[-1].count) < _LEAST_DRAWS:  # their own spread may be small by luck
+            stderrs[-1] = stderrs[-1].maximum(moments[-2].std / math.sqrt(STEP * few))
+        errors = [weight * each / size for weight, each in zip(weights, stderrs)]
         return torch.stack(terms).sum(0), torch.stack(errors).norm(dim=0) * size
 
     def result(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -25,6 +25,8 @@ def build_job(config: Config, code: CodeLoader, data: Dataset | None = None) -> 
     try:
         with keys_under("network", config["network"]):
             net, x = prepared(net, data.for_network(net), "data")
+            if isinstance(net, FromModule):  # its build may take no other widths than these
+                net.survey(*config["widths"])
     except LayerError as error:
         raise ValueError(f"network.layers: {error}") from error
     if data.dimension_ratio:

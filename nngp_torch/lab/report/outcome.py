@@ -1,11 +1,8 @@
 """Verdicts and errors, condensed for people."""
 
-from collections.abc import Callable, Iterable
-
+from ...listing import ranges
 from ...stats.verdicts import STATUSES
 from ..store.files import Record
-
-_MOST_RANGES = 5
 
 
 def one_line(error: BaseException) -> str:
@@ -13,22 +10,6 @@ def one_line(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return text if isinstance(error, ValueError) and text else f"{type(error).__name__}: {text}"
-
-
-def ranges(layers: Iterable[int], label: Callable[[int], str], dash: str) -> str:
-    """1, 2, 3, 7 as "1–3, 7"."""
-    runs: list[list[int]] = []
-    for layer in sorted(layers):
-        if runs and layer == runs[-1][-1] + 1:
-            runs[-1].append(layer)
-        else:
-            runs.append([layer])
-    parts = [
-        label(run[0]) if len(run) == 1 else label(run[0]) + dash + label(run[-1]) for run in runs
-    ]
-    if len(parts) > _MOST_RANGES:
-        parts = [*parts[: _MOST_RANGES - 1], "…", parts[-1]]
-    return ", ".join(parts)
 
 
 def _layers_of(verdicts: list[Record]) -> str:

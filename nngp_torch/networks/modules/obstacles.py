@@ -107,11 +107,12 @@ class _Causes:
     def _of_a_random_source(self, call: Call, source: Variable) -> Iterator[Obstacle]:
         growth, name, piece = self._growth, _name_of(call, source), source.pieces[0]
         sums_many, power = growth.fan_in_power(call, source) > 0, growth.gain_power(call, source)
-        if is_a_matrix(call, source):
-            with_factors = power + growth.factor_power(call)
-            power = min(power, with_factors, key=abs)
+        if is_a_matrix(call, source) and abs(power) > SLOW:  # a factor such as 1/√N may cancel it
+            power += growth.factor_power(call)
         if power > SLOW:
-            is_fixed = abs(power - growth.fan_in_power(call, source)) < 0.01
+            is_fixed = (
+                abs(growth.gain_power(call, source) - growth.fan_in_power(call, source)) < 0.01
+            )
             kind = f"a fixed standard deviation, {abs(piece.scale):.3g}"
             cause = (
                 f"{kind if is_fixed else 'a diverging layer'}: the variance × fan-in of {name} "

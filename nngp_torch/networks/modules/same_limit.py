@@ -4,11 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from .graph import Call, Graph, Variable
 from .growth import SLOW, Growth, is_a_copy
+from .laws import Draw
 from .products import product_of
 from .watching import Layer
 
@@ -22,7 +24,7 @@ def vanishing_biases(growth: Growth) -> list[int]:
     """
     if not growth.is_known:
         return []
-    biases, others = set(), set()
+    biases, others = set[int](), set[int]()
     for call, source in growth.graph.random_sources():
         power, has_weights = growth.gain_power(call, source), product_of(call)
         is_the_matrix = has_weights and has_weights.weight is source
@@ -79,12 +81,12 @@ def _averaged(graph: Graph, name: str) -> Graph:
         return graph
     size = x.shape[-1] + 1
     of_weights, of_bias, *_ = (math.sqrt(size) * (each or 0) for each in (*deviations, 0))
-    steps = [
+    steps: list[tuple[Any, list[Any], tuple[int, ...]]] = [
         (aten.mul.Scalar, [of_weights], x.shape),
         (aten.constant_pad_nd.default, [[0, 1], of_bias], (x.shape[0], size)),
         (aten.reshape.default, [[*a.shape[:-1], size]], (*a.shape[:-1], size)),
     ]
-    added = []
+    added: list[Call] = []
     for operation, args, shape in steps:
         result = Variable(torch.Size(shape), x.dtype, memory=-1 - len(graph.calls) - len(added))
         added.append(Call(operation, [x, *args], {}, [result], call.submodule, True))
@@ -101,7 +103,7 @@ def _keeps_the_rows(call: Call) -> bool:
     return is_plain and source.shape[-1:] == result.shape[-1:]
 
 
-def _deviation(parameter: Variable, uses: Counter[object]) -> float | None:
+def _deviation(parameter: Variable, uses: Counter[Draw]) -> float | None:
     """None unless its entries are zeros, or independent, centred, alike, and used nowhere else."""
     if parameter.law is None:
         return 0.0 if parameter.constant is not None and not parameter.constant.any() else None

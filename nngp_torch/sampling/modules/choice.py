@@ -18,7 +18,7 @@ _WIDEST, _MOST_ENTRIES = 4096, 2**20
 
 def program_to_sample(net: FromModule, x: Tensor, width: int) -> Program | None:
     """One with exactly the module's law at this width, if there is one and it is worth finding."""
-    if x[0].numel() * width > _MOST_ENTRIES or width > _WIDEST:
+    if x[0].numel() * width > _MOST_ENTRIES or width > _WIDEST or net.graph_change:
         return None
     try:
         conversion = net.programs(x).conversion(width)

@@ -26,7 +26,8 @@ from ..ensemble import Ensemble
 from ..running import RunningMean
 
 STEP = 8  # between the widths that are sampled
-_TRIAL_DRAWS = 16
+_TRIAL_DRAWS, _DRAWS_FOR_A_SPREAD = 16, 48
+_KEPT_SPREAD = 0.6
 _DRIFT = 0.25  # a variance that follows a larger power of N has no limit
 _SIGNIFICANT = 3  # standard errors
 
@@ -73,7 +74,7 @@ class WideModule:
 
     def _drawn(self, width: int) -> _Trial:
         running = RunningMean(self.ensemble_at(width))
-        running.draw_until(_TRIAL_DRAWS)
+        running.draw_until(_TRIAL_DRAWS if self.read else _DRAWS_FOR_A_SPREAD)
         layers, kernels = slice(1, 1 + len(self._names)), running.kernels
         variance, error = (
             each[layers].diagonal(dim1=1, dim2=2).mean(1) for each in (kernels.mean, kernels.stderr)
@@ -109,9 +110,9 @@ class WideModule:
         return Obstacle(Effect.NO_LIMIT, kind, cause, remedy)
 
     def _measured_randomness(self, layer: int, name: str) -> Obstacle | None:
-        """A kernel that settles has an eighth of the spread at 64 times the width."""
-        narrow, wide = (self._trial(self.narrowest * each).spread[layer] for each in (1, STEP**2))
-        if not wide > max(narrow / 2, 1e-6):
+        """A kernel that settles keeps 0.35 of its spread at 8 times the width."""
+        narrow, wide = (float(self._trial(self.narrowest * STEP**n).spread[layer]) for n in (1, 2))
+        if not wide > max(_KEPT_SPREAD * narrow, 1e-6):
             return None
         if not self._survey.layers[name].grows:
             return Obstacle(Effect.FEW_NEURONS, "few neurons", f"{name} has a fixed width")
@@ -121,7 +122,7 @@ class WideModule:
         )
         return Obstacle(Effect.STAYS_RANDOM, "spread", cause)
 
-    @property
+    @cached_property
     def read(self) -> list[Outlook] | None:
         """Of layers 1 … L, from the graph alone, if that can be followed over widths."""
         if not (self._growth and self._growth.is_known):

@@ -1,13 +1,15 @@
 """The plain answers: how each layer's variance scales, and which width brings it near its limit."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ...primitives import triangles
+from ..verdicts import FAILS, Verdict
+from .limit_claims import LimitClaims
 from .width_result import WidthResult
 
 THRESHOLDS = 0.1, 0.01
@@ -115,9 +117,12 @@ def _exponent(results: list[WidthResult], layer: int) -> Value:
 
 
 def layer_answers(
-    results: list[WidthResult], levelling: Collection[int], doubtful: Collection[int]
+    results: list[WidthResult], claims: LimitClaims, verdicts: list[Verdict]
 ) -> list[LayerAnswer]:
-    """The distance of the `levelling` layers has a floor. That of `doubtful` ones is not extrapolated."""
+    """A distance is extrapolated only where it falls as 1/√N, and its widest average can be trusted."""
+    of_kernels = (each for each in verdicts if "kernel" in each.claim.lower())
+    refuted = {each.layer for each in of_kernels if each.verdict == FAILS}
+    first_fixed = min(claims.fixed_layers, default=math.inf)
     reference, answers = results[0].reference, []
     widths = np.array([result.width for result in results], float)
     for layer, facts in enumerate(results[0].facts, start=1):
@@ -133,11 +138,13 @@ def layer_answers(
                 found = result.quantities["kernel_rms_error"]
                 distances[result.width] = Value(*(float(each[layer - 1]) for each in found))
             values, errors = np.array(list(distances.values())).T
+            has_a_floor = facts.outlook.stays_random or layer >= first_fixed or layer in refuted
+            is_doubtful = facts.moments <= 8 or not claims.widths[layer - 1].usable[-1]
             for threshold in THRESHOLDS:
                 crossings[threshold] = own = crossing(widths, values, errors, threshold)
-                if own.how in (EXTRAPOLATED, UNKNOWN) and layer in levelling:
+                if own.how in (EXTRAPOLATED, UNKNOWN) and has_a_floor:
                     crossings[threshold] = Crossing(LEVELS_OFF)
-                elif own.how == EXTRAPOLATED and layer in doubtful:
+                elif own.how == EXTRAPOLATED and is_doubtful:
                     crossings[threshold] = Crossing(UNKNOWN)
         variance, exponent = _variance(results[-1], layer), _exponent(results, layer)
         answers.append(LayerAnswer(layer, variance, exponent, limit, distances, crossings))

@@ -67,8 +67,10 @@ class Reference:
 
         By default that is `LIMIT_ERROR`, or what some seconds reach.
         """
-        if has_formula(net, x):
-            limit, program = kernels(net, x), net.program(x)
+        limit = kernels(net, x) if has_formula(net, x) else None
+        # Only sampling tells a module's layer that vanishes from one that is zero.
+        if limit is not None and (not isinstance(net, FromModule) or limit[1:].any((1, 2)).all()):
+            program = net.program(x)
             tested, covariances = neuron_covariances(program, x, tested_inputs)
             exact = torch.zeros(()).expand_as(limit)
             found = cls(limit, exact, tested, covariances, True, program.shares_neurons)
@@ -114,6 +116,11 @@ class Reference:
     @property
     def is_sampled(self) -> bool:
         return not self.knows_covariances and bool(self.has_limit[1:].any())
+
+    @property
+    def worst_error(self) -> float:
+        """Of a sampled limit's entries, in units of √(K_μμ K_νν)."""
+        return float((self.kernel_stderr / entry_sizes(self.kernels)).max())
 
     @property
     def triangles(self) -> Tensor:

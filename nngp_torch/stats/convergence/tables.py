@@ -11,6 +11,7 @@ from torch import Tensor
 from ...primitives import triangles
 from ...sampling.accumulators import Moments
 from ..gaussianity import marginal_values
+from .answers import MEASURED, LayerAnswer
 from .layer_facts import LayerFacts
 from .limit_claims import DECAYS, LimitClaims
 from .width_result import GAUSSIANITY, INDEPENDENCE, WidthResult
@@ -49,6 +50,25 @@ def estimates(
                 for index, (value, error) in enumerate(zip(values.tolist(), errors.tolist()))
                 if np.isfinite([value, error]).all()
             ]
+    return rows
+
+
+def answers(found: list[LayerAnswer], widest: int) -> Rows:
+    """Their distances are in the table `convergence`."""
+    rows = []
+    for answer in found:
+        named = {
+            "variance": (answer.variance, MEASURED),
+            "variance_exponent": (answer.exponent, MEASURED),
+            "limit_variance": (answer.limit, "limit" if answer.distances else "none"),
+        }
+        for threshold, own in answer.crossings.items():
+            named[f"width_for_{100 * threshold:g}_percent"] = own.width, own.how
+        place = {"layer": answer.layer, "largest_width": widest}
+        rows += [
+            place | {"quantity": quantity, **value._asdict(), "how": how}
+            for quantity, (value, how) in named.items()
+        ]
     return rows
 
 

@@ -1,23 +1,12 @@
-"""The opening of a `convergence` report, in words and as a table."""
+"""The opening of a `convergence` report."""
 
 import math
 from collections.abc import Iterator
 
-from nngp_torch.lab import Answers
-from nngp_torch.lab.experiment import Row
-from nngp_torch.lab.report.outcome import ranges
-from nngp_torch.lab.style import spread_out
-from nngp_torch.networks.modules.obstacles import Effect, Obstacle, Outlook
-from nngp_torch.stats.convergence.answers import (
-    ALREADY,
-    EXTRAPOLATED,
-    MEASURED,
-    THRESHOLDS,
-    Crossing,
-    LayerAnswer,
-    Value,
-)
-from nngp_torch.stats.verdicts import with_error
+from ...listing import ranges, spread_out
+from ...networks.modules.obstacles import Effect, Obstacle, Outlook
+from ..verdicts import Answers, with_error
+from .answers import ALREADY, EXTRAPOLATED, MEASURED, THRESHOLDS, Crossing, LayerAnswer, Value
 
 _LAYERS_SHOWN, _WIDTHS_SHOWN = 12, 7
 _CONSEQUENCES = {
@@ -37,25 +26,6 @@ _CONSEQUENCES = {
 }
 _ON_VARIANCES = "Variance: the mean of K's diagonal at the largest width, and its power of N there."
 _ON_DISTANCES = " Distance: the RMS of ‖K − K∞‖ / ‖K∞‖ over networks. * is extrapolated."
-
-
-def answer_rows(answers: list[LayerAnswer], widest: int) -> list[Row]:
-    """The table `answers`. The distances are in the table `convergence`."""
-    rows = []
-    for answer in answers:
-        named = {
-            "variance": (answer.variance, MEASURED),
-            "variance_exponent": (answer.exponent, MEASURED),
-            "limit_variance": (answer.limit, "limit" if answer.distances else "none"),
-        }
-        for threshold, found in answer.crossings.items():
-            named[f"width_for_{100 * threshold:g}_percent"] = found.width, found.how
-        place = {"layer": answer.layer, "largest_width": widest}
-        rows += [
-            place | {"quantity": quantity, **value._asdict(), "how": how}
-            for quantity, (value, how) in named.items()
-        ]
-    return rows
 
 
 def _rounded(value: Value, unit: str = "") -> str:
