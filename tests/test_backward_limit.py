@@ -104,5 +104,5 @@ def test_refusals():
         nngp.backward_kernels(nngp.MLP(2, "sign"), X)
     with pytest.raises(ValueError, match="jumps"):
         nngp.backward_kernels(nngp.Sequential(nl.Dense(), nl.Dropout(0.1), "sign"), X)
-    with pytest.raises(ValueError, match="no formula|Gaussian"):
+    with pytest.raises(ValueError, match="no formula"):
         nngp.backward_kernels(nngp.Sequential(nl.Conv(), nl.MaxPool(2)), SIGNALS)

@@ -38,6 +38,7 @@ class Study:
     label: Row = field(default_factory=dict)  # table columns that tell it from others
     proposal: Callable[[], Proposal] | None = None  # for importance sampling in place of the prior
     chains: ChainProblem | None = None  # for Markov chains on a posterior in place of the prior
+    backward: bool = False  # whether chunks also hold the NTK and the gradients
 
     def columns(self, layer: int | None = None) -> Row:
         """The leading columns of a table row about `layer`."""

@@ -19,5 +19,6 @@ from .importance.rare import source_proposal as source_proposal
 from .importance.rare import tail_proposal as tail_proposal
 from .importance.tilted import Proposal as Proposal
 from .importance.tilted import WeightedDraws as WeightedDraws
+from .jacobian import JacobianEnsemble as JacobianEnsemble
 from .summaries import Summaries as Summaries
 from .summaries import Summariser as Summariser

@@ -4,6 +4,8 @@ from .finite_width.leading_terms import leading_terms as leading_terms
 from .finite_width.posterior import PosteriorMixture as PosteriorMixture
 from .finite_width.posterior import PosteriorShift as PosteriorShift
 from .finite_width.renormalised import renormalisation as renormalisation
+from .gradients import JacobianTheory as JacobianTheory
+from .gradients import exact_gradient_errors as exact_gradient_errors
 from .limit.api import require_formula as require_formula
 from .prediction.conditioning import condition as condition
 from .prediction.evidence import Variances as Variances

@@ -62,9 +62,8 @@ class Setup:
             return TiltedEnsemble(study.proposal(), study.width, seed, device)
         if study.chains:
             return ChainSets(study.chains, seed, device)
-        return Ensemble(
-            study.net, study.x, study.width, seed, config["method"], device, config["dtype"]
-        )
+        options = seed, config["method"], device, config["dtype"]
+        return Ensemble(study.net, study.x, study.width, *options, backward=study.backward)
 
     def ensemble_to_measure(self, study: Study, device: str | None = None) -> Blocks:
         """One whose chunks hold what the experiment reads."""

@@ -1,0 +1,2 @@
+# @package network
+weight_var: 2.0

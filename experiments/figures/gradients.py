@@ -1,0 +1,131 @@
+"""The figures of `gradients`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from nngp_torch.lab import Plot, Tables, style
+
+_MOST_NAMES = 16  # that fit along an axis
+_LEAST_EIGENVALUE = 1e-4  # that is shown, beside the mean
+_LAWS = {"gaussian": "Gaussian weights", "orthogonal": "orthogonal weights"}
+
+
+def plot(tables: Tables) -> Iterator[Plot]:
+    yield _gradients(tables)
+    yield _ntk(tables["ntk"], tables["ntk_entries"])
+    if "jacobian" in tables:
+        yield _jacobian(tables["jacobian"], tables["spectrum"])
+
+
+def _legend(axis: Axes, rows: pd.DataFrame, theory: str = "") -> None:
+    """With entries for the dashed lines, and for open points if there are any."""
+    if theory:
+        axis.plot([], [], **style.THEORY, label=theory)
+    if "reliable" in rows and not rows["reliable"].all():
+        axis.plot([], [], "o", color="grey", mfc="white", label="too narrow for a verdict")
+    axis.legend()
+
+
+def _layer_axis(axis: Axes, rows: pd.DataFrame) -> None:
+    layers = rows["layer"].unique()
+    axis.set_xlabel(r"layer $\ell$")
+    if "name" in rows and len(layers) <= _MOST_NAMES:
+        names = [style.layer_label(rows, layer) for layer in layers]
+        axis.set_xticks(layers, names, rotation=40, ha="right", rotation_mode="anchor")
+    else:
+        axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _by_layer(axis: Axes, rows: pd.DataFrame) -> None:
+    for width, colour in style.shades(style.spread_out(rows["width"], 3)).items():
+        series = rows[rows["width"] == width]
+        style.points(axis, series["layer"], series, color=colour, ls="", label=f"$N = {width}$")
+    _layer_axis(axis, rows)
+
+
+def _gradients(tables: Tables) -> Plot:
+    table, exact = tables["gradients"], tables.get("second_moments")
+    has_theory = bool((table["theory"] > 0).any())
+    figure, axes = style.panels(1 + has_theory + (exact is not None), size=(3.7, 3.2))
+    alive = table[table["estimate"] > 0]
+    if len(alive):
+        _by_layer(axes[0], alive)
+        limit = table[(table["width"] == table["width"].max()) & (table["theory"] > 0)]
+        axes[0].plot(limit["layer"], limit["theory"], **style.THEORY)
+        style.log_scale(axes[0], [*alive["estimate"], *limit["theory"]])
+        _legend(axes[0], alive, "mean field" if has_theory else "")
+    else:
+        style.nothing_to_show(axes[0], "every gradient is zero")
+    axes[0].set_ylabel(r"mean squared gradient $G^\ell = \|\partial f / \partial h^\ell\|^2$")
+    if has_theory:
+        rows = table[table["theory"] > 0]
+        errors = np.hypot(rows["stderr"], rows["theory_stderr"]) / rows["theory"]
+        _by_layer(axes[1], rows.assign(estimate=rows["estimate"] / rows["theory"], stderr=errors))
+        axes[1].axhline(1, **style.THEORY)
+        axes[1].set_ylabel(r"ratio to the mean field, $G^\ell / G^\ell_\infty$")
+        _legend(axes[1], rows, "mean field")
+    if exact is not None:
+        for layer, colour in style.shades(style.some_layers(exact["layer"], 3)).items():
+            rows = exact[exact["layer"] == layer]
+            style.against_theory(axes[-1], rows, color=colour, label=style.layer_label(rows, layer))
+        style.log_scale(axes[-1], [*exact["estimate"], *exact["theory"]])
+        axes[-1].set_ylabel(r"mean square error, $\mathrm{E}\,(G^\ell / G^\ell_\infty - 1)^2$")
+        _legend(axes[-1], exact, "exact")
+    caption = "Each layer's squared gradient, averaged over the inputs. Zeros are left out."
+    return Plot("gradients", figure, caption)
+
+
+def _ntk(table: pd.DataFrame, entries: pd.DataFrame) -> Plot:
+    has_limit = bool(entries["theory"].notna().all())
+    figure, (mean, spread, *by_entry) = style.panels(2 + has_limit, size=(3.7, 3.2))
+    rows = table[table["quantity"] == "ntk_diagonal"]
+    style.against_theory(mean, rows, color=style.COLOURS[0], label="sampled")
+    mean.lines[-1].set_color("black")
+    mean.set_ylabel(r"mean diagonal of the NTK, $\Theta_{\mu\mu}$")
+    _legend(mean, rows, r"limit $\Theta_\infty$" if has_limit else "")
+    rows = table[table["quantity"] == "ntk_spread"]
+    line = rows["estimate"].iloc[-1] * np.sqrt(rows["width"].iloc[-1] / rows["width"])
+    style.against_theory(spread, rows.assign(theory=line), color=style.COLOURS[0], label="sampled")
+    spread.lines[-1].set_color("black")
+    style.log_scale(spread, [*rows["estimate"], *line])
+    spread.set_ylabel(r"relative spread, $\mathrm{sd}\,\Theta / \Theta$")
+    _legend(spread, rows, "$N^{-1/2}$, through the last point")
+    for axis in by_entry:
+        for width, colour in style.shades(style.spread_out(entries["width"], 2)).items():
+            rows = entries[entries["width"] == width]
+            style.points(axis, rows["theory"], rows, color=colour, ls="", label=f"$N = {width}$")
+        ends = [entries["theory"].min(), entries["theory"].max()]
+        axis.plot(ends, ends, **style.THEORY)
+        axis.set_xlabel(r"entry of the limit, $\Theta_{\infty, \mu\nu}$")
+        axis.set_ylabel(r"mean entry of the NTK, $\Theta_{\mu\nu}$")
+        _legend(axis, entries, "equal")
+    return Plot("ntk", figure, "The NTK's mean, and its spread between networks.")
+
+
+def _jacobian(table: pd.DataFrame, spectrum: pd.DataFrame) -> Plot:
+    figure, (shares, mean, variance) = style.panels(3, size=(3.7, 3.2))
+    for (law, label), colour in zip(_LAWS.items(), style.COLOURS):
+        rows = spectrum[spectrum["law"] == law]
+        values = rows["eigenvalue"].clip(lower=_LEAST_EIGENVALUE)
+        shares.plot(values, rows["share_below"], color=colour, label=label)
+        for axis, name in ((mean, "mean"), (variance, "relative variance")):
+            rows = table[table["quantity"] == f"{name}, {law}"]
+            style.against_theory(axis, rows, color=colour, label=label)
+    shares.set(xscale="log", ylim=(0, 1))
+    shares.set_xlabel(r"eigenvalue $\lambda$ of $J^\top J$ over the predicted mean")
+    shares.set_ylabel(f"share of eigenvalues below, at $N = {spectrum['width'].iloc[0]}$")
+    shares.legend()
+    mean.set_ylabel(r"mean eigenvalue $\bar\lambda$ over its prediction")
+    variance.set_ylabel(r"relative variance, $\mathrm{Var}\,\lambda / \bar\lambda^2$")
+    for axis in (mean, variance):
+        _legend(axis, table, r"predicted, as $N \to \infty$")
+    caption = (
+        "The spectrum of the Jacobian J of the last layer by the input, whose predicted mean is "
+        f"10^{table['log10_predicted_mean'].iloc[-1]:.3f}. Eigenvalues below {_LEAST_EIGENVALUE:g} "
+        "of that are drawn there."
+    )
+    return Plot("jacobian", figure, caption)
