@@ -33,6 +33,6 @@ def health(squares: np.ndarray, names: Sequence[str]) -> str:
                 f"{sizes[worst]:.3g} times their size at {top}, a factor of {each_layer:.3g} a layer."
             )
     return " ".join(findings) or (
-        f"Gradients neither vanish nor explode: every layer's have from {sizes.min():.3g} to "
-        f"{sizes.max():.3g} times their size at {top}."
+        f"Gradients neither vanish nor explode: every layer's have from {sizes.min():#.3g} to "
+        f"{sizes.max():#.3g} times their size at {top}."
     )

@@ -1,8 +1,5 @@
 # @package _global_
 # Whether gradients vanish or explode; the NTK and the Jacobian at finite width.
-defaults:
-  - /network_defaults: gradients
-
 experiment:
   _target_: nngp_experiments.gradients.Gradients
   theory_weight_var: null # give the theory another value, to see its claims fail

@@ -11,6 +11,7 @@ from nngp_torch.lab import Plot, Tables, style
 
 _MOST_NAMES = 16  # that fit along an axis
 _LEAST_EIGENVALUE = 1e-4  # that is shown, beside the mean
+_DODGE = 0.08  # of a layer, between the points of two widths
 _LAWS = {"gaussian": "Gaussian weights", "orthogonal": "orthogonal weights"}
 
 
@@ -22,12 +23,12 @@ def plot(tables: Tables) -> Iterator[Plot]:
 
 
 def _legend(axis: Axes, rows: pd.DataFrame, theory: str = "") -> None:
-    """With entries for the dashed lines, and for open points if there are any."""
+    """With entries for the dashed lines, and for open points if there are any; above the data."""
     if theory:
         axis.plot([], [], **style.THEORY, label=theory)
     if "reliable" in rows and not rows["reliable"].all():
         axis.plot([], [], "o", color="grey", mfc="white", label="too narrow for a verdict")
-    axis.legend()
+    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1)
 
 
 def _layer_axis(axis: Axes, rows: pd.DataFrame) -> None:
@@ -41,16 +42,18 @@ def _layer_axis(axis: Axes, rows: pd.DataFrame) -> None:
 
 
 def _by_layer(axis: Axes, rows: pd.DataFrame) -> None:
-    for width, colour in style.shades(style.spread_out(rows["width"], 3)).items():
+    colours = style.shades(style.spread_out(rows["width"], 3))
+    for number, (width, colour) in enumerate(colours.items()):
         series = rows[rows["width"] == width]
-        style.points(axis, series["layer"], series, color=colour, ls="", label=f"$N = {width}$")
+        places = series["layer"] + _DODGE * (number - (len(colours) - 1) / 2)
+        style.points(axis, places, series, color=colour, ls="", label=f"$N = {width}$")
     _layer_axis(axis, rows)
 
 
 def _gradients(tables: Tables) -> Plot:
     table, exact = tables["gradients"], tables.get("second_moments")
     has_theory = bool((table["theory"] > 0).any())
-    figure, axes = style.panels(1 + has_theory + (exact is not None), size=(3.7, 3.2))
+    figure, axes = style.panels(1 + has_theory + (exact is not None), size=(3.7, 3.5))
     alive = table[table["estimate"] > 0]
     if len(alive):
         _by_layer(axes[0], alive)
@@ -81,7 +84,7 @@ def _gradients(tables: Tables) -> Plot:
 
 def _ntk(table: pd.DataFrame, entries: pd.DataFrame) -> Plot:
     has_limit = bool(entries["theory"].notna().all())
-    figure, (mean, spread, *by_entry) = style.panels(2 + has_limit, size=(3.7, 3.2))
+    figure, (mean, spread, *by_entry) = style.panels(2 + has_limit, size=(3.7, 3.5))
     rows = table[table["quantity"] == "ntk_diagonal"]
     style.against_theory(mean, rows, color=style.COLOURS[0], label="sampled")
     mean.lines[-1].set_color("black")
@@ -107,7 +110,7 @@ def _ntk(table: pd.DataFrame, entries: pd.DataFrame) -> Plot:
 
 
 def _jacobian(table: pd.DataFrame, spectrum: pd.DataFrame) -> Plot:
-    figure, (shares, mean, variance) = style.panels(3, size=(3.7, 3.2))
+    figure, (shares, mean, variance) = style.panels(3, size=(3.7, 3.5))
     for (law, label), colour in zip(_LAWS.items(), style.COLOURS):
         rows = spectrum[spectrum["law"] == law]
         values = rows["eigenvalue"].clip(lower=_LEAST_EIGENVALUE)
@@ -118,7 +121,7 @@ def _jacobian(table: pd.DataFrame, spectrum: pd.DataFrame) -> Plot:
     shares.set(xscale="log", ylim=(0, 1))
     shares.set_xlabel(r"eigenvalue $\lambda$ of $J^\top J$ over the predicted mean")
     shares.set_ylabel(f"share of eigenvalues below, at $N = {spectrum['width'].iloc[0]}$")
-    shares.legend()
+    _legend(shares, spectrum)
     mean.set_ylabel(r"mean eigenvalue $\bar\lambda$ over its prediction")
     variance.set_ylabel(r"relative variance, $\mathrm{Var}\,\lambda / \bar\lambda^2$")
     for axis in (mean, variance):

@@ -1,2 +1,0 @@
-# @package network
-weight_var: 2.0

@@ -1,0 +1,5 @@
+# @package _global_
+presets:
+  points: 2
+widths: [8, 16, 32, 64]
+draws: 5000
