@@ -171,6 +171,33 @@ def depth(rng, folder):
     return ["experiment=depth", *net, shape, widths(rng, [8, 16, 32], 256), draws(rng, 20_000)]
 
 
+def gradients(rng, folder):
+    is_exact = rng.random() < 0.4
+    activations = HOMOGENEOUS if is_exact else [name for name in ACTIVATIONS if name != "sign"]
+    net = network(rng, [1, 2, 3, 6], activations, by_layer=True)
+    sizes = widths(rng, [4, 16, 32, 64, 128], 1024), draws(rng, 5000)
+    data = inputs(rng, folder, rng.integers(1, 4))
+    return ["experiment=gradients", *net, ratios(rng), *data, *sizes]
+
+
+def gradients_of_other_networks(rng, folder):
+    kinds = [
+        convergence_of_resnets,
+        convergence_of_convnets,
+        convergence_of_rnns,
+        convergence_of_other_laws,
+        convergence_of_modules,
+        convergence_of_compositions,
+        convergence_without_a_formula,
+    ]
+    while True:
+        overrides = kinds[rng.integers(len(kinds))](rng, folder)
+        layers = Path(folder, "network.yaml")
+        described = layers.read_text() if f"network={layers}" in overrides else ""
+        if "network.activation=sign" not in overrides and '"sign"' not in described:
+            return ["experiment=gradients", *(o for o in overrides if "limit_error" not in o)]
+
+
 def posterior(rng, folder):
     train = rng.choice([1, 2, 3, 6, 10])
     targets = (rng.choice([0.3, 1, 2]) * rng.standard_normal(train)).round(2)
@@ -266,6 +293,8 @@ KINDS = [
     convergence_of_compositions,
     convergence_without_a_formula,
     convergence_of_compositions,
+    gradients,
+    gradients_of_other_networks,
 ]
 
 

@@ -98,7 +98,7 @@ class Gradients(Experiment):
 
     def analyse(self, tallies: dict[int, Tally]) -> Findings:
         references = [self.references[n] for n in tallies]
-        found = Measurements(list(tallies.values()), references, self.widths_by_layer(tallies)[-1])
+        found = Measurements(list(tallies.values()), references, self._forward_widths(tallies))
         studies = [self.studies_by_key[n] for n in tallies]
         tables: dict[str, Table] = {
             "gradients": list(found.gradient_rows(studies)),
@@ -118,7 +118,18 @@ class Gradients(Experiment):
         tables["scaling"] = stats.exponent_rows(claims)
         statement = health(found.mean_diagonals[-1, :-1], self.job.net.names)
         note = f"{statement} Sizes are root mean squares of ‖∂f/∂h‖ at width {max(tallies):,}."
+        if self.x.ndim > 2 and not isinstance(self.job.net, nngp.RNN):
+            note += " An average over S sites by itself divides those before it by √S."
         return Findings(tables, notes=[note], arrays=found.arrays(), claims=claims)
+
+    def _forward_widths(self, tallies: dict[int, Tally]) -> stats.Widths:
+        """The last layer's; for a module, whose last few may be narrow, the last that concentrates."""
+        by_layer = self.widths_by_layer(tallies)
+        if self.is_module:
+            fall = math.sqrt(min(tallies) / max(tallies))
+            wide = [each for each in by_layer if each.expansion[-1] <= fall * each.expansion[0]]
+            by_layer = wide or by_layer
+        return by_layer[-1]
 
     def _finite_moments(self) -> float:
         """The weights' moments below this order are finite."""

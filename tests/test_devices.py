@@ -107,6 +107,7 @@ def test_the_rest_of_the_library(small_blocks):
                 "convergence",
                 "corrections",
                 "depth",
+                "gradients",
                 "posterior",
                 "prior",
                 "recurrent",
