@@ -87,6 +87,7 @@ SAMPLING = [
     _sampled_mlp(1024, 8, 5, 'MLP, `method="weights"`', method="weights"),
     Case("ConvNet", [*[CONV, "relu"] * 3, FLATTEN], (4, 3, 16, 16), 2, 64),
 ]
+SAMPLED_NTK = [_sampled_mlp(256, 8, None, get="ntk"), _sampled_mlp(1024, 8, 100, get="ntk")]
 
 
 def _mlp(activation, **variances):

@@ -150,6 +150,24 @@ def sampling(case, budget):
     return {"seconds": min(times), "corner": corner, "draws": sum(counts)}
 
 
+def sampled_ntk(case, budget):
+    jax.config.update("jax_enable_x64", False)
+    (x, _), corners = inputs(case, "float32"), []
+    initialise, apply, _ = stax.serial(stax_network(case.layers, case.width), stax.Dense(1))
+    method = nt.NtkImplementation.STRUCTURED_DERIVATIVES
+    ntk = nt.empirical_ntk_fn(apply, vmap_axes=0, implementation=method)
+
+    @jax.jit
+    def one_network(seed):
+        return ntk(x, None, initialise(jax.random.PRNGKey(seed), x.shape)[1])
+
+    def call():
+        corners.append(np.asarray(one_network(len(corners)))[:CORNER, :CORNER].copy())
+
+    seconds = best_seconds(call, budget)
+    return {"seconds": seconds, "corner": np.mean(corners, 0).tolist(), "draws": len(corners)}
+
+
 def kernel(case, budget):
     jax.config.update("jax_enable_x64", True)
     x, keywords = inputs(case, "float64")
@@ -199,7 +217,12 @@ def empirical_ntk(case, budget):
     return {"seconds": best_seconds(call, budget), "corner": corner}
 
 
-TASKS = {"sampling": sampling, "kernel": kernel, "empirical_ntk": empirical_ntk}
+TASKS = {
+    "sampling": sampling,
+    "sampled_ntk": sampled_ntk,
+    "kernel": kernel,
+    "empirical_ntk": empirical_ntk,
+}
 
 if __name__ == "__main__":
     for line in sys.stdin:

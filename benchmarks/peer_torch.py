@@ -26,6 +26,23 @@ def _mlp(case, x, batch):
     return torch.stack(kernels)
 
 
+def _mlp_ntk(case, x, batch):
+    """The mean NTK [1, P, P], as Σ G ⊙ Σ over the layers and the readout."""
+    a, layers = x.expand(batch, -1, -1), []
+    for _, given in case.layers[::2]:
+        weights = torch.randn(batch, a.shape[-1], case.width)
+        variance = given["weight_var"] / a.shape[-1]
+        covariance = variance * (a @ a.mT)
+        a = (a @ weights).mul_(variance**0.5).relu_()
+        layers.append((weights, variance, covariance, a > 0))
+    ntk, delta = a @ a.mT / case.width, torch.randn(batch, 1, case.width) / case.width**0.5
+    for weights, variance, covariance, active in reversed(layers):
+        delta = delta * active
+        ntk += (delta @ delta.mT) * covariance
+        delta = (delta @ weights.mT).mul_(variance**0.5)
+    return ntk.mean(0, keepdim=True)
+
+
 def _any_network(case, net, x, batch):
     def one_network(_):
         plain = PlainNetwork(net, case.width)
@@ -42,7 +59,8 @@ def sampling(case, net, settings):
     """At the batch size that suits it best."""
     x = torch.from_numpy(case.inputs("float32")).to(settings.device)
     is_mlp = set(case.kinds) == {"Dense", "relu"} and x.ndim == 2
-    mean = partial(_mlp, case, x) if is_mlp else partial(_any_network, case, net, x)
+    by_hand = _mlp_ntk if case.get == "ntk" else _mlp
+    mean = partial(by_hand, case, x) if is_mlp else partial(_any_network, case, net, x)
     corners, counts = [], []
 
     def call(batch):

@@ -22,6 +22,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 # A section is a function from `Settings` to Markdown. Its name marks its place in the page.
 SECTIONS = {
     "sampling": versus.sampling,
+    "sampled_ntk": versus.sampled_ntk,
     "kernels": versus.kernels,
     "layer_sampling": versus.layer_sampling,
     "layer_kernels": versus.layer_kernels,
@@ -32,7 +33,7 @@ SECTIONS = {
     "functions": survey.functions,
     "commands": commands.commands,
 }
-ON_A_GPU = ["sampling", "kernels", "layer_sampling", "control_variate"]
+ON_A_GPU = ["sampling", "sampled_ntk", "kernels", "layer_sampling", "control_variate"]
 
 
 def machine(settings):

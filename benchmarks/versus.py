@@ -79,15 +79,26 @@ def _target(case, settings):
 def _sampling_row(case, jax_peers, settings):
     net, x, results = network(case), case.inputs(), []
     answers = [peer_torch.sampling(case, net, settings)]
-    answers += [ask(peer, "sampling", case, settings) for peer in jax_peers]
-    options = {"method": case.method, "layers": -1 if case.last_only else None}
+    backward = case.get == "ntk"
+    task = "sampled_ntk" if backward else "sampling"
+    answers += [ask(peer, task, case, settings) for peer in jax_peers]
+    options = {
+        "method": case.method,
+        "layers": -1 if case.last_only else None,
+        "backward": backward,
+    }
 
     def draw(count):
         results[:] = [nngp.estimate(net, x, case.width, count, device=settings.device, **options)]
 
     def agrees(answer):
         (result,) = results
-        mean, error = (each[-1, :CORNER, :CORNER].numpy() for each in (result.mean, result.stderr))
+        last = (
+            (result.ntk.mean, result.ntk.stderr)
+            if backward
+            else (result.mean[-1], result.stderr[-1])
+        )
+        mean, error = (each[:CORNER, :CORNER].numpy() for each in last)
         error_of_both = error * math.sqrt(1 + result.draws / answer["draws"])
         return (abs(mean - answer["corner"]) < 6 * error_of_both).all()
 
@@ -128,8 +139,16 @@ def _on_the_cpu(peers, settings):
 
 
 def sampling(settings):
-    peers, rows = _on_the_cpu(["jax", "neural_tangents"], settings), []
-    for case in sized(cases.SAMPLING, settings):
+    return _sampling_table(cases.SAMPLING, ["jax", "neural_tangents"], settings)
+
+
+def sampled_ntk(settings):
+    return _sampling_table(cases.SAMPLED_NTK, ["neural_tangents"], settings)
+
+
+def _sampling_table(every_case, jax_peers, settings):
+    peers, rows = _on_the_cpu(jax_peers, settings), []
+    for case in sized(every_case, settings):
         job = [case.name, f"{case.width:,}", f"{case.shape[0]:,}"]
         rows.append([*job, *_sampling_row(case, peers, settings), _target(case, settings)])
     return table(["network", "N", "P", "ours", "torch", *peers, "ratio", "target"], rows)

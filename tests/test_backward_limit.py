@@ -4,6 +4,7 @@ import pytest
 import torch
 from conftest import normal_inputs
 from laws import Z_BOUND
+from torch import nn
 
 import nngp_torch as nngp
 from nngp_torch import layers as nl
@@ -17,7 +18,13 @@ def block(activation="relu"):
     return nl.Residual(activation, nl.Conv(bias_var=0.1), scale=0.7)
 
 
+def module(n):
+    layers = nn.Linear(4, n), nn.GELU(), nn.LayerNorm(n), nn.Linear(n, 3, bias=False)
+    return nn.Sequential(*layers)
+
+
 CASES = {
+    "module": (nngp.FromModule(module, [0, 1, 2, "output"]).idealised(), X),
     "resnet": (nngp.ResNet(4, 0.5, activation="gelu", bias_var=0.3, weight_var=1.5), X),
     "tied rnn": (nngp.RNN(activation="erf", weight_var=2.5, bias_var=0.2), SIGNALS.mT),
     "pooled": (nngp.ConvNet(2, readout="average", stride=[1, 2], weight_var=2), SIGNALS),

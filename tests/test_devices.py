@@ -107,7 +107,6 @@ def test_the_rest_of_the_library(small_blocks):
                 "convergence",
                 "corrections",
                 "depth",
-                "gradients",
                 "posterior",
                 "prior",
                 "recurrent",
@@ -257,13 +256,22 @@ def test_workers_have_autocast_off(gpu):
         torch.set_autocast_enabled("cuda", False)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_the_backward_pass(name, small_blocks, monkeypatch):
+@pytest.fixture
+def through_autograd(monkeypatch):
     def on_the_stand_in(context, gradient, backward=lazy_matrix._Product.backward):
         with PretendGpu():  # autograd leaves it
             return backward(context, placed(gradient, True))
 
     monkeypatch.setattr(lazy_matrix._Product, "backward", staticmethod(on_the_stand_in))
+
+
+def test_the_gradients_experiment(small_blocks, through_autograd):
+    config = job_config("experiment=gradients", "widths=[16,24]", "draws=70")
+    assert analyse(config, device="cuda").verdicts
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_backward_pass(name, small_blocks, through_autograd):
     net, x = NETWORKS[name][0], inputs(NETWORKS[name][1])
     found = nngp.sample(net, x, 40, 70, device="cuda", backward=True).ntk
     assert found.device == GPU

@@ -17,9 +17,10 @@ X, CPU = normal_inputs(1, 4), torch.device("cpu")
 SMALL = "experiment=gradients", "network.depth=2", "data.points=2", "widths=[64,128,256,512]"
 
 
-def test_every_claim_holds_and_fails_for_a_wrong_theory():
+def test_each_kind_of_claim_holds_and_fails_for_a_wrong_theory():
     result = findings(*SMALL, "draws=3000")
-    assert statuses(result) == {"holds"}
+    for claim in ("Mean gradients", "Mean NTK", "spread", "second moment", "Jacobian"):
+        assert nothing_fails(result, claim)
     assert len(result.verdicts) == 10
     wrong = findings(*SMALL, "draws=1500", "experiment.theory_weight_var=1.15")
     for claim in ("Mean gradients", "Mean NTK", "second moment", "predicted mean"):

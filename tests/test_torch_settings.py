@@ -43,6 +43,7 @@ CALLS = {
     "kernel": lambda: [nngp.kernel(net, x(), x(2), readout=True) for net in (smooth(), own())],
     "kernels": lambda: nngp.kernels(nngp.ConvNet(), x(8).view(2, 1, 4, 4).float()),
     "ntk": lambda: [nngp.ntk(net, x()) for net in (smooth(), own())],
+    "backward_kernels": lambda: [nngp.backward_kernels(net, x()) for net in (smooth(), own())],
     "posterior": lambda: nngp.posterior(smooth(), x(), x()[:, 0], 2 * x(), f64(0.1)),
     "gradient_flow": lambda: nngp.gradient_flow(own(), x(), x(), 2 * x(), f64([1, 10])),
     "time_kernels": lambda: nngp.time_kernels(nngp.RNN(), x(4).view(2, 2, 4)),
