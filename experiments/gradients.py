@@ -116,7 +116,8 @@ class Gradients(Experiment):
             tables["spectrum"] = list(self.jacobians.spectrum_rows())
             claims += self.jacobians.claims(table, widths)
         tables["scaling"] = stats.exponent_rows(claims)
-        statement = health(found.mean_diagonals[-1, :-1], self.job.net.names)
+        names = [f'"{name}"' if self.is_module else name for name in self.job.net.names]
+        statement = health(found.mean_diagonals[-1, :-1], names)
         note = f"{statement} Sizes are root mean squares of ‖∂f/∂h‖ at width {max(tallies):,}."
         if self.x.ndim > 2 and not isinstance(self.job.net, nngp.RNN):
             note += " An average over S sites by itself divides those before it by √S."
