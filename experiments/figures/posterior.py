@@ -8,6 +8,7 @@ from nngp_torch.lab import Plot, Tables, style
 def plot(tables: Tables) -> Iterator[Plot]:
     figure, (means, variances, kernels, weights) = style.panels(4, 2, size=(3.8, 2.8))
     table = tables["predictions"]
+    table = table[table["input"].isin(style.spread_out(table["input"], 4))]
     table = table.assign(
         estimate=table["estimate"] - table["gp"], theory=table["first_order"] - table["gp"]
     )
@@ -44,7 +45,7 @@ def plot(tables: Tables) -> Iterator[Plot]:
     style.width_axis(weights, tables["weights"]["width"])
     weights.set(ylabel="effective sample size", ylim=(0, None))
     caption = (
-        "The reweighted posterior (points) against the first-order correction (dashed). Open "
-        "points have too few effective draws."
+        "The sampled posterior (points) against the first-order correction (dashed). Open "
+        "points have too few effective draws, and chains that haven't mixed give none."
     )
     yield Plot("posterior", figure, caption)
