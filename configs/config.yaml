@@ -10,7 +10,9 @@ defaults:
   - override hydra/hydra_logging: none
 
 widths: [32, 64, 128, 256, 512, 1024, 2048]
-draws: 10000 # networks at each width
+draws: 10000 # networks at each width; auto draws until the claims are resolved
+budget: null # for draws=auto, in seconds; by default 300
+resolve: null # for draws=auto: words of the claims to resolve, as in [kurtosis]; by default all
 seed: 0
 method: auto # conditional, weights, or the cheaper of the two at each layer
 device: auto # cpu, cuda or cuda:<index>

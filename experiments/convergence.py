@@ -61,7 +61,9 @@ class Convergence(Experiment):
     def measurement(self) -> convergence.LimitMeasurement:
         x, error = self.job.inputs(), self.limit_error
         return convergence.LimitMeasurement(
-            convergence.Reference.of(self.theory, x, self.tested_inputs, self.job.widths[-1], error)
+            convergence.Reference.of(
+                self.theory, x, self.tested_inputs, self.job.reference_width, error
+            )
         )
 
     def prepare(self) -> None:

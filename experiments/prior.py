@@ -27,6 +27,7 @@ class Prior(Experiment):
     reach: float = 12.0
 
     neurons = 1
+    first_draws = 100_000  # a test of few draws would pass whatever the tails are
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:

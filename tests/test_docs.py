@@ -35,7 +35,8 @@ def run_command(cli, line, plots):
     else:
         assert program == "nngp"
         smaller = [extra for name, extra in SMALLER.items() if f"experiment={name}" in arguments]
-        result = cli(" ".join([arguments, *smaller, "widths=[16,32,48] draws=120"]), plots)
+        draws = "budget=0.2" if "draws=auto" in arguments else "draws=120"
+        result = cli(" ".join([arguments, *smaller, "widths=[16,32,48]", draws]), plots)
     assert result.code == 0, f"{line}\n{result.err}"
 
 

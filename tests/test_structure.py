@@ -45,7 +45,8 @@ def test_imports_run_one_way():
             is_top_level = path.parent.name == "nngp_torch" and path.stem in ("__init__", "layers")
             if parts[0] == "nngp_torch" and not is_top_level:
                 assert rank(parts) <= own, (path, parts)
-            if parts[0] in ("hydra", "omegaconf", "pandas", "matplotlib"):
+            is_for_frames = (parts[0], path.name) == ("pandas", "display.py")  # only when asked
+            if parts[0] in ("hydra", "omegaconf", "pandas", "matplotlib") and not is_for_frames:
                 assert own == ORDER.index("lab"), (path, parts)
             if parts[0] == "sklearn":
                 assert own >= ORDER.index("estimators"), (path, parts)

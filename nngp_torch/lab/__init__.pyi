@@ -1,4 +1,5 @@
 from . import style as style
+from .cli.calling import run as run
 from .config.composing import compose as compose
 from .data.targets import encode_targets as encode_targets
 from .experiment import Answers as Answers
@@ -14,9 +15,10 @@ from .job import Job as Job
 from .observables import observable_rows as observable_rows
 from .report.choosing import figures as figures
 from .report.choosing import plot as plot
-from .running.in_memory import analyse as analyse
+from .running.analysing import analyse as analyse
 from .store.arrays import Symmetric as Symmetric
 from .store.arrays import narrowed as narrowed
+from .store.results import Results as Results
 from .store.results import load as load
 from .style import Plot as Plot
 from .style import panels as panels

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..display import Displayed, Overview
 from ..networks.network import Network
 from ..sampling.accumulators import Accumulator, Tally
 from ..sampling.chains.problem import ChainProblem
@@ -17,9 +18,10 @@ from ..sampling.summaries import Summariser
 from ..stats.claims import Claim
 from ..stats.expansion import widths_by_layer
 from ..stats.rule import judge
-from ..stats.verdicts import Answers, Verdict
+from ..stats.verdicts import Answers, Verdict, Verdicts
 from ..stats.widths import Widths
 from .job import Job
+from .overviews import named_table, run_overview
 from .style import Plot
 
 Row: TypeAlias = dict[str, Any]  # by column
@@ -52,7 +54,7 @@ class Study:
 
 
 @dataclass
-class Findings:
+class Findings(Displayed):
     """Each table is a data frame, a list of rows, or columns by name. Each of the `claims` adds a verdict.
 
     `arrays` holds tensors, arrays or lists of numbers that are too large for a table.
@@ -66,7 +68,15 @@ class Findings:
     answers: Answers | None = None
 
     def __post_init__(self) -> None:
-        self.verdicts = [*self.verdicts, *judge(self.claims)]
+        self.verdicts = Verdicts([*self.verdicts, *judge(self.claims)])
+
+    def _overview(self) -> Overview:
+        notes = [*(self.answers.sentences if self.answers else ()), *self.notes]
+        return run_overview("Findings", [v.record for v in self.verdicts], notes, self.tables)
+
+    def to_frame(self, name: str | None = None) -> pd.DataFrame:
+        """The verdicts, or the table of this `name`."""
+        return named_table(name, self.tables, [v.record for v in self.verdicts])
 
 
 @dataclass
@@ -78,6 +88,7 @@ class Experiment:
     large_matrices: ClassVar[bool] = False
     fits_variances: ClassVar[bool] = False  # whether it heeds `job.variances_to_fit`
     neurons: ClassVar[int] = 0  # how many of each layer `measure` reads
+    first_draws: ClassVar[int] = 400  # of each study, with which `draws=auto` starts
 
     def studies(self) -> dict[StudyKey, Study]:
         """The networks to draw: by default the job's network at each width, keyed by width."""

@@ -19,6 +19,7 @@ class Job:
     config: Config
     net: Network
     data: Dataset
+    began_with: int | None = None  # the widest width then, if others were added since
 
     @property
     def widths(self) -> list[int]:
@@ -26,8 +27,13 @@ class Job:
         return list(self.config["widths"])
 
     @property
+    def reference_width(self) -> int:
+        """The widest at first. Unlike `widths`, it never changes, so `measure` may depend on it."""
+        return self.began_with or self.widths[-1]
+
+    @property
     def draws(self) -> int:
-        """The number of networks in each study."""
+        """The number of networks in each study; with `draws=auto`, the fewest in any."""
         return int(self.config["draws"])
 
     @property

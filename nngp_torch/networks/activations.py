@@ -14,6 +14,7 @@ from ..primitives import arrays
 from ..torch_settings import ordinary_modes
 from . import closed_forms, smooth_forms
 from .closed_forms import ClosedForm
+from .describing import call, described_function
 from .elementwise import Function, UserFunction, sharp_features
 from .smooth_forms import SmoothForm
 
@@ -135,8 +136,25 @@ class Activation:
             return arrays.tanh(h, h if overwrite else None)
         return _IN_PLACE.get(self.fn, self.fn)(h) if overwrite else self.fn(h)
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.name
+
+    def __repr__(self) -> str:
+        if NAMED.get(self.name) is self:
+            return repr(self.name)
+        if isinstance(self.fn, partial) and self.fn.func is functional.leaky_relu:
+            return call("leaky_relu", self.fn.keywords["negative_slope"])
+        function = described_function(self._given)
+        if (
+            self.name == getattr(self._given, "__name__", type(self._given).__name__)
+            and not self.kinks
+        ):
+            return function
+        return f"Activation({function}, kinks={list(self.kinks)}, name={self.name!r})"
+
+    @property
+    def _given(self) -> Function:
+        return self.fn.given if isinstance(self.fn, UserFunction) else self.fn
 
     def __reduce__(self) -> tuple[Callable[..., "Activation"], tuple[object, ...]]:
         """A copy or a pickle holds what defines it, and nothing that was learnt since."""
@@ -144,8 +162,7 @@ class Activation:
             return as_activation, (self.name,)
         if isinstance(self.fn, partial) and self.fn.func is functional.leaky_relu:
             return leaky_relu, (self.fn.keywords["negative_slope"],)
-        given = self.fn.given if isinstance(self.fn, UserFunction) else self.fn
-        return Activation, (given, self.kinks, self.name)
+        return Activation, (self._given, self.kinks, self.name)
 
 
 def _undeclared_features(activation: Activation) -> tuple[float, ...]:

@@ -12,6 +12,7 @@ from ..arguments import ArgumentError, whole_number
 from ..options import MAX_WIDTH
 from . import sizes
 from .activations import Activation, ActivationLike, as_activation
+from .describing import call
 from .network import Network
 from .program.builder import Builder, Value
 from .program.operations import Variance
@@ -161,5 +162,5 @@ class Layered(Network):
 
     def __repr__(self) -> str:
         usual = {"ratios": 1.0, "weights": as_law("gaussian"), "fixed_widths": None}
-        given = [(k, v) for k, v in self._arguments().items() if k not in usual or v != usual[k]]
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in given)})"
+        given = {k: v for k, v in self._arguments().items() if k not in usual or v != usual[k]}
+        return call(type(self).__name__, **given)

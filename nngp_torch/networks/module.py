@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..arguments import ArgumentError, as_list, flag, whole_number
 from ..options import MAX_WIDTH
 from ..transforms import check_values
+from .describing import call
 from .modules.arguments import Signature, are_several
 from .modules.conversion.api import TRIAL_INPUTS, Programs
 from .modules.graph import Graph
@@ -183,8 +184,6 @@ class FromModule(Network):
 
     def __repr__(self) -> str:
         usual = {"layers": None, "neuron_axis": None, "flat_inputs": True, "match_width": None}
-        given = [f"{k}={v!r}" for k, v in self._arguments().items() if k in usual and v != usual[k]]
-        name = getattr(self.build, "__qualname__", None) or repr(self.build)
-        return (
-            f"FromModule({', '.join([name, *given])}){'.idealised()' if self.is_idealised else ''}"
-        )
+        given = {k: v for k, v in self._arguments().items() if k in usual and v != usual[k]}
+        text = call("FromModule", self.build, **given)
+        return f"{text}.idealised()" if self.is_idealised else text

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..arguments import choice
 from . import variances
 from .architectures import as_images, as_sequences
+from .describing import call
 from .layers.base import LayerLike, as_layers, through
 from .layers.pooling import Flatten
 from .layers.weighted import Dense, Embedding
@@ -115,8 +116,7 @@ class Sequential(Network):
         return x
 
     def __repr__(self) -> str:
-        options = ['channels="last"'] if self.channels == "last" else []
-        text = f"Sequential({', '.join([*map(repr, self.layers), *options])})"
+        options = {"channels": "last"} if self.channels == "last" else {}
+        text = call("Sequential", *self.layers, **options)
         changes = {"weights" if k == "law" else k: v for k, v in self._everywhere.items()}
-        listed = ", ".join(f"{name}={value!r}" for name, value in changes.items())
-        return f"{text}.replace({listed})" if changes else text
+        return call(f"{text}.replace", **changes) if changes else text

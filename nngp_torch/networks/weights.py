@@ -26,8 +26,11 @@ class WeightLaw:
     def gaussian(self) -> bool:
         return self.name == "gaussian"
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.name
+
+    def __repr__(self) -> str:
+        return repr(self.name)
 
 
 # Named functions, so that a network can be pickled.

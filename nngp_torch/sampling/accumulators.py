@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ..display import Displayed
 from ..primitives.arrays import empty_result, sqrt_
 
 _SLICE = 2**18  # numbers of a large array that the CPU works on at once, within cache
@@ -42,7 +43,7 @@ def _mean_and_spread(values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @dataclass(frozen=True)
-class Moments:
+class Moments(Displayed):
     """Mean and spread. The spread is kept as a root, since a deep kernel's square can underflow."""
 
     count: int
@@ -85,6 +86,10 @@ class Moments:
 
         arrays = self.mean, self.spread, other.mean, other.spread
         return type(self)(count, *_in_slices(merged, self.mean.shape, *arrays))
+
+    def _parts(self) -> dict[str, object]:
+        errors = {"variance": self.variance, "stderr": self.stderr} if self.count > 1 else {}
+        return {"mean": self.mean, **errors, "count": self.count}
 
     @property
     def std(self) -> Tensor:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from ..arguments import as_list, flag, positive_number, whole_number
+from ..display import HIDDEN_KERNELS, KERNEL, KERNELS, Displayed
 from ..inputs import entry_sizes
 from ..memory import require_memory
 from ..networks.module import FromModule
@@ -35,28 +37,42 @@ _PILOT_DRAWS = 200
 
 
 @dataclass(frozen=True)
-class Samples:
+class Samples(Displayed):
     kernels: Tensor  # [draws, L+1, P, P]
     neurons: dict[int, Tensor]  # pre-activations [draws, neurons, P] of layers 1 … L
     ntk: Tensor | None = None  # [draws, P, P], after a backward pass
     backward_kernels: Tensor | None = None  # [draws, L, P, P]
 
+    axes: ClassVar = {
+        "kernels": ("draw", *KERNELS),
+        "neurons": ("draw", "neuron", "input"),
+        "ntk": ("draw", *KERNEL),
+        "backward_kernels": ("draw", *HIDDEN_KERNELS),
+    }
+
 
 @dataclass(frozen=True)
-class Statistic:
+class Statistic(Displayed):
     mean: Tensor
     variance: Tensor  # between networks; zero at infinite width
     stderr: Tensor  # of the mean
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Displayed):
     mean: Tensor  # [L+1, P, P]
     stderr: Tensor
     draws: int
     observed: dict[str, Moments]  # each with .mean, .variance and .stderr
     ntk: Statistic | None = None  # [P, P], after a backward pass
     backward_kernels: Statistic | None = None  # [L, P, P]
+
+    axes: ClassVar = {
+        "mean": KERNELS,
+        "stderr": KERNELS,
+        "ntk": KERNEL,
+        "backward_kernels": HIDDEN_KERNELS,
+    }
 
 
 def home_of(x: Inputs) -> torch.device:

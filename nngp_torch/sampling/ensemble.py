@@ -90,6 +90,7 @@ class Ensemble(Blocks):
         ]
         normal_dtype = torch.float64 if dtype == "float64" else torch.float32
         size = self._sampler.largest_array + self._sampler.weights
+        self.work = size * self._depth  # of one draw, roughly, in numbers made
         self._sequence = NetworkSequence(
             self.seed, (self.width, 0), self.device, size, normal_dtype
         )

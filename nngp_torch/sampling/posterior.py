@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..arguments import AccuracyError, flag, positive_number, whole_number
+from ..display import KERNELS, Axes, Displayed
 from ..inputs import distinct_rows, mirrored
 from ..memory import require_memory
 from ..networks.network import Inputs, Network, dense_chain
@@ -25,7 +26,7 @@ _WORTH_THREADS = 2**16  # activations of one network
 
 
 @dataclass(frozen=True)
-class FinitePosterior:
+class FinitePosterior(Displayed):
     """A finite network's posterior at T test inputs, with Monte Carlo standard errors."""
 
     mean: Tensor  # [T] or [T, outputs], like the targets
@@ -39,6 +40,16 @@ class FinitePosterior:
     functions: Tensor | None = field(repr=False)  # [draws, *mean.shape], with the covariance
     rhat: float  # the largest of the monitored quantities
     effective_draws: float  # the least of them
+
+    def _axes(self) -> dict[str, Axes]:
+        entries = ("input", "output")[: self.mean.ndim]
+        pairs = (*entries[1:], "input", "input_2")
+        return {
+            **dict.fromkeys(("mean", "stderr", "variance", "variance_stderr"), entries),
+            **dict.fromkeys(("kernels", "kernels_stderr"), KERNELS),
+            **dict.fromkeys(("covariance", "covariance_stderr"), pairs),
+            "functions": ("draw", *entries),
+        }
 
     def sample(self, draws: int, seed: int = 0) -> Tensor:
         """Functions [draws, *mean.shape], chosen from `functions`. None repeats until all are used."""

@@ -15,6 +15,7 @@ from .convergence.reference import correlations as correlations
 from .delta import delta_method as delta_method
 from .expansion import widths_by_layer as widths_by_layer
 from .gaussianity import chi_square_test as chi_square_test
+from .looks import looking as looking
 from .rule import judge as judge
 from .verdicts import Verdict as Verdict
 from .widths import Widths as Widths

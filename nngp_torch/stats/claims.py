@@ -84,7 +84,9 @@ class Measured(Claim, ABC):
     def defined_at(self) -> Widths:
         values, errors = self.table
         defined = np.isfinite(values + errors).all(1)
-        return self.widths.needing(defined, "a layer has too few neurons; use larger widths")
+        return self.widths.needing(
+            defined, "a layer has too few neurons; use larger widths", "widths"
+        )
 
     def _limit(self, kept: np.ndarray, order: int) -> Fit:
         fit = fit_limit(self.widths, *self.table, kept, order)

@@ -94,7 +94,7 @@ def _for_the_program(series: list[Widths], program: Program) -> Iterator[Widths]
         for heads in (share * widths.values for share in heads_per_width):
             widths = widths.with_expansion_at_least(1 / heads, "attention has too few heads")
             nearly_whole = np.abs(heads - heads.round()) < 0.01 * heads
-            widths = widths.needing(nearly_whole, "use widths that hold whole heads")
+            widths = widths.needing(nearly_whole, "use widths that hold whole heads", cure=None)
         yield widths
 
 

@@ -6,6 +6,8 @@ without the narrowest width, and again with one more order in 1/N. The claim
 - fails if the discrepancy is significant, survives those checks, and outweighs their drift;
 - holds if the discrepancy, its 95% interval and its truncation together lie inside the margin;
 - is otherwise not resolved.
+
+Where claims are judged repeatedly, each look has its `allowance` of the errors of both kinds.
 """
 
 import math
@@ -30,7 +32,8 @@ from .claims import (
     TendsToZero,
 )
 from .fits import Fit
-from .verdicts import FAILS, HOLDS, NOT_RESOLVED, Verdict
+from .looks import allowance, is_repeated
+from .verdicts import FAILS, HOLDS, NOT_RESOLVED, Shortfall, Verdict, Verdicts
 from .widths import LARGEST_EXPANSION, LEAST_DRAWS, Widths
 
 FALSE_ALARMS = 0.005  # the chance that noise alone makes any claim of a run fail
@@ -38,9 +41,14 @@ _SURVIVES = 3.0  # standard errors that a discrepancy must keep in every check
 _DRIFT_TO_COME = 4.0  # the rest of a series whose terms shrink by a fifth each, in its last term
 
 
-def judge(claims: Sequence[Claim]) -> list[Verdict]:
+def judge(claims: Sequence[Claim]) -> Verdicts:
     """A verdict on each claim. They share the run's rate of false alarms evenly (Bonferroni)."""
-    return [_verdict(claim, FALSE_ALARMS / len(claims)) for claim in claims]
+    return Verdicts(_verdict(claim, allowance() * FALSE_ALARMS / len(claims)) for claim in claims)
+
+
+def _reach() -> float:
+    """The standard errors in an interval that has 95% at all looks together."""
+    return -NormalDist().inv_cdf(0.025 * allowance()) if is_repeated() else Z95
 
 
 def _verdict(claim: Claim, level: float) -> Verdict:
@@ -64,8 +72,10 @@ def _said(claim: Claim, status: str, reason: str) -> Verdict:
 
 def _on_tests(claim: PassesTests, level: float) -> Verdict:
     count = len(claim.p_values)
-    if claim.draws < LEAST_DRAWS or not count:
-        return _needs_draws(claim, "too few draws or neurons", 10 * LEAST_DRAWS)
+    if claim.draws >= LEAST_DRAWS and not count:
+        return _said(claim, NOT_RESOLVED, "there are too few neurons for any test")
+    if claim.draws < LEAST_DRAWS:
+        return _needs_draws(claim, "too few draws", claim.draws, Shortfall(2))
     least, level = min(claim.p_values), level / count
     reason = f"the least of {count} p-values is {least:.2g}; {level:.1g} would reject"
     return _said(claim, FAILS if least < level else HOLDS, reason)
@@ -132,7 +142,7 @@ class _Checked:
 
     @property
     def bound(self) -> np.ndarray:
-        return np.abs(self.fit.value) + Z95 * self.fit.stderr + self.truncation(Z95)
+        return np.abs(self.fit.value) + _reach() * self.fit.stderr + self.truncation(Z95)
 
     def forecast(self) -> tuple[float, float]:
         """The bound in two parts: what no number of draws would remove, and what falls as 1/√draws."""
@@ -140,7 +150,13 @@ class _Checked:
         offset = (np.abs(fit.value) - (worst_z + 1) * fit.stderr).max()
         drifts = [self._drift(check, worst_z + 1).max() for check in self.checks]
         lasting = max(0, offset) + max([0, fit.next_order - 2 * fit.next_order_noise, *drifts])
-        return lasting, (Z95 + worst_z) * fit.stderr.max() + 2 * fit.next_order_noise
+        return lasting, (_reach() + worst_z) * fit.stderr.max() + 2 * fit.next_order_noise
+
+    def noise_shares(self, widths: Widths) -> dict[int, float]:
+        """Of the noisiest entry's variance, by width."""
+        variances = self.fit.noise[: len(widths.values), self.fit.stderr.argmax()] ** 2
+        shares = variances / variances.sum()
+        return {int(n): float(share) for n, share in zip(widths.values, shares) if share > 0}
 
     def surviving(self, critical: float) -> np.ndarray:
         """The size of each entry's discrepancy that neither noise nor truncation can explain."""
@@ -223,14 +239,14 @@ def _short_of_a_bound(
         np.abs(c.fit.value) - _SURVIVES * c.fit.stderr - c.truncation(1.0) for c in candidates
     )
     offset = max(each.max() for each in offsets)
-    factors = []
+    shortfalls = []
     for checked in candidates:
         lasting, noise = checked.forecast()
         room = claim.margin - claim.theory_error - max(lasting, offset)
         if room > claim.margin / 4:
-            factors.append(noise / room)
-    if factors:
-        return _needs_draws(claim, found, widths.draws * max(2, min(factors) ** 2))
+            shortfalls.append(Shortfall(max(2, (noise / room) ** 2), checked.noise_shares(widths)))
+    if shortfalls:
+        return _needs_draws(claim, found, widths.draws, min(shortfalls, key=lambda s: s.factor))
     if (
         isinstance(claim, FallsAs)
         and widths.usable.sum() > 3
@@ -246,7 +262,9 @@ def _lost_in_the_noise(claim: Measured, widths: Widths) -> Verdict:
     typical_z = np.median(np.abs(values / errors)[widths.usable])
     # An exponent good to the margin takes widths that stand some 50 standard errors clear.
     factor = max(2, 50 / max(typical_z, 1.0))
-    return _needs_draws(claim, "the effect is lost in the noise", widths.draws * factor**2)
+    shares = {int(n): 1 / widths.usable.sum() for n in widths.values[widths.usable]}
+    shortfall = Shortfall(factor**2, shares)
+    return _needs_draws(claim, "the effect is lost in the noise", widths.draws, shortfall)
 
 
 def _without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Verdict:
@@ -257,10 +275,20 @@ def _without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Ver
     if len(widths.values) < needed:
         return _needs_widths(claim, f"this needs {needed} widths", 8 * widths.values[-1])
     if small.sum() >= needed:
-        return _said(claim, NOT_RESOLVED, widths.obstacle)
+        return _obstructed(claim, widths)
     largest = widths.values[~small].max()
     reason = f"up to N = {largest:.0f} there is no expansion in 1/N: {widths.cause}"
     return _needs_widths(claim, reason, max(2 * widths.values[-1], widths.width_for(0.03)))
+
+
+def _obstructed(claim: Claim, widths: Widths) -> Verdict:
+    """How much of its cure an obstacle takes isn't known, so these are first guesses."""
+    verdict = _said(claim, NOT_RESOLVED, widths.obstacle)
+    if widths.cure == "draws":
+        return replace(verdict, draws_needed=max(4 * widths.draws, 10 * LEAST_DRAWS))
+    if widths.cure == "widths":
+        return replace(verdict, width_needed=2 * int(widths.values[-1]))
+    return verdict
 
 
 def _rounded_up(value: float) -> int:
@@ -269,10 +297,12 @@ def _rounded_up(value: float) -> int:
     return int(math.ceil(value / unit) * unit)
 
 
-def _needs_draws(claim: Claim, found: str, draws: float) -> Verdict:
-    needed = _rounded_up(max(draws, 10 * LEAST_DRAWS))
-    reason = f"{found}; about {needed:,} draws would resolve it"
-    return replace(_said(claim, NOT_RESOLVED, reason), draws_needed=needed)
+def _needs_draws(claim: Claim, found: str, draws: int, shortfall: Shortfall) -> Verdict:
+    needed = _rounded_up(max(draws * shortfall.factor, 10 * LEAST_DRAWS))
+    # Between looks, the widths come to differ in their draws.
+    amount = f"{_rounded_up(shortfall.factor):,} times the" if is_repeated() else f"{needed:,}"
+    reason = f"{found}; about {amount} draws would resolve it"
+    return replace(_said(claim, NOT_RESOLVED, reason), draws_needed=needed, shortfall=shortfall)
 
 
 def _needs_widths(claim: Claim, found: str, width: float) -> Verdict:

@@ -2,13 +2,24 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
+
+from ..display import Displayed, Overview, as_frame
 
 HOLDS, FAILS, NOT_RESOLVED, NOT_APPLICABLE = "holds", "fails", "not resolved", "not applicable"
 STATUSES = (FAILS, NOT_RESOLVED, HOLDS, NOT_APPLICABLE)  # the worst first
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Shortfall:
+    """How far an estimate's variance must fall, and which widths it comes from."""
+
+    factor: float
+    shares: dict[int, float] = field(default_factory=dict)  # by width; empty if they aren't known
+
+
+@dataclass(frozen=True)
+class Verdict(Displayed):
     """A claim, its status, and the figures behind that in words."""
 
     claim: str
@@ -18,6 +29,31 @@ class Verdict:
     bound: float | None = None  # on the discrepancy, in margins; below 1 where the claim holds
     draws_needed: int | None = None  # at each width, if more draws would resolve it
     width_needed: int | None = None  # if larger widths would
+    shortfall: Shortfall | None = None  # behind `draws_needed`; it isn't stored
+
+    @property
+    def record(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "shortfall"}
+
+    def _overview(self) -> Overview:
+        where = "" if self.layer is None else f", layer {self.layer}"
+        return Overview(f"{self.claim}{where}: {self.verdict} ({self.reason})")
+
+    def to_frame(self, name: str | None = None) -> Any:
+        """One row."""
+        return as_frame([self.record])
+
+
+class Verdicts(Displayed, list[Verdict]):
+    """A list of them."""
+
+    def _overview(self) -> Overview:
+        rows = [(v.verdict, v.claim, "" if v.layer is None else v.layer, v.reason) for v in self]
+        return Overview(f"{len(self)} verdicts", ("verdict", "claim", "layer", "why"), rows)
+
+    def to_frame(self, name: str | None = None) -> Any:
+        """A row for each."""
+        return as_frame([verdict.record for verdict in self])
 
 
 @dataclass(frozen=True)

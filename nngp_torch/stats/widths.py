@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
+
+Cure = Literal["draws", "widths"] | None  # more draws, larger widths, or neither
 
 LEAST_DRAWS = 100
 # Beyond this expansion parameter no order is smaller than the one before it, and averages are so
@@ -17,7 +19,7 @@ class Widths:
     """Values of N in rising order, with what is known of each."""
 
     values: np.ndarray
-    draws: int  # at each width
+    draws: int  # the fewest at any width
     expansion: np.ndarray  # ε: the expected size of each order of the expansion beside the last
     power: float = 1.0  # the expansion is in powers of N^(-power)
     cause: str = (
@@ -25,6 +27,7 @@ class Widths:
     )
     measured: np.ndarray | bool = True  # false where an estimate or its error can't be trusted
     obstacle: str = ""  # why not, and what to do about it
+    cure: Cure = None  # of the obstacle
 
     @classmethod
     def of(cls, values: Iterable[int], draws: int, expansion: np.ndarray, cause: str = "") -> Self:
@@ -35,11 +38,11 @@ class Widths:
     def usable(self) -> np.ndarray:
         return (self.expansion <= LARGEST_EXPANSION) & self.measured
 
-    def needing(self, met: np.ndarray | bool, obstacle: str) -> Self:
+    def needing(self, met: np.ndarray | bool, obstacle: str, cure: Cure = "draws") -> Self:
         """Without the widths at which a condition on the measurement isn't met."""
         if np.all(met | ~self.usable):
             return self
-        return replace(self, measured=met & self.measured, obstacle=obstacle)
+        return replace(self, measured=met & self.measured, obstacle=obstacle, cure=cure)
 
     def with_expansion_at_least(self, expansion: np.ndarray, cause: str) -> Self:
         """For a claim that has a small parameter of its own besides the network's."""

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..arguments import positive_number
+from ..display import Displayed
 from ..inputs import as_float64
 from ..networks.activations import ActivationLike, as_activation
 from ..networks.layers.normalising import checked_rate
@@ -25,7 +26,7 @@ _CRITICAL = 1e-6  # the most that χ₁ may differ from 1 at a critical point
 
 
 @dataclass(frozen=True)
-class Phases:
+class Phases(Displayed):
     variance: Tensor  # q*, the fixed point of Σ_μμ; 0 or infinite if it vanishes or diverges
     correlation: Tensor  # c*, the stable fixed point of the correlation
     chi: Tensor  # χ₁ = σ_w² E[φ′²] / (1 − dropout) at q*; infinite if φ jumps

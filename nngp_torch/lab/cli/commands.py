@@ -11,13 +11,14 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from ..config.composing import Composer, argument_parser
+from ..config.composing import Composer, argument_parser, restoring_hydra
 from ..report.outcome import one_line
 from ..running.notices import showing_notices
 from ..store.folder import Folder
 from ..store.membership import require_job
 from .figure_options import add_figure_options, asks_for_a_figure, save_chosen_figure
 
+A_VERDICT_FAILS = 3  # the exit status under `strict`; 1 is an error, and 2 a wrong flag
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -29,7 +30,7 @@ def _guarded(command: str, work: Callable[[], int]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     try:
-        with showing_notices():
+        with showing_notices(), restoring_hydra():
             return work()
     except KeyboardInterrupt:
         print(
@@ -79,10 +80,23 @@ def _dispatch(parser: argparse.ArgumentParser, arguments: argparse.Namespace) ->
             "--experimental-rerun reads a pickle; repeat the command with out= instead"
         )
     else:
-        from .launching import launch
-
-        return launch(composer, arguments.multirun)
+        return _run(composer, arguments.multirun)
     return 0
+
+
+def _run(composer: Composer, multirun: bool) -> int:
+    from . import console
+    from .launching import launch
+
+    outcome = launch(composer, multirun)
+    if outcome.sweep:
+        console.show_sweep(outcome.folder, outcome.sweep)
+    else:
+        console.show_run(outcome.folder)
+    if outcome.strict_failure:
+        console.say(f"nngp: {outcome.strict_failure}; exit status {A_VERDICT_FAILS}", stderr=True)
+        return A_VERDICT_FAILS
+    return int(bool(outcome.failed_runs))
 
 
 def report_main(argv: list[str] | None = None) -> int:

@@ -20,7 +20,9 @@ _RUNS_LISTED = 40
 
 
 def _console(stderr: bool = False) -> Console:
-    console = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+    console = Console(
+        markup=False, highlight=False, emoji=False, stderr=stderr, force_jupyter=False
+    )
     if not console.is_terminal:
         console.width = 160
     return console
@@ -80,16 +82,17 @@ def show_run(folder: Folder) -> None:
     say(f"Report: {folder.path / 'report.html'}")
 
 
-def show_sweep(folder: Folder, summary: Record) -> int:
-    """Print a line for each run and every failure; return the exit status."""
+def show_sweep(folder: Folder, summary: Record) -> None:
+    """A line for each run, and every failure."""
     counts = Counter((verdict["run"], verdict["verdict"]) for verdict in summary["verdicts"])
     table, jobs = _table("Run", "Overrides", "Status", *_STYLES), summary["jobs"]
     for job in jobs[:_RUNS_LISTED]:
         tallies = (str(counts[job["run"], status] or "") for status in _STYLES)
-        table.add_row(job["run"], job["label"], job["status"], *tallies)
+        stopped = job["found"].get("stopped")
+        status = f"{job['status']}: {stopped}" if stopped else job["status"]
+        table.add_row(job["run"], job["label"], status, *tallies)
     _console().print(table)
     say(f"{sum(job['status'] == FINISHED for job in jobs)} of {len(jobs)} runs finished.")
     for job in (job for job in jobs if job["error"]):
         say(f"nngp: run {job['run']} ({job['label']}) failed: {job['error']}", stderr=True)
     say(f"Report: {folder.path / 'report.html'}")
-    return int(summary["status"] != FINISHED)

@@ -21,6 +21,9 @@ Common overrides
   network.ratios=[1,2,1,2]        n_ℓ / N; also one number, taper or hourglass
   network.weight_var=2 network.bias_var=0.1
   widths=[64,256,1024] draws=1e5 seed=1
+  network.weight_var=critical     the value at which χ₁ = 1
+  draws=auto budget=600           draw and add widths until the claims are resolved, or for 600 s
+  draws=auto resolve=[kurtosis]   only the claims that have these words
   data=file data.path=inputs.csv data.points=16
   observables=[my_file.py:name]   your own measurements
   device=cuda                     auto, cpu, cuda or cuda:1

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,15 +17,34 @@ from ..running.planning import Planner, ReadyJob, RefusedJob
 from ..running.slots import Slots, usable_cores
 from ..running.tasks import Task, attempt, run_launched, run_task
 from ..store.damage import result_damage
+from ..store.files import Record
 from ..store.folder import FINISHED, Folder
 from ..store.membership import own_settings
 from . import console
 
-A_VERDICT_FAILS = 3  # the exit status under `strict`; 1 is an error, and 2 a wrong flag
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Folder
+    sweep: Record | None  # its summary
+    strict_failure: str | None  # under strict=true, the verdicts that fail, in words
+
+    @property
+    def failed_runs(self) -> str | None:
+        """Of a sweep, in words."""
+        jobs = self.sweep["jobs"] if self.sweep else []
+        failed = [job for job in jobs if job["status"] != FINISHED]
+        if not failed:
+            return None
+        first = failed[0]
+        return (
+            f"{len(failed)} of {len(jobs)} runs failed, first run {first['run']} "
+            f"({first['label']}): {first['error']}"
+        )
 
 
-def launch(composer: Composer, multirun: bool) -> int:
-    """Run one job or a sweep, and return the exit status."""
+def launch(composer: Composer, multirun: bool) -> Outcome:
+    """Run one job or a sweep. A sweep goes on after an error; one job raises it."""
     master, is_sweep = composer.master(multirun)
     if master.out in (None, ""):
         raise ValueError("out must name a folder")
@@ -74,16 +94,15 @@ def launch(composer: Composer, multirun: bool) -> int:
         if is_sweep:
             from ..running.combining import combine
 
-            status = console.show_sweep(folder, combine(folder, errors))
-        elif errors:
+            summary = combine(folder, errors)
+            is_whole = summary["status"] == FINISHED
+            return Outcome(folder, summary, _strict_failure(ready, True) if is_whole else None)
+        if errors:
             raise ValueError(*errors.values())
-        else:
-            console.show_run(folder)
-            status = 0
-        return status or _strict_status(ready, is_sweep)
+        return Outcome(folder, None, _strict_failure(ready, False))
 
 
-def _strict_status(finished: list[ReadyJob], is_sweep: bool) -> int:
+def _strict_failure(finished: list[ReadyJob], is_sweep: bool) -> str | None:
     failing = [
         f"{verdict['claim']} (run {each.folder.path.name})" if is_sweep else verdict["claim"]
         for each in finished
@@ -92,14 +111,9 @@ def _strict_status(finished: list[ReadyJob], is_sweep: bool) -> int:
         if verdict["verdict"] == FAILS
     ]
     if not failing:
-        return 0
+        return None
     others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
-    console.say(
-        f'nngp: strict=true, and the verdict is "{FAILS}" for {failing[0]}{others}; '
-        f"exit status {A_VERDICT_FAILS}",
-        stderr=True,
-    )
-    return A_VERDICT_FAILS
+    return f'strict=true, and the verdict is "{FAILS}" for {failing[0]}{others}'
 
 
 def _run_all(
@@ -113,7 +127,7 @@ def _run_all(
     for each in ready:
         folder, damage = each.folder, announce_damage(each.folder)
         set_aside_state(folder, damage)
-        finished = folder.finished_draws == each.setup.job.draws == folder.draws
+        finished = folder.finished_sizes == each.setup.sizes == folder.sizes
         if not finished or damage.results or damage.draws:
             each.begin()
             todo.append(each)

@@ -19,7 +19,7 @@ from .user_code import CodeLoader, names_code
 
 def build_job(config: Config, code: CodeLoader, data: Dataset | None = None) -> Job:
     """From a normalised config, with `data` in place of its own. A `ValueError` names a bad key."""
-    net = _network(config, code)
+    net = build_network(config, code)
     if data is None:
         data = Dataset.of(_call_target("data", config, code))
     try:
@@ -43,7 +43,7 @@ def build_experiment(job: Job, code: CodeLoader) -> Experiment:
     return experiment
 
 
-def _network(config: Config, code: CodeLoader) -> Network:
+def build_network(config: Config, code: CodeLoader) -> Network:
     options = with_starting_values(config["network"])
     config = config | {"network": options}
     if is_layer_list(options):

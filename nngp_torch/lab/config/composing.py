@@ -8,7 +8,8 @@ import argparse
 import copy
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -22,7 +23,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import HydraContext, RunMode
@@ -53,10 +54,38 @@ def argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def parsed_arguments(arguments: list[str]) -> argparse.Namespace:
+    """Those of a command that runs jobs. Unlike the parser, it raises rather than exits."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    for name, short in (("path", "-cp"), ("name", "-cn"), ("dir", "-cd")):
+        parser.add_argument(f"--config-{name}", short)
+    try:
+        parsed, unknown = parser.parse_known_intermixed_args(arguments)
+    except argparse.ArgumentError as error:
+        raise ValueError(str(error)) from error
+    if unknown:
+        raise ValueError(f"{unknown[0]} is no flag here; there are -m and --config-dir")
+    return parsed
+
+
+@contextmanager
+def restoring_hydra() -> Iterator[None]:
+    """A caller may have a Hydra of its own, which is global."""
+    holder, versions = GlobalHydra.instance(), version.VersionBase.instance()
+    own, base = holder.hydra, versions.getbase()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra = own
+        version.VersionBase.instance().version_base = base  # type: ignore[assignment]
+
+
 def compose(*overrides: str) -> Config:
     """The resolved config that the command `nngp` would run with these overrides."""
-    composer = Composer(argument_parser().parse_args([]))
-    return as_plain(composer.checked(list(overrides)))
+    with restoring_hydra():
+        return as_plain(Composer(parsed_arguments([])).checked(list(overrides)))
 
 
 @dataclass(frozen=True)
@@ -210,7 +239,7 @@ class Composer:
     ) -> list[Result]:
         """Call run(0) … run(count − 1) through the configured launcher, with so many `workers` if given."""
         quiet = [
-            f"hydra.sweep.dir='{_escaped(logs)}'",
+            f"hydra.sweep.dir={quoted(str(logs))}",
             "hydra.sweep.subdir=.",
             "hydra.output_subdir=null",
             "hydra.job.chdir=false",
@@ -248,8 +277,9 @@ def _as_cell(value: object, text: str) -> str | int | float:
     return text
 
 
-def _escaped(path: Path) -> str:
-    return str(path).replace("'", "\\'").replace("${", "\\${")
+def quoted(text: str) -> str:
+    """As the value of an override, which Hydra then takes literally."""
+    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
 
 
 def as_plain(config: DictConfig, resolve: bool = True, out: Path | None = None) -> Config:

@@ -1,4 +1,4 @@
-"""`weight_var: auto` and `bias_var: auto`, which leave a network's variance to the experiment."""
+"""Words in the place of a network's variances: auto, which the experiment fits, and critical."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,10 @@ _STARTING_VALUES = {"weight_var": 2.0, "bias_var": 0.1}
 
 def is_auto(value: object) -> bool:
     return isinstance(value, str) and value.lower() == "auto"
+
+
+def is_critical(value: object) -> bool:
+    return isinstance(value, str) and value.lower() == "critical"
 
 
 def _values_of(name: str, described: object) -> Iterator[object]:
@@ -29,6 +33,19 @@ def variances_to_fit(network: dict[str, Any]) -> list[str]:
     """Those that are auto, and those that the config never mentions."""
     auto = auto_variances(network)
     return [name for name in _STARTING_VALUES if name in auto or not [*_values_of(name, network)]]
+
+
+def has_critical(network: dict[str, Any]) -> bool:
+    return bool(with_critical_value(network, 1.0) != network)
+
+
+def with_critical_value(described: Any, value: float, key: str | None = None) -> Any:
+    """A copy with `value` in place of each weight_var that is critical."""
+    if isinstance(described, dict):
+        return {name: with_critical_value(part, value, name) for name, part in described.items()}
+    if isinstance(described, list):
+        return [with_critical_value(part, value, key) for part in described]
+    return value if key == "weight_var" and is_critical(described) else described
 
 
 def with_starting_values(described: Any, key: str | None = None) -> Any:

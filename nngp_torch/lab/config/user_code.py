@@ -4,13 +4,15 @@ import ast
 import hashlib
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import TypeGuard
 
 _OURS = ("nngp_torch", "nngp_experiments", "torch")
+_USER_MODULE = "nngp_user_"
 
 
 def names_code(value: object) -> TypeGuard[str]:
@@ -59,6 +61,29 @@ class CodeLoader:
         return found
 
 
+@contextmanager
+def forgetting_user_code() -> Iterator[None]:
+    """Users' files are read afresh, and they and their folders leave the import system afterwards."""
+    path, loaded = list(sys.path), set(sys.modules)
+    _run_file.cache_clear()
+    try:
+        yield
+    finally:
+        _run_file.cache_clear()
+        new = {name: sys.modules[name] for name in set(sys.modules) - loaded}
+        own = [module for name, module in new.items() if name.startswith(_USER_MODULE)]
+        folders = {Path(str(module.__file__)).parent for module in own}
+        for name, module in new.items():
+            file, top = (
+                Path(getattr(module, "__dict__", {}).get("__file__") or ""),
+                name.partition(".")[0],
+            )
+            is_beside = any(file == f / f"{top}.py" or f / top in file.parents for f in folders)
+            if module in own or (is_beside and top not in _OURS):
+                del sys.modules[name]
+        sys.path[:] = path
+
+
 def _source_of(dotted: str) -> Path | None:
     while dotted not in sys.modules:
         dotted = dotted.rpartition(".")[0]
@@ -80,7 +105,7 @@ def _run_file(path: Path, digest: str) -> ModuleType:
             raise ImportError(
                 f"{own} has the name of {loaded}, which is already loaded; rename one"
             )
-    module = ModuleType(f"nngp_user_{digest[:16]}")
+    module = ModuleType(f"{_USER_MODULE}{digest[:16]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     sys.path.insert(0, str(path.parent))  # as for a script: it may import the files beside it

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 
+from ..config.schema import CRITICAL
 from ..report.comparison import comparison_plots
 from ..report.pages import save_plots, write_sweep_report
 from ..report.subject import shared_random_numbers
@@ -37,7 +38,11 @@ def combine(sweep: Folder, errors: dict[str, str]) -> Record:
             except Damaged as damage:
                 error, summary = error or str(damage), None
         status = FAILED if error else run.status
-        jobs.append(job | {"status": status, "error": error, "label": label(job["values"])})
+        found = _found_by_the_run(summary) if summary else {}
+        name = label(job["values"])
+        if "critical_weight_var" in found:
+            name += f" (critical: {found['critical_weight_var']:.6g})"
+        jobs.append(job | {"status": status, "error": error, "label": name, "found": found})
         if not summary:
             continue
         summaries.append(summary)
@@ -49,7 +54,8 @@ def combine(sweep: Folder, errors: dict[str, str]) -> Record:
             parts.setdefault(name, []).append(pd.concat([leading, table], axis=1))
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
     runs = [
-        {"run": j["run"], **j["values"], "status": j["status"], "error": j["error"]} for j in jobs
+        {"run": j["run"], **j["values"], **j["found"], "status": j["status"], "error": j["error"]}
+        for j in jobs
     ]
     writer = Writer(sweep.path)
     # The earlier tables may be the last copy of a run that has since been lost.
@@ -78,6 +84,15 @@ def combine(sweep: Folder, errors: dict[str, str]) -> Record:
     writer.write(SUMMARY, as_json(summary))
     writer.commit(replaces=RESULTS)
     return summary
+
+
+def _found_by_the_run(summary: Record) -> Record:
+    """What became of weight_var=critical and of draws=auto, where they were used."""
+    found = {
+        "critical_weight_var": summary["config"].get(CRITICAL),
+        "stopped": summary.get("stopped"),
+    }
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def _finished(jobs: list[Record]) -> set[str]:

@@ -45,7 +45,7 @@ def bytes_of(tally: Tally, draws: int = 0) -> float:
 
 def require_room(out: Path, runs: list[tuple[Setup, Folder]], is_sweep: bool) -> None:
     """Measuring a tally takes a pilot draw, so it is done only where a generous guess won't fit."""
-    todo = [(setup, folder) for setup, folder in runs if folder.finished_draws != setup.job.draws]
+    todo = [(setup, folder) for setup, folder in runs if folder.finished_sizes != setup.sizes]
     if todo and sum(_generous_guess(setup) for setup, _ in todo) > _free_bytes(out):
         pilots: dict[str, float] = {}
         needs = (
@@ -96,4 +96,4 @@ def _pilot_bytes(setup: Setup, study: Study) -> float:
         tally = sampled_tally(setup, study, _PILOT_DRAWS, str(setup.job.compute_device))
     except (Exception, SystemExit):  # the job itself will meet this error, and report it
         return 0
-    return bytes_of(tally, setup.job.draws)
+    return bytes_of(tally, max(setup.draws.values()))

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import pandas as pd
 
 from ...stats.verdicts import Verdict
-from ...workers import exact_arithmetic
+from ..config.schema import CRITICAL, sizes_of
 from ..experiment import Findings
 from ..layer_names import layer_names, with_names
 from ..observables import observable_arrays, observable_rows
@@ -19,6 +19,7 @@ from ..store.folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHE
 from ..store.ledger import SUMMARY, Writer
 from ..store.results import parse_tables, read_tables, write_tables
 from ..store.timings import shard_timings
+from .resolving import why_it_stopped
 from .sampling import stores
 from .setup import Setup
 
@@ -28,17 +29,31 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
-def finish(setup: Setup, folder: Folder, plots: bool = True) -> None:
-    """Analyse whatever has been drawn. The summary is written last, and marks the run as done."""
+def finish(
+    setup: Setup, folder: Folder, plots: bool = True, findings: Findings | None = None
+) -> None:
+    """Analyse whatever has been drawn, unless these are its `findings`.
+
+    The summary is written last, and marks the run as done.
+    """
     began, job = time.perf_counter(), setup.job
-    totals = {key: store.total(job.draws) for key, store in stores(setup, folder).items()}
+    setup, progress = setup.in_folder(folder), folder.progress if setup.is_auto else None
+    by_key, planned = stores(setup, folder), sum(setup.draws.values())
+    if progress:
+        setup = setup.with_draws({k: s.most_draws(setup.draws[k]) for k, s in by_key.items()})
+    totals = {key: store.total(setup.draws[key]) for key, store in by_key.items()}
     tallies = {key: tally for key, (tally, count) in totals.items() if count > 1}
     drawn = sum(count for _, count in totals.values())
-    complete = drawn == job.draws * len(totals)
-    with exact_arithmetic(keep_threads=setup.experiment.large_matrices):
-        findings = setup.experiment.analyse(tallies) if tallies or complete else Findings({})
+    complete = drawn == planned and (progress is None or progress.stopped is not None)
+    if findings is None:
+        look = progress.look_at(setup.draws_by_name) if progress else None
+        findings = setup.analyse(tallies, look) if tallies or complete else Findings({})
+    if CRITICAL in job.config:
+        note = f"network.weight_var=critical is {job.config[CRITICAL]:.6g}, at which χ₁ = 1."
+        findings.notes.insert(0, note)
+    if complete and progress:
+        findings.notes.insert(0, why_it_stopped(setup, progress, findings.verdicts))
     if not complete:
-        planned = job.draws * len(totals)
         findings.notes.insert(0, f"Unfinished: {drawn:,} of {planned:,} networks are drawn.")
     names = layer_names(study.net for study in setup.studies.values())
     unnamed = {**findings.tables, "observables": observable_rows(setup.studies, tallies)}
@@ -58,6 +73,9 @@ def finish(setup: Setup, folder: Folder, plots: bool = True) -> None:
         "config": job.config,
         "inputs": {"shape": list(job.data.x.shape), "description": job.data.description},
         "networks_drawn": drawn,
+        "widths": list(setup.draws_by_width),
+        "draws": list(setup.draws_by_width.values()),
+        "stopped": progress.stopped if progress else None,
         "versions": versions(),
         "device": ", ".join(dict.fromkeys(shard["device"] for shard in shards)),
         "timings": {
@@ -68,12 +86,12 @@ def finish(setup: Setup, folder: Folder, plots: bool = True) -> None:
     _publish(writer, summary, tables, setup.experiment.plot if plots else None)
     writer.commit(replaces=RESULTS)
     if complete:
-        for store in stores(setup, folder).values():
-            store.discard_unused(job.draws)
+        for key, store in by_key.items():
+            store.discard_unused(setup.draws[key])
 
 
 def _verdict_record(verdict: Verdict, names: dict[int, str]) -> Record:
-    record = asdict(verdict)
+    record = verdict.record
     if names:
         record["name"] = None if verdict.layer is None else names.get(verdict.layer)
     return record
@@ -101,4 +119,4 @@ def _publish(
     write_run_report(writer, summary, tables, figures)
     writer.write(SUMMARY, as_json(summary))
     finished = summary["status"] == FINISHED
-    writer.ledger.finished_draws = summary["config"]["draws"] if finished else None
+    writer.ledger.finished = sizes_of(summary["config"]) if finished else None

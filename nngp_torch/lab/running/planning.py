@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,8 @@ from ..config.schema import Config, draws_plots, is_strict, normalised
 from ..config.sweeping import JobConfigs
 from ..report.outcome import one_line
 from ..store.files import Record
-from ..store.folder import INPUTS, Folder
+from ..store.folder import INPUTS, Folder, reference_width
+from ..store.progress import Progress
 from .tasks import Task
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class RefusedJob:
         return {"run": self.folder.path.name, "values": self.values, "error": self.error}
 
     def require_folder(self) -> None:
-        self.folder.require_same_run(None)
+        self.folder.require_same_run(None, {})
 
 
 @dataclass(frozen=True)
@@ -52,21 +53,33 @@ class ReadyJob:
         return {"run": self.folder.path.name, "values": self.values, "error": None}
 
     def require_folder(self) -> None:
-        self.folder.require_same_run(self.setup.identity, self.setup.job.draws)
+        self.folder.require_same_run(self.setup.identity, self.setup.sizes)
 
     def task(self, shard: int) -> Task:
         path, setup = self.folder.path.resolve(), self.setup
         return Task(path, setup.job.config, setup.identity, shard, self.plots, self.is_checked)
 
     def begin(self) -> None:
-        manifest = {
-            "config": self.setup.job.config,
-            "identity": self.setup.identity.record,
-            "working_folder": str(Path.cwd()),
-        }
-        beginning = self.folder.beginning(manifest, self.hydra_files())
-        with beginning as writer, writer.file(INPUTS) as file:
-            self.setup.job.data.save(file)
+        begin_run(self.setup, self.folder, self.hydra_files())
+
+
+def begin_run(setup: "Setup", folder: Folder, hydra_files: dict[str, str]) -> None:
+    """Write its manifest and inputs, keeping what tells the earlier draws apart."""
+    from .sampling import study_names
+
+    config = setup.job.config
+    earlier = folder.require_manifest() if folder.has_results else {"config": config}
+    manifest = {
+        "config": config,
+        "identity": setup.identity.record,
+        "working_folder": str(Path.cwd()),
+        "studies": study_names(setup, earlier),
+        "reference_width": reference_width(earlier),
+    }
+    if setup.is_auto:
+        manifest["progress"] = (earlier.get("progress") or asdict(Progress())) | {"stopped": None}
+    with folder.beginning(manifest, hydra_files) as writer, writer.file(INPUTS) as file:
+        setup.job.data.save(file)
 
 
 class Planner:

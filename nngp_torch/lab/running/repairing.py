@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from ..config.building import build_job
+from ..config.schema import SIZE_KEYS
 from ..config.user_code import CodeLoader
 from ..data.dataset import Dataset
 from ..experiment import Experiment
@@ -56,7 +57,7 @@ def _find_damage(folder: Folder) -> Damage:
         if name.startswith("plots/") or not name.startswith((*RESULTS, INPUTS))
     ]
     others = [partial(verify_ledger, folder), *(partial(ledger.verify, n) for n in recorded)]
-    if REPORT in ledger.files or (folder.finished_draws and not ledger.excludes(REPORT)):
+    if REPORT in ledger.files or (folder.finished_sizes and not ledger.excludes(REPORT)):
         others.append(partial(verify_report, folder))
     if not folder.is_sweep:
         others.append(partial(verify_arrays, folder, INPUTS))
@@ -141,7 +142,7 @@ def rebuild(folder: Folder) -> None:
     _name_strays(folder, damage)
     _set_aside_timings(folder, damage)
     _restore_manifest(folder)
-    if folder.finished_draws and not damage.results:
+    if folder.finished_sizes and not damage.results:
         target = folder.require_summary()["config"]["experiment"]["_target_"]
         experiment = cast(type[Experiment], code.load("experiment._target_", target))
         redraw(folder, experiment.plot)
@@ -174,17 +175,22 @@ def _restore_inputs(folder: Folder, damage: Damage) -> None:
 
 def _setup_to_analyse(folder: Folder, damage: Damage, code: CodeLoader) -> Setup:
     """A finished result is never replaced by the analysis of fewer draws."""
-    manifest, finished = folder.require_manifest(), folder.finished_draws
+    manifest, finished = folder.require_manifest(), folder.finished_sizes
     data = Dataset.load(folder.path / INPUTS)
     setup = Setup.of(manifest["config"], data, code)
     if source := setup.identity.changed_source(manifest["identity"]):
         raise ValueError(f"{folder.path} can't be analysed again: {source} changed")
 
-    def has_all(draws: int) -> bool:
-        return not any(store.missing(0, draws, draws) for store in stores(setup, folder).values())
+    def has_all(setup: Setup) -> bool:
+        setup, progress = setup.in_folder(folder), folder.progress
+        draws = setup.draws_from(progress.judged) if progress and setup.is_auto else setup.draws
+        by_key = stores(setup, folder).items()
+        return all(store.most_draws(setup.draws[key]) >= draws[key] for key, store in by_key)
 
-    if not finished or has_all(setup.job.draws):
+    if not finished or has_all(setup):
         return setup
-    if has_all(finished):  # a raise of `draws` was abandoned
-        return Setup.of(setup.job.config | {"draws": finished}, data, code)
+    others = {key: value for key, value in setup.job.config.items() if key not in SIZE_KEYS}
+    earlier = Setup.of(others | finished, data, code)
+    if not earlier.is_auto and has_all(earlier):  # more draws or widths were begun, and abandoned
+        return earlier
     raise damage.results[0].with_fix(f"some draws are gone too, so {DRAW_AGAIN}")

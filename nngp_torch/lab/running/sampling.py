@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from ...sampling.blocks import Blocks
 from ...sampling.chunk import Chunk
 from ..experiment import StudyKey
 from ..store.checkpoints import Segment, Store
+from ..store.files import Record
 from ..store.folder import Folder
 from .disk import bytes_of, require_space
 from .setup import Setup
@@ -18,13 +20,31 @@ from .setup import Setup
 SAVE_EVERY = 15.0  # seconds
 _SMALL_TALLY = 2**24  # bytes; a second file of this size is worth the last bit of a sum
 Advance = Callable[[float], None]  # takes the share of the work just done
+MayStop = Callable[[StudyKey, int], bool]  # given a study, and how many of it are drawn
+
+
+class _Stopped(Exception):
+    pass
+
+
+def study_names(setup: Setup, manifest: Record) -> list[str]:
+    """By the numbers of their folders in state/: the manifest's, and then the setup's others."""
+    stored = manifest.get("studies")
+    if stored is None:  # they were numbered in order, and no width has been added
+        stored = setup.with_widths(manifest["config"]["widths"]).names.values()
+    return list(dict.fromkeys([*stored, *setup.names.values()]))
 
 
 def stores(setup: Setup, folder: Folder) -> dict[StudyKey, Store]:
-    state, stamp = folder.path / "state", folder.require_manifest().get("stamp")
+    manifest = folder.require_manifest()
+    numbers = {name: number for number, name in enumerate(study_names(setup, manifest))}
     return {
-        key: Store(state / str(number), stamp, partial(setup.experiment.upgraded, study))
-        for number, (key, study) in enumerate(setup.studies.items())
+        key: Store(
+            folder.path / "state" / str(numbers[setup.names[key]]),
+            manifest.get("stamp"),
+            partial(setup.experiment.upgraded, study),
+        )
+        for key, study in setup.studies.items()
     }
 
 
@@ -37,6 +57,10 @@ class _Recorder:
         self._block, self._draws = block, draws
         self._store, self._saved, self._saved_at = store, segment, time.monotonic()
         self._state = segment, tally  # one attribute, so that Ctrl-C can't split an update
+
+    @property
+    def drawn(self) -> int:
+        return self._state[0].stop
 
     def add(self, count: int, part: Tally) -> None:
         segment, tally = self._state
@@ -60,23 +84,34 @@ class _Recorder:
         self._saved, self._saved_at = segment, time.monotonic()
 
 
-def sample_missing(setup: Setup, folder: Folder, shard: int, device: str, advance: Advance) -> None:
+def sample_missing(
+    setup: Setup,
+    folder: Folder,
+    shard: int,
+    device: str,
+    advance: Advance,
+    may_stop: MayStop = lambda key, drawn: False,
+) -> None:
     """Draw this shard's part of every study."""
-    draws, shards = setup.job.draws, setup.job.config["shards"]
+    shards = setup.job.config["shards"]
     total_width = sum(study.width for study in setup.studies.values())
     for number, (key, store) in enumerate(stores(setup, folder).items()):
-        ensemble = setup.ensemble_to_measure(setup.studies[key], device)
+        draws = setup.draws[key]
         part = (shard + number) % shards  # rotated, so that no shard always gets the remainder
         own = range(draws * part // shards, draws * (part + 1) // shards)
         gaps = store.missing(own.start, own.stop, draws)
-        share_of_study = ensemble.width / total_width
+        share_of_study = setup.studies[key].width / total_width
         share_of_draw = share_of_study / max(1, len(own))
         advance(share_of_study - share_of_draw * sum(map(len, gaps)))
+        if not gaps or may_stop(key, store.most_draws(draws)):
+            continue
+        ensemble = setup.ensemble_to_measure(setup.studies[key], device)
         for gap in gaps:
             recorder = _resume(store, ensemble, own.start, gap.start, draws)
-            receive = partial(_receive, recorder, advance, share_of_draw)
+            receive = partial(_receive, recorder, advance, share_of_draw, partial(may_stop, key))
             try:
-                ensemble.run(partial(_measure, setup), receive, gap)
+                with suppress(_Stopped):
+                    ensemble.run(partial(_measure, setup), receive, gap)
             finally:
                 recorder.save()
 
@@ -90,9 +125,17 @@ def _measure(setup: Setup, chunk: Chunk) -> _Measured:
     return _Measured(len(chunk), setup.measure(chunk))
 
 
-def _receive(recorder: _Recorder, advance: Advance, share_of_draw: float, block: _Measured) -> None:
+def _receive(
+    recorder: _Recorder,
+    advance: Advance,
+    share_of_draw: float,
+    may_stop: Callable[[int], bool],
+    block: _Measured,
+) -> None:
     recorder.add(block.draws, block.tally)
     advance(share_of_draw * block.draws)
+    if may_stop(recorder.drawn):
+        raise _Stopped
 
 
 def _resume(store: Store, ensemble: Blocks, own_from: int, start: int, draws: int) -> _Recorder:

@@ -1,6 +1,9 @@
 """A config as objects that are ready to run."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from ...memory import require_memory
@@ -11,26 +14,36 @@ from ...sampling.chunk import Chunk
 from ...sampling.ensemble import Ensemble
 from ...sampling.importance.tilted import TiltedEnsemble
 from ...sampling.observing import Observer, observed
+from ...stats.looks import looking
 from ...workers import exact_arithmetic, pick_device
 from ..config.building import build_experiment, build_job
-from ..config.schema import FREE_KEYS, Config, flatten, normalised
+from ..config.critical_variance import with_critical_resolved
+from ..config.schema import AUTO, FREE_KEYS, Config, flatten, normalised, sizes_of
 from ..config.user_code import CodeLoader
 from ..data.dataset import Dataset
-from ..experiment import Experiment, Study, StudyKey
+from ..experiment import Experiment, Findings, Study, StudyKey
 from ..job import Job
 from ..observables import measure_observables
+from ..store.folder import Folder, reference_width
 from ..store.identity import Identity
+
+_WORK_OF_ANY_DRAW = 500  # beside the numbers that it makes
 
 
 @dataclass(frozen=True)
 class Setup:
-    """A job, the experiment that was made for it, and the user's observables."""
+    """A job, the experiment that was made for it, and the user's observables.
+
+    `job` is as it was asked for. The experiment's own has the widths and draws that auto chose.
+    """
 
     job: Job
     experiment: Experiment
     studies: dict[StudyKey, Study]
     observables: list[Observer]
     identity: Identity
+    code: CodeLoader
+    draws: dict[StudyKey, int]  # to be made
 
     @classmethod
     def of(
@@ -38,9 +51,10 @@ class Setup:
     ) -> Self:
         """With `data` in place of the config's. Raises `ValueError`, naming the key of a bad value."""
         config, code = normalised(config), code or CodeLoader()
+        config = with_critical_resolved(config, code)
         job = build_job(config, code, data)
         observables = [code.load("observables", spec) for spec in config["observables"]]
-        experiment = build_experiment(job, code)
+        experiment = build_experiment(_with_numbers(job, job.widths), code)
         studies = experiment.studies_by_key
         if observables and any(study.proposal for study in studies.values()):
             raise ValueError(
@@ -52,7 +66,88 @@ class Setup:
         identity = Identity(
             dict(flatten(settings)), dict(code.digests), dict(code.file_digests), job.data.digest()
         )
-        return cls(job, experiment, studies, observables, identity)
+        draws = experiment.first_draws if config["draws"] == AUTO else config["draws"]
+        return cls(
+            job, experiment, studies, observables, identity, code, dict.fromkeys(studies, draws)
+        )
+
+    @property
+    def is_auto(self) -> bool:
+        return bool(self.job.config["draws"] == AUTO)
+
+    @property
+    def sizes(self) -> Config:
+        return sizes_of(self.job.config)
+
+    @cached_property
+    def names(self) -> dict[StudyKey, str]:
+        """Of the studies: a width, and a place among those of that width. Other widths change none."""
+        names, seen = {}, Counter[int]()
+        for key, study in self.studies.items():
+            names[key] = f"{study.width}.{seen[study.width]}"
+            seen[study.width] += 1
+        return names
+
+    @property
+    def draws_by_name(self) -> dict[str, int]:
+        return {self.names[key]: draws for key, draws in self.draws.items() if draws}
+
+    @property
+    def draws_by_width(self) -> dict[int, int]:
+        """The most of any study, for the widths that have some."""
+        return dict(sorted((self.studies[k].width, n) for k, n in self.draws.items() if n))
+
+    def draws_from(self, by_name: Mapping[str, int]) -> dict[StudyKey, int]:
+        """For auto: these, but at least the first draws at each width that was asked for."""
+        added = set(self.experiment.job.widths) - set(self.job.widths)
+        first = self.experiment.first_draws
+        return {
+            key: max(by_name.get(self.names[key], 0), 0 if study.width in added else first)
+            for key, study in self.studies.items()
+        }
+
+    def with_draws(self, draws: dict[StudyKey, int]) -> Self:
+        return replace(self, draws=draws)
+
+    def with_widths(self, widths: Iterable[int], began_with: int | None = None) -> Self:
+        """With the experiment made anew for them."""
+        own, widths = self.experiment.job, sorted(set(widths))
+        began_with = began_with or own.reference_width
+        if (widths, began_with) == (own.widths, own.reference_width):
+            return self
+        job = replace(_with_numbers(self.job, widths), began_with=began_with)
+        experiment = build_experiment(job, self.code)
+        studies = experiment.studies_by_key
+        return replace(
+            self, experiment=experiment, studies=studies, draws=dict.fromkeys(studies, job.draws)
+        )
+
+    def in_folder(self, folder: Folder) -> Self:
+        """As it continues what the folder holds."""
+        progress = folder.progress if self.is_auto else None
+        widths = [*self.job.widths, *(progress.added_widths if progress else ())]
+        setup = self.with_widths(widths, reference_width(folder.require_manifest()))
+        return setup.with_draws(setup.draws_from(progress.planned)) if progress else setup
+
+    def analyse(self, tallies: dict[StudyKey, Tally], look: int | None) -> Findings:
+        """`look` counts the times that auto has judged, this one included."""
+        experiment = self.experiment
+        if self.is_auto:
+            config = experiment.job.config | {"draws": min(self.draws[key] for key in tallies)}
+            experiment.job = replace(experiment.job, config=config)
+        with exact_arithmetic(keep_threads=experiment.large_matrices), looking(look):
+            return experiment.analyse(tallies)
+
+    def work(self, width: int, device: str) -> float:
+        """Of one draw of each study of this width, roughly. It doesn't depend on the clock."""
+        total = 0
+        for study in (study for study in self.studies.values() if study.width == width):
+            ensemble = None if study.proposal else self.ensemble(study, device)
+            total += (
+                ensemble.work if isinstance(ensemble, Ensemble) else sum(study.net.widths(width))
+            )
+            total += _WORK_OF_ANY_DRAW
+        return total
 
     def ensemble(self, study: Study, device: str | None = None) -> Blocks:
         """The study's networks, on the config's device unless another is given."""
@@ -87,3 +182,9 @@ class Setup:
                         self.experiment.neurons
                     )
                 require_memory(needed, device, "the widths, network.depth or data.points")
+
+
+def _with_numbers(job: Job, widths: list[int]) -> Job:
+    """For an experiment, which never sees draws=auto."""
+    draws = Experiment.first_draws if job.config["draws"] == AUTO else job.config["draws"]
+    return replace(job, config=job.config | {"widths": widths, "draws": draws})

@@ -51,6 +51,7 @@ def run_task(
 
     from ...workers import device_name, pick_device, using
     from .finishing import finish
+    from .resolving import Resolver
     from .sampling import sample_missing
     from .setup import Setup
 
@@ -61,6 +62,7 @@ def run_task(
         stored = folder.require_manifest()["identity"]
         if built.identity != task.identity or stored != task.identity.record:
             raise ValueError("the inputs or the code changed after this job was launched")
+        built, findings = built.in_folder(folder), None
         wanted = built.job.config["device"]
         if share:
             torch.set_num_threads(share.threads)
@@ -70,10 +72,14 @@ def run_task(
             if setup is None or not task.is_checked:  # a cluster's limits show only on its nodes
                 built.check_resources(str(device))
             with timed(folder, task.shard, device_name(device), torch.get_num_threads()):
-                built.experiment.prepare()
-                sample_missing(built, folder, task.shard, str(device), advance)
+                if built.is_auto:
+                    resolver = Resolver(built, folder, str(device))
+                    findings, built = resolver.run(advance), resolver.setup
+                else:
+                    built.experiment.prepare()
+                    sample_missing(built, folder, task.shard, str(device), advance)
             if built.job.config["shards"] == 1:
-                finish(built, folder, task.plots)
+                finish(built, folder, task.plots, findings)
 
     with folder.worked_on():
         error = attempt(folder, work)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...options import MAX_DRAWS
 from ...sampling.accumulators import JointMoments, Moments, Prefix, Tally
 from .arrays import narrowed
 from .files import Damaged, read_arrays, replacing
@@ -78,6 +79,11 @@ class Store:
         for segment in cover:
             tally = tally.merged(self.load(segment))
         return tally, sum(segment.stop - segment.start for segment in cover)
+
+    def most_draws(self, limit: int = MAX_DRAWS) -> int:
+        """The largest number, up to `limit`, for which none is missing."""
+        stops = {segment.stop for segment in self.segments() if segment.stop <= limit}
+        return max((stop for stop in stops if not self.missing(0, stop, stop)), default=0)
 
     def discard_unused(self, draws: int) -> None:
         for segment in set(self.segments()) - set(self.cover(draws)):

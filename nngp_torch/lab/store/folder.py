@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.schema import FREE_KEYS, flatten
+from ..config.schema import AUTO, FREE_KEYS, flatten, sizes_of
 from .files import (
     Damaged,
     Record,
@@ -20,6 +20,7 @@ from .files import (
 )
 from .identity import Identity
 from .ledger import LEDGER, MANIFEST, SUMMARY, Ledger, Writer, read_manifest
+from .progress import Progress
 
 FORMAT = 2
 FINISHED, UNFINISHED_RUN, FAILED = "finished", "unfinished", "failed"
@@ -118,23 +119,35 @@ class Folder:
         return (self._failure or {}).get("error")
 
     @property
-    def finished_draws(self) -> int | None:
+    def finished_sizes(self) -> Record | None:
         """Of the last run that finished here. A later one may have asked for more, and stopped."""
         try:
             summary = self.summary
         except Damaged:
-            return self.ledger.finished_draws
-        return summary["config"]["draws"] if summary and summary["status"] == FINISHED else None
+            return self.ledger.finished
+        return sizes_of(summary["config"]) if summary and summary["status"] == FINISHED else None
 
     @property
     def status(self) -> str:
-        if self.finished_draws and self.finished_draws == self.draws:
+        if self.finished_sizes and self.finished_sizes == self.sizes:
             return FINISHED
         return FAILED if self.failure else UNFINISHED_RUN
 
     @property
-    def draws(self) -> int:
-        return int(self.require_manifest()["config"]["draws"])
+    def sizes(self) -> Record:
+        return sizes_of(self.require_manifest()["config"])
+
+    @property
+    def progress(self) -> Progress | None:
+        """None unless `draws` is auto."""
+        stored = self.require_manifest().get("progress")
+        return Progress(**stored) if stored else None
+
+    def amend_manifest(self, changes: Record) -> None:
+        writer = Writer(self.path)
+        writer.ledger.manifest = self.require_manifest() | changes
+        writer.write(MANIFEST, as_json(writer.ledger.manifest))
+        writer.commit()
 
     def record_failure(self, error: str, trace: str) -> None:
         path = self.path / "failure.json"
@@ -162,7 +175,7 @@ class Folder:
             return path.is_file() and path.stat().st_size == 0
         return is_temporary(path) or (path.name == LEDGER and not self.ledger.damaged)
 
-    def require_same_run(self, identity: Identity | None, draws: int = 0) -> None:
+    def require_same_run(self, identity: Identity | None, sizes: Record) -> None:
         """Refuse to mix this folder's results with those of anything but the same job."""
         if not os.path.lexists(self.path):
             return
@@ -173,7 +186,21 @@ class Folder:
             raise ValueError(f"out: {self.path} holds the results of another job; {_ELSEWHERE}")
         if difference := identity.difference(self.require_manifest()["identity"]):
             raise ValueError(f"out: {self.path} holds results, but {difference}; {_ELSEWHERE}")
-        if draws < (least := self.finished_draws or self.draws):
+        self._require_no_less(sizes)
+
+    def _require_no_less(self, sizes: Record) -> None:
+        """A result is never replaced by one of fewer widths or draws."""
+        held, progress = self.finished_sizes or self.sizes, self.progress or Progress()
+        is_fixed = sizes["draws"] != AUTO
+        widths = sorted({*held["widths"], *(progress.added_widths if is_fixed else ())})
+        if not set(widths) <= set(sizes["widths"]):
+            listed = str(widths).replace(" ", "")
+            raise ValueError(
+                f"out: {self.path} was run with widths={listed}, which can only be added to; "
+                + _ELSEWHERE
+            )
+        least = max([0 if held["draws"] == AUTO else held["draws"], *progress.judged.values()])
+        if is_fixed and sizes["draws"] < least:
             raise ValueError(
                 f"out: {self.path} was run with draws={least}, which can only be raised; "
                 + _ELSEWHERE
@@ -205,7 +232,7 @@ class Folder:
         writer.ledger.manifest = {"format": FORMAT, **manifest}
         if not continues:
             writer.ledger.retire(*RESULTS)
-            writer.ledger.finished_draws = None
+            writer.ledger.finished = None
         writer.write(MANIFEST, as_json(writer.ledger.manifest))
         for name, text in hydra_files.items():
             writer.write(name, text.encode())
@@ -243,6 +270,11 @@ class Folder:
     def wait_for_workers(self) -> None:
         with lock(self.path / ".work.lock", wait=True):
             pass
+
+
+def reference_width(manifest: Record) -> int:
+    """The widest with which the run began."""
+    return int(manifest.get("reference_width") or manifest["config"]["widths"][-1])
 
 
 def _of_one_job(summary: Record, manifest: Record) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ..config.schema import FREE_KEYS
+
 INPUTS_KEY = "the inputs"
 
 
@@ -31,7 +33,7 @@ class Identity:
 
     def difference(self, stored: Mapping[str, object]) -> str | None:
         """The first difference from a stored `record`, in words."""
-        dropped = [key for key in stored if key not in self.record]
+        dropped = [key for key in stored if key not in (*self.record, *FREE_KEYS)]
         for key in [*self.settings, *dropped]:
             old, new = stored.get(key), self.settings.get(key)
             if old != new:

@@ -39,7 +39,7 @@ class Ledger:
     provisional: dict[str, str] = field(default_factory=dict)  # ours, but not part of the result
     exhaustive: bool = True  # false if the folder is older than its ledger
     manifest: Record | None = None  # a spare copy
-    finished_draws: int | None = None
+    finished: Record | None = None  # the sizes of the last run that finished
     damaged: bool = False  # then the other fields are as for a folder without a ledger
 
     @classmethod
@@ -99,7 +99,7 @@ class Ledger:
         raise Damaged(path, "was cut short or changed")
 
 
-_STORED = ("files", "provisional", "exhaustive", "manifest", "finished_draws")
+_STORED = ("files", "provisional", "exhaustive", "manifest", "finished")
 
 
 class Writer:

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ...display import Displayed, Overview
 from ..config.schema import Config
+from ..overviews import named_table, run_overview, sweep_overview
 from .arrays import unpacked
 from .damage import table_names, verify_arrays, verify_ledger, verify_table
 from .files import Record, read_arrays
@@ -90,15 +92,30 @@ def read_tables(folder: Folder, summary: Record) -> dict[str, pd.DataFrame]:
 
 
 @dataclass(frozen=True)
-class Results:
+class Results(Displayed):
+    """A run or a sweep, as its folder holds it. `tables` are by name; `summary` is summary.json."""
+
     path: Path
     config: Config
     tables: dict[str, pd.DataFrame]
     summary: Record
 
+    def _overview(self) -> Overview:
+        summary = self.summary
+        experiment = re.split("[.:]", self.config["experiment"]["_target_"])[-1]
+        if "jobs" in summary:
+            return sweep_overview(f"Sweep of {experiment} in {self.path}", summary, self.tables)
+        title = f"{experiment} in {self.path}"
+        notes = [*(summary.get("answers") or {}).get("sentences", ()), *summary["notes"]]
+        return run_overview(title, summary["verdicts"], notes, self.tables)
+
+    def to_frame(self, name: str | None = None) -> pd.DataFrame:
+        """The verdicts, or the table of this `name`."""
+        return named_table(name, self.tables, self.summary["verdicts"])
+
     @property
     def verdicts(self) -> pd.DataFrame:
-        return pd.DataFrame(self.summary["verdicts"])
+        return self.to_frame()
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ from torch import nn
 
 from ...arguments import as_list, whole_number
 from ..activations import Activation, ActivationLike, as_activation
+from ..describing import call, described
 from ..program.builder import Value
 from ..program.window import Sites
 
@@ -25,8 +26,21 @@ class Layer(ABC):
         """Its name, which in a network follows its position."""
         return type(self).__name__
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]  # or `dataclass` writes its own
 
-@dataclass(frozen=True, repr=False)
+    def __repr__(self) -> str:
+        """With the attributes that aren't at their class's defaults."""
+        given = {
+            name: value
+            for name, value in vars(self).items()
+            if described(value) != described(getattr(type(self), name, ...))
+        }
+        return call(type(self).__name__, **given)
+
+
+@dataclass(frozen=True)
 class Activate(Layer):
     """An activation. Its result's kernel is reported, and its argument is that layer's h."""
 
@@ -42,7 +56,7 @@ class Activate(Layer):
         return self.activation.name
 
     def __repr__(self) -> str:
-        return repr(self.activation.name)
+        return repr(self.activation)
 
 
 LayerLike = Layer | ActivationLike

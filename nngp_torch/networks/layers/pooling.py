@@ -1,7 +1,6 @@
 """The layers that combine sites."""
 
 import math
-import zlib
 from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
@@ -89,10 +88,3 @@ class Aggregate(Layer):
                 f"adjacency has {columns} columns, but its input has sites {list(sites)}"
             )
         return x.mix([self.adjacency], sites if outputs == columns else (outputs,))
-
-    def __repr__(self) -> str:
-        if self.adjacency.numel() <= 36:
-            return f"Aggregate({self.adjacency.tolist()})"
-        rows, columns = self.adjacency.shape
-        digest = zlib.crc32(self.adjacency.contiguous().numpy().data)
-        return f"Aggregate(<{rows}×{columns} matrix {digest:08x}>)"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError, choice, finite_number, positive_number, whole_number
+from ...display import Displayed
 from ...networks.network import Inputs, Network
 from ...options import MAX_DRAWS
 from ...theory.field.layer_rate import can_occur
@@ -26,7 +27,7 @@ _MOST_GROWTH = 30  # of the draws in one round
 
 
 @dataclass(frozen=True)
-class Tail:
+class Tail(Displayed):
     log_probability: float
     stderr: float  # of that logarithm, so the probability's relative error
     effective_sample_size: float

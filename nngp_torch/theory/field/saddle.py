@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError
+from ...display import KERNELS, Displayed
 from ...inputs import as_float64, entry_sizes
 from ...networks.network import Inputs, Network
 from ...networks.program.chain import DenseChain
@@ -24,7 +26,7 @@ _NEARLY_ZERO = 1e-24  # the rate is continuous at an atom, and within 1e-7 of it
 
 
 @dataclass(frozen=True)
-class Saddle:
+class Saddle(Displayed):
     """The arrays cover every hidden dense layer 1 … M, as `action` takes them, after layer 0.
 
     With a source, λᴹ = 0 and Kᴹ drops out of the action, so both end at layer M − 1.
@@ -35,14 +37,18 @@ class Saddle:
     tilts: Tensor  # λ = −i K̂, with a zero for layer 0
     residual: float
 
+    axes: ClassVar = {"kernels": KERNELS, "tilts": KERNELS}
+
 
 @dataclass(frozen=True)
-class Rate:
+class Rate(Displayed):
     """The arrays cover layer 0 and every hidden dense layer 1 … M, of which the last is layer L."""
 
     value: float  # Pr(Kᴸ ≈ kernel) ≍ exp(−N value)
     path: Tensor | None  # the most likely K⁰ … Kᴹ; None if the kernel can't occur
     tilts: Tensor | None
+
+    axes: ClassVar = {"path": KERNELS, "tilts": KERNELS}
 
 
 def free_cost(net: Network, x: Inputs, feature: str) -> PathCost:

@@ -5,11 +5,13 @@ C^ℓ = Cov(φφᵀ) / α_ℓ + J C^(ℓ-1) Jᵀ and D^ℓ = J D^(ℓ-1) + ½ H 
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from ...arguments import flag, whole_number
+from ...display import KERNELS, Displayed
 from ...memory import require_memory
 from ...networks.network import Inputs, Network, dense_chain
 from ...networks.program.operations import Affine
@@ -26,13 +28,19 @@ _COVARIANCE_COPIES = 4
 
 
 @dataclass(frozen=True)
-class Corrections:
+class Corrections(Displayed):
     """Coefficients of 1/N, for layers 0 … L."""
 
     mean: Tensor  # [L+1, P, P]
     variance: Tensor  # of each entry, [L+1, P, P]
     covariance: Tensor | None = None  # [L+1, P, P, P, P]
     covariance_error: Tensor | None = None  # its standard error, from the integration
+
+    axes: ClassVar = {
+        "mean": KERNELS,
+        "variance": KERNELS,
+        **dict.fromkeys(("covariance", "covariance_error"), (*KERNELS, "row_2", "column_2")),
+    }
 
 
 @in_any_mode

@@ -16,6 +16,7 @@ from scipy import special, stats
 from torch import Tensor
 
 from ...arguments import whole_number
+from ...display import Displayed
 from ...inputs import as_float64
 from ...networks.activations import NAMED
 from ...networks.network import Inputs, Network, dense_chain
@@ -75,7 +76,7 @@ def _ordinary(y: Tensor) -> Tensor:
     return (y != 0) & y.isfinite()
 
 
-class ExactPrior:
+class ExactPrior(Displayed):
     """`pdf` is the density apart from the `atom` at zero; `cdf` and `sf` count the atom."""
 
     def __init__(self, chain: DenseChain, x: Tensor, width: int) -> None:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from ...arguments import whole_number
+from ...display import Axes, Displayed
 from ...memory import require_memory
 from ...torch_settings import in_any_mode
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Displayed):
     """The network's output at T test inputs, without noise. A list of times adds a leading axis.
 
     Outputs are independent, and share their variance. Subclasses add what a method knows besides.
@@ -23,6 +24,11 @@ class Prediction:
     variance: Tensor  # [T]
     _: KW_ONLY
     covariance: Tensor | None = None  # [T, T], if it was asked for
+
+    def _axes(self) -> dict[str, Axes]:
+        inputs = ("time", "input")[-self.variance.ndim :]
+        outputs = (*inputs, "output")[: self.mean.ndim]
+        return {"mean": outputs, "variance": inputs, "covariance": (*inputs, "input_2")}
 
     @in_any_mode
     def sample(self, draws: int, seed: int = 0) -> Tensor:
