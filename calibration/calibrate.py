@@ -18,7 +18,7 @@ from nngp_torch.lab.running.analysing import temporary_resolver
 from nngp_torch.lab.running.setup import Setup
 from nngp_torch.stats.claims import Measured
 
-AUTO_WORK = 2  # the budget under draws=auto, in units of the work of a setup's own draws
+AUTO_WORK = 8  # the budget under draws=auto, in units of the work of a setup's own draws
 
 
 def made_wrong(claim, margins, rng):

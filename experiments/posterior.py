@@ -36,6 +36,7 @@ from .posterior_methods import (
     CHAINS,
     MOST_TO_REWEIGHT,
     REWEIGHTING,
+    UNMIXED,
     Reweighting,
     Sampled,
     labelled_targets,
@@ -105,6 +106,7 @@ class Posterior(Experiment):
     noise_var: float = 0.1
     sampler: str | None = None
 
+    first_draws = 4000  # reweighting keeps only some of them
     plot = staticmethod(plot)
 
     def __post_init__(self) -> None:
@@ -203,7 +205,9 @@ class Posterior(Experiment):
         predictions = self._predictions(values[:, :split], errors[:, :split])
         kernels = self._kernels(values[:, split:], errors[:, split:])
         reliable = np.array([each.is_reliable for each in sampled])
-        widths = self._widths(tallies).needing(reliable, Sampled.obstacle(sampled))
+        obstacle = Sampled.obstacle(sampled)
+        cure: stats.Cure = None if obstacle == UNMIXED else "draws"
+        widths = self._widths(tallies).needing(reliable, obstacle, cure)
         tables = {
             "predictions": list(predictions.rows(list(tallies), reliable)),
             "posterior_kernel": list(kernels.rows(list(tallies), reliable)),

@@ -80,7 +80,7 @@ def _references(value: Any) -> list[object]:
         case list() | tuple():
             return list(value)
         case set() | frozenset():
-            return sorted(map(repr, value))
+            return [*sorted(map(repr, value))]
         case partial():
             return [value.func, value.args, value.keywords]
         case MethodType():

@@ -18,4 +18,5 @@ from .gaussianity import chi_square_test as chi_square_test
 from .looks import looking as looking
 from .rule import judge as judge
 from .verdicts import Verdict as Verdict
+from .widths import Cure as Cure
 from .widths import Widths as Widths

@@ -79,7 +79,7 @@ def restoring_hydra() -> Iterator[None]:
         yield
     finally:
         GlobalHydra.instance().hydra = own
-        version.VersionBase.instance().version_base = base  # type: ignore[assignment]
+        version.VersionBase.instance().version_base = base
 
 
 def compose(*overrides: str) -> Config:

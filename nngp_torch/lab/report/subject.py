@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from ..config.schema import Config, is_layer_list
+from ..config.schema import AUTO, Config, is_layer_list
 from ..store.files import Record
 from .labels import key_words, value_text
 
@@ -55,7 +55,7 @@ def facts(summaries: list[Record]) -> dict[str, list[str]]:
     draws = _alternatives([_draws(summary) for summary in summaries])
     found = {
         "Network": _networks([config["network"] for config in configs]),
-        "Widths": [_alternatives([_numbers(config["widths"]) for config in configs], "; ")],
+        "Widths": [_alternatives([_numbers(_widths(summary)) for summary in summaries], "; ")],
         "Draws": [f"{draws}; {drawn:,} networks in all"],
         "Inputs": _some([summary["inputs"]["description"] for summary in summaries]),
         "Seed": [_alternatives([str(config["seed"]) for config in configs])],
@@ -73,7 +73,16 @@ def swept_facts(jobs: list[Record]) -> dict[str, list[str]]:
 
 
 def _draws(summary: Record) -> str:
+    if summary["config"]["draws"] == AUTO:
+        return f"{'; '.join(f'{draws:,}' for draws in summary['draws'])} by width (auto)"
     return f"{summary['config']['draws']:,} at each width"
+
+
+def _widths(summary: Record) -> list[int]:
+    """With those that draws=auto added."""
+    return list(
+        summary["widths"] if summary["config"]["draws"] == AUTO else summary["config"]["widths"]
+    )
 
 
 def _numbers(values: list[int]) -> str:

@@ -89,7 +89,9 @@ class Resolver:
         progress.stopped = None
         self.setup.experiment.prepare()
         stored = {key: s.most_draws() for key, s in stores(self.setup, self._folder).items()}
-        self._plan({key: max(stored[key], self.setup.draws[key]) for key in stored})
+        self._plan(
+            self.setup.in_whole_sets({k: max(stored[k], self.setup.draws[k]) for k in stored})
+        )
         try:
             while not progress.stopped:
                 self._draw(advance)
@@ -177,10 +179,12 @@ class Resolver:
         setup.experiment.prepare()
         planned = setup.draws_from(progress.planned)
         self._plan(
-            {
-                key: min(MAX_DRAWS, max(planned[key], granted.get(study.width, 0)))
-                for key, study in setup.studies.items()
-            }
+            setup.in_whole_sets(
+                {
+                    key: min(MAX_DRAWS, max(planned[key], granted.get(study.width, 0)))
+                    for key, study in setup.studies.items()
+                }
+            )
         )
 
     def _work_of(self, setup: Setup, key: StudyKey) -> float:

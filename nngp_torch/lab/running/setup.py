@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 from ...memory import require_memory
 from ...sampling.accumulators import Tally
 from ...sampling.blocks import Blocks
-from ...sampling.chains.sets import ChainSets
+from ...sampling.chains.sets import DRAWS_FOR_A_SET, ChainSets
 from ...sampling.chunk import Chunk
 from ...sampling.ensemble import Ensemble
 from ...sampling.importance.tilted import TiltedEnsemble
@@ -106,6 +106,13 @@ class Setup:
             for key, study in self.studies.items()
         }
 
+    def in_whole_sets(self, draws: dict[StudyKey, int]) -> dict[StudyKey, int]:
+        """Rounded up where there are Markov chains: a part of a set costs as much as all of it."""
+        return {
+            key: count + (-count % DRAWS_FOR_A_SET if self.studies[key].chains else 0)
+            for key, count in draws.items()
+        }
+
     def with_draws(self, draws: dict[StudyKey, int]) -> Self:
         return replace(self, draws=draws)
 
@@ -142,10 +149,10 @@ class Setup:
         """Of one draw of each study of this width, roughly. It doesn't depend on the clock."""
         total = 0
         for study in (study for study in self.studies.values() if study.width == width):
-            ensemble = None if study.proposal else self.ensemble(study, device)
-            total += (
-                ensemble.work if isinstance(ensemble, Ensemble) else sum(study.net.widths(width))
-            )
+            if study.proposal or study.chains:
+                total += len(study.x) * sum(study.net.widths(width))
+            else:
+                total += cast(Ensemble, self.ensemble(study, device)).work
             total += _WORK_OF_ANY_DRAW
         return total
 
