@@ -82,10 +82,15 @@ def convnet(*layers):
     return nn.Sequential(*layers, nn.Tanh(), nn.Flatten(), nn.LazyLinear(2))
 
 
+def triple_the_gradient(layer, given, h):
+    h.register_hook(lambda gradient: 3 * gradient)
+
+
 def hooked():
     module = mlp()
     module[0].register_forward_hook(lambda layer, given, h: h * h + layer.bias)
     module[2].register_forward_pre_hook(lambda layer, given: given[0].sin())
+    module[2].register_forward_hook(triple_the_gradient)
     module[4].register_full_backward_hook(lambda *_: None)
     return module
 
@@ -293,6 +298,13 @@ def test_compiled_overlaps_are_torchs(rows, threads, monkeypatch):
     assert_close(long_overlaps(a, a, is_lower=True).tril(), (a @ a.T).tril())
 
 
+def test_inputs_of_two_lengths():
+    module = Custom(lambda m, x: m.a(x).tanh().mean(1), a=nn.Linear(6, 40)).double()
+    short = SEQUENCES[:2, :1]
+    expected = traced(by_autograd(module, torch.cat([short.expand(-1, 6, -1), SEQUENCES])))
+    assert_close(nngp.empirical_ntk(module, short, SEQUENCES), expected[:2, 2:])
+
+
 def test_subsets_of_parameters():
     module, x = built("mlp")
     expected = traced(by_autograd(module, x, ["0.weight", "0.bias", "4.bias"]))
@@ -346,6 +358,7 @@ def after(function):
         (mlp(), {"parameters": "0.wieght"}, "did you mean 0.weight"),
         (mlp(), {"parameters": torch.ones(3)}, "no parameter of the module"),
         (mlp(), {"x2": VECTORS[:0]}, "x2 must have a row"),
+        (nn.Linear(5, 1), {}, "fails on one or two rows of x .*cannot be multiplied"),
         (torch.tanh, {}, "must be an nn.Module"),
     ],
 )

@@ -84,7 +84,11 @@ class Function:
         self.device, self.dtype = first.device, first.dtype
         _refuse_batch_statistics(module)
         other = x.row_unlike_the_first()
-        alone, pair = self._results(x[[0]]), self._results(x[[0, other]])
+        try:
+            alone, pair = self._results(x[[0]]), self._results(x[[0, other]])
+        except (RuntimeError, TypeError, LookupError) as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            raise ValueError(f"module fails on one or two rows of x ({cause:.200})") from error
         self._axes = [_axis_of_inputs(one, two) for one, two in zip(alone, pair)]
         self.outputs = sum(each.numel() for each in alone)
         self._require_independence(self._as_rows(pair, 2).detach(), x[[0, 0]], x[[other, other]])

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -102,10 +104,21 @@ class Graph:
         if not uses:
             return {}
         edges: Any = [GradientEdge(use.node, 0) for use in uses]
-        found = torch.autograd.grad(self.values, edges, seed, retain_graph=True, allow_unused=True)
+        received: dict[Use, Tensor | None] = {}
+
+        def receive(use: Use, deltas: tuple[Tensor | None, ...]) -> None:
+            received[use] = deltas[0]
+
+        # What autograd returns for a node that goes on to run is from before its tensor's hooks.
+        with ExitStack() as stack:
+            for use in uses:
+                stack.enter_context(use.node.register_prehook(partial(receive, use)))
+            found = torch.autograd.grad(
+                self.values, edges, seed, retain_graph=True, allow_unused=True
+            )
         return {
             use: seed.new_zeros(result_shape(use.node)) if delta is None else delta
-            for use, delta in zip(uses, found)
+            for use, delta in (dict(zip(uses, found)) | received).items()
         }
 
     def with_mixed_rows(self, uses: list[Use]) -> set[Use]:
