@@ -9,6 +9,7 @@ from pathlib import Path
 
 import commands
 import empirical
+import modules
 import numba
 import survey
 import torch
@@ -27,6 +28,7 @@ SECTIONS = {
     "layer_sampling": versus.layer_sampling,
     "layer_kernels": versus.layer_kernels,
     "empirical_ntk": empirical.empirical_ntk,
+    "modules": modules.modules,
     "statistics": survey.statistics,
     "control_variate": survey.control_variate,
     "cliffs": survey.cliffs,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from random_layers import layer_list, variance
+from random_modules import module_source
 
 import nngp_torch as nngp
 from nngp_torch.options import ACTIVATIONS
@@ -107,18 +108,15 @@ def convergence_of_rnns(rng, folder):
 
 
 def convergence_of_modules(rng, folder):
-    source = Path(folder, "model.py")
-    activation, norm = rng.choice(["ReLU", "Tanh", "GELU"]), rng.choice(["Identity", "LayerNorm"])
-    source.write_text(
-        "from torch import nn\n"
-        "def build(n):\n"
-        f"    act, norm = nn.{activation}, nn.{norm}\n"
-        "    first = nn.Linear(64, n, bias=False)\n"
-        "    nn.init.normal_(first.weight, std=0.125)\n"
-        "    return nn.Sequential(first, act(), nn.Linear(n, n, bias=False), norm(n), act())\n"
-    )
-    module = ["network=module", f"network.build={source}:build", "network.layers=[1,4]"]
-    return [*module, "data.points=3", widths(rng, [8, 16], 128), draws(rng, 1000)]
+    source, is_a_sequence = Path(folder, "model.py"), rng.random() < 0.4
+    source.write_text(module_source(rng, is_a_sequence))
+    module = ["network=module", f"network.build={source}:build"]
+    if rng.random() < 0.4:
+        module.append(f"network.match_width={rng.choice([32, 256])}")
+    data = ["data=tokens", "data.length=3"] if is_a_sequence else ["data=sphere", "data.dimension=3"]
+    first = rng.choice([16, 32])
+    sizes = f"widths={listed(first * 2 ** np.arange(rng.choice([3, 4])))}", draws(rng, 1500)
+    return [*module, *data, f"data.points={rng.integers(1, 4)}", *sizes]
 
 
 def composition(rng, folder, with_formula):
@@ -145,8 +143,7 @@ def convergence_of_compositions(rng, folder):
 
 
 def convergence_without_a_formula(rng, folder):
-    # The default error takes minutes where the variances are large.
-    error = f"experiment.limit_error={rng.choice([0.003, 0.01])}"
+    error = f"experiment.limit_error={rng.choice(['null', 0.003, 0.01])}"
     return [*composition(rng, folder, with_formula=False), error]
 
 

@@ -19,6 +19,7 @@ SMALLER = {
     "saddle": "experiment.multiples=[0.5]",
     "proportional": "experiment.inputs_per_width=0.1 experiment.test=2",
 }
+FOR_GPT_2 = "widths=[64,128] draws=10 data.points=2 data.length=2 experiment.limit_error=0.1"
 
 
 def run_command(cli, line, plots):
@@ -36,7 +37,8 @@ def run_command(cli, line, plots):
         assert program == "nngp"
         smaller = [extra for name, extra in SMALLER.items() if f"experiment={name}" in arguments]
         draws = "budget=0.2" if "draws=auto" in arguments else "draws=120"
-        result = cli(" ".join([arguments, *smaller, "widths=[16,32,48]", draws]), plots)
+        sizes = FOR_GPT_2 if "gpt2.py" in arguments else f"widths=[16,32,48] {draws}"
+        result = cli(" ".join([arguments, *smaller, sizes]), plots)
     assert result.code == 0, f"{line}\n{result.err}"
 
 

@@ -195,3 +195,23 @@ def test_a_run_without_a_limit_says_why_and_the_fallback_is_one_line(cli):
     refused = cli(f"{command} widths=[24,32] out=other")
     assert refused.code
     assert "failed at width 24" in refused.err
+
+
+def gaussian_chain(width):
+    return models.gaussian(chain(64, width, width, width))[:-1]
+
+
+GAUSSIAN_CHAIN = "network.build=test_module_reports:gaussian_chain widths=[16,32] draws=50 out=run"
+
+
+def test_a_module_is_swept_against_an_equal_mlp(cli):
+    mlp = "network.depth=2 network.weight_var=1.5 network.bias_var=0.25 data.points=3"
+    assert cli(f"-m network=mlp,module {mlp} {GAUSSIAN_CHAIN}").code == 0
+    first, second = (lab.load(f"run/{run}").arrays["kernel_theory"] for run in (0, 1))
+    assert np.allclose(first, second)
+
+
+@pytest.mark.parametrize("experiment", ["corrections", "regression experiment.grid=0"])
+def test_other_experiments_take_a_module_with_a_formula(cli, experiment):
+    result = cli(f"experiment={experiment} network=module {GAUSSIAN_CHAIN}")
+    assert result.code == 0, result.err

@@ -44,6 +44,7 @@ SweptValues = dict[str, str | int | float]  # by key
 Result = TypeVar("Result")
 
 _NO_SUCH_KEY = (ConfigAttributeError, ConfigIndexError, ConfigKeyError)
+_NETWORK_KEY = re.compile(r"network\.(\w+)[.=]")
 _NETWORK_DEFAULTS = "network_defaults"  # the group in which an experiment adjusts the network
 
 
@@ -122,8 +123,10 @@ class Composer:
         try:
             overrides = [self._with_file_registered(line) for line in overrides]
             config = self.hydra.compose_config(self.name, overrides, mode)
-            if _has_layer_list(config) and config.hydra.runtime.choices.get(_NETWORK_DEFAULTS):
-                # A list of layers has its own depth and variances, which no experiment may change.
+            is_a_module = "build" in (config.get("network") or ())
+            is_complete = is_a_module or _has_layer_list(config)
+            if is_complete and config.hydra.runtime.choices.get(_NETWORK_DEFAULTS):
+                # It has its own depth and variances, which no experiment may change.
                 overrides = [*overrides, f"~{_NETWORK_DEFAULTS}"]
                 config = self.hydra.compose_config(self.name, overrides, mode)
         except (HydraException, OmegaConfBaseException) as error:
@@ -197,9 +200,11 @@ class Composer:
 
     def master(self, multirun: bool) -> tuple[DictConfig, bool]:
         """The config without the swept keys, and whether this is a sweep."""
-        master = self.compose(self.overrides, RunMode.MULTIRUN)
+        parsed, shared = self._parser.parse_overrides(self.overrides), self.overrides
+        if any(each.key_or_group == "network" and each.is_sweep_override() for each in parsed):
+            shared = [line for line in shared if not _NETWORK_KEY.match(line)]
+        master = self.compose(shared, RunMode.MULTIRUN)
         sweep = multirun or master.hydra.mode == RunMode.MULTIRUN
-        parsed = self._parser.parse_overrides(self.overrides)
         if not sweep and any(each.is_sweep_override() for each in parsed):
             self.compose(self.overrides)  # for its message
         return master, sweep
@@ -218,7 +223,24 @@ class Composer:
                 f"a sweep must have from 1 to {MAX_JOBS:,} jobs; check {', '.join(swept)}"
             )
         (batch,) = BasicSweeper.split_arguments(overrides, None)
+        if "network" in swept:
+            batch = self._with_their_own_keys(batch, swept)
         return [(each, self._values(each, swept)) for each in batch]
+
+    def _with_their_own_keys(self, jobs: list[list[str]], swept: list[str]) -> list[list[str]]:
+        """In a sweep over networks, a fixed network.* key goes only to those that have it."""
+        choices = [[line for line in job if line.startswith("network=")][-1] for job in jobs]
+        keys = {choice: set(self.compose([choice]).network) for choice in set(choices)}
+        known = set().union(*keys.values())
+
+        def is_for_others(line: str, choice: str) -> bool:
+            key = _NETWORK_KEY.match(line)
+            return bool(key and key[1] in known - keys[choice] and f"network.{key[1]}" not in swept)
+
+        return [
+            [line for line in job if not is_for_others(line, choice)]
+            for job, choice in zip(jobs, choices)
+        ]
 
     def _values(self, overrides: list[str], swept: list[str]) -> SweptValues:
         values: SweptValues = {}

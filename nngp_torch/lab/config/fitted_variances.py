@@ -30,7 +30,9 @@ def auto_variances(network: dict[str, Any]) -> list[str]:
 
 
 def variances_to_fit(network: dict[str, Any]) -> list[str]:
-    """Those that are auto, and those that the config never mentions."""
+    """Those that are auto, and those that the config never mentions. A module has its own."""
+    if "build" in network:
+        return []
     auto = auto_variances(network)
     return [name for name in _STARTING_VALUES if name in auto or not [*_values_of(name, network)]]
 
