@@ -113,7 +113,9 @@ def convergence_of_modules(rng, folder):
     module = ["network=module", f"network.build={source}:build"]
     if rng.random() < 0.4:
         module.append(f"network.match_width={rng.choice([32, 256])}")
-    data = ["data=tokens", "data.length=3"] if is_a_sequence else ["data=sphere", "data.dimension=3"]
+    data = (
+        ["data=tokens", "data.length=3"] if is_a_sequence else ["data=sphere", "data.dimension=3"]
+    )
     first = rng.choice([16, 32])
     sizes = f"widths={listed(first * 2 ** np.arange(rng.choice([3, 4])))}", draws(rng, 1500)
     return [*module, *data, f"data.points={rng.integers(1, 4)}", *sizes]
