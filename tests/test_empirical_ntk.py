@@ -281,7 +281,7 @@ def test_many_inputs_in_float32(trace, device):
     torch.manual_seed(0)
     module, x = (
         nn.Sequential(nn.Linear(70, 90), nn.Tanh(), nn.Linear(90, 2)),
-        normal_inputs(301, 70),
+        normal_inputs(601, 70),
     )
     actual = nngp.empirical_ntk(module.to(device), x.numpy(), trace=trace)
     assert (actual.dtype, actual.device) == (torch.float32, torch.device(device))

@@ -7,7 +7,7 @@ from ...primitives.long_products import long_overlaps
 from .gradients import Gradients
 from .plan import Factored
 
-_TILE_ROWS = {"cpu": 1024, "cuda": 4096}
+_TILE_ROWS = {"cpu": 512, "cuda": 4096}
 
 
 def add_products(ntk: Tensor, left: Gradients, right: Gradients | None) -> None:
