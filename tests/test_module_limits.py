@@ -4,6 +4,7 @@ import math
 import pickle
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from conftest import normal_inputs
@@ -13,8 +14,9 @@ from torch.nn import functional as F
 
 import nngp_torch as nngp
 from nngp_torch import layers as nl
-from nngp_torch.networks.modules.conversion import converter, weighted
+from nngp_torch.networks.modules.conversion import calls, weighted
 from nngp_torch.networks.program.program import NoFormula
+from nngp_torch.networks.program.window import Window
 from nngp_torch.sampling.ensemble import Ensemble
 from nngp_torch.sampling.interpreter import ProgramSampler
 from nngp_torch.theory.finite_width.exact_prior import exact_prior
@@ -156,7 +158,16 @@ EQUALS = {
         nngp.MLP(2, nngp.leaky_relu(0.2), **VARIANCES),
         X,
     ),
-    "relu6": (through(F.relu6), nngp.MLP(2, F.relu6, **VARIANCES), 4 * X),
+    "logsigmoid": (through(F.logsigmoid), nngp.MLP(2, F.logsigmoid, **VARIANCES), X),
+    "frozen norm": (
+        through(
+            lambda h: (
+                F.batch_norm(h, h.new_zeros(h.shape[1]), h.new_ones(h.shape[1]), eps=3).relu() * 2
+            )
+        ),
+        nngp.MLP(2, **VARIANCES),
+        X,
+    ),
     "residual": (
         written(residual, lambda n: (*three(n), nn.LayerNorm(n), nn.Linear(n, n))),
         nngp.Sequential(
@@ -271,7 +282,7 @@ SAMPLED = {
     "reflected": (
         stack(
             lambda n: (
-                *convolutions(n, padding=2, stride=3, padding_mode="reflect"),
+                *convolutions(n, padding=1, stride=3, padding_mode="reflect"),
                 nn.Upsample(scale_factor=2, mode="bilinear"),
                 nn.ConvTranspose2d(n, n, 2, 2, 1, 1),
                 nn.Tanh(),
@@ -306,6 +317,15 @@ SAMPLED = {
         written(last_token, lambda n: (*three(n)[:2], nn.Linear(n, n))),
         (SEQUENCES, X[:3]),
     ),
+    "einsum": (
+        written(
+            lambda p, x: (
+                torch.einsum("btd,etd->be", p[0](x).relu(), p[1].transpose(1, 2)) / len(p[1]) ** 0.5
+            ),
+            lambda n: (nn.Linear(3, n), torch.randn(n, n, 4)),
+        ),
+        SEQUENCES,
+    ),
     "padding token": (
         written(
             lambda p, x: p[1]((p[0](x) + p[2]).relu()),
@@ -329,6 +349,8 @@ def test_several_arguments_serve_as_x2():
     net, (x, shift) = SAMPLED["two arguments"]
     between = nngp.kernel(net, (x[:1], shift[:1]), (x[1:], shift[1:]))
     assert_equal(between, nngp.kernel(net, (x, shift))[:1, 1:])
+    fit = nngp.posterior(net, (x[:2], shift[:2]), X[:2, 0], (x[1:2], shift[1:2]))
+    assert_equal(fit.mean, X[1:2, 0])
 
 
 def test_default_initialisation():
@@ -358,7 +380,9 @@ def test_features_at_one_width_take_the_variances_there():
 def test_small_gaussian_modules_are_sampled_as_programs():
     net = nngp.FromModule(mlp)
     assert isinstance(Ensemble(net, X, 7)._sampler, ProgramSampler)
-    assert not isinstance(Ensemble(nngp.FromModule(default_mlp), X, 7)._sampler, ProgramSampler)
+    uniform = nngp.FromModule(default_mlp).programs(X)
+    with pytest.raises(ValueError, match="must be Gaussian"):
+        uniform.conversion(7)
     own, real = (
         nngp.sample(net, X, 7, 4000, seed, method=m) for seed, m in enumerate(["auto", "weights"])
     )
@@ -404,6 +428,19 @@ def test_frozen_parameters_add_nothing_to_the_ntk():
     assert_equal(nngp.ntk(net, X), nngp.kernel(net, X))
 
 
+def test_nor_do_detached_ones():
+    net = written(
+        lambda p, x: p[2](F.linear(x, p[0].weight.detach(), p[0].bias.data).relu()), three
+    )
+    assert_equal(nngp.ntk(net, X), nngp.kernel(net, X))
+
+
+def test_reflected_windows_read_their_tables():
+    reads = np.array([[1, 0], [2, 0], [5, 1], [8, 4], [7, 7]])
+    a = torch.arange(9.0)[:, None]
+    assert torch.equal(Window((9,), (reads,)).patches(a), a[reads])
+
+
 def changed(change):
     def build(n):
         parts = drawn(*three(n), nn.Linear(n, n))
@@ -427,6 +464,9 @@ REFUSED = {
     "inputs": written(lambda p, x: p[2](p[0](x - x.mean(0))), three),
     "mixes channels or inputs": through(lambda h: h - h.mean(0)),
     "differs from the module": written(lambda p, x: p[2](p[0](x) / len(x)), three),
+    "no simple law": nngp.FromModule(
+        initialised(lambda w: nn.init.normal_(w, std=max(0.01, w.shape[1] ** -0.5)))
+    ),
     "detached": through(lambda h: h.detach()),
     "changes with the width": through(lambda h: h.clamp(max=h.shape[1] / 100)),
 }
@@ -442,6 +482,6 @@ def test_a_misread_graph_is_refused(monkeypatch):
     def misread(writer, rows, weight, channels):
         return weighted.dense(writer, rows, weight.times(1.001), channels)
 
-    monkeypatch.setattr(converter, "dense", misread)
+    monkeypatch.setattr(calls, "dense", misread)
     with pytest.raises(NoFormula, match="differs from the module"):
         nngp.kernel(nngp.FromModule(mlp), X)

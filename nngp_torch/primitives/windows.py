@@ -26,10 +26,16 @@ class Run(NamedTuple):
 
 
 def _runs(reads: np.ndarray) -> list[Run]:
-    """From one tap's column of a table. A circular filter breaks into runs where it wraps."""
+    """From one tap's column of a table. A filter breaks into runs where it wraps or is reflected."""
     outputs = np.flatnonzero(reads != PADDING)
+    starts = [0]
+    for place in range(1, len(outputs)):
+        so_far = outputs[max(starts[-1], place - 2) : place + 1]
+        is_even = not np.diff(so_far, 2).any() and not np.diff(reads[so_far], 2).any()
+        if not is_even or reads[so_far[-1]] <= reads[so_far[-2]]:
+            starts.append(place)
     runs = []
-    for run in np.split(outputs, np.flatnonzero(np.diff(reads[outputs]) <= 0) + 1):
+    for run in np.split(outputs, starts[1:]):
         if len(run):
             sources = reads[run]
             steps = (run[1] - run[0], sources[1] - sources[0]) if len(run) > 1 else (1, 1)

@@ -60,6 +60,11 @@ class Signature:
         given = by_key(x)
         if given.keys() != {each.key for each in self.arguments}:
             raise ValueError(f"x has the arguments {list(given)}, unlike the other inputs")
+        for each in self.arguments:
+            if each.shape is None and not _are_equal(each.shared, given[each.key]):
+                raise ValueError(
+                    f"x[{each.key!r}] has no row for each input, so all inputs must share it"
+                )
         if self._is_single:
             return given[0]
         rows = []
@@ -116,6 +121,12 @@ def are_several(x: Any) -> bool:
     """Keyword arguments, or a tuple of positional ones. Other sequences are rows of one array."""
     is_positional = isinstance(x, tuple) and bool(x) and _is_array(x[0]) and x[0].ndim > 1
     return isinstance(x, Mapping) or is_positional
+
+
+def _are_equal(shared: Any, other: Any) -> bool:
+    if isinstance(shared, Tensor):
+        return _is_array(other) and torch.equal(shared, torch.as_tensor(other, device="cpu"))
+    return shared is other or (not _is_array(other) and bool(shared == other))
 
 
 def by_key(x: Any) -> dict[Any, Any]:

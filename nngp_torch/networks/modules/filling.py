@@ -125,7 +125,9 @@ class Laws:
             dtype = given.get("dtype") or target.dtype
             if not dtype.is_floating_point:
                 return None
-            return self._copied(target, untouched_zeros(target.shape, dtype, target))
+            keeps_strides = given.get("memory_format") in (None, torch.preserve_format)
+            like = target if keeps_strides else None
+            return self._copied(target, untouched_zeros(target.shape, dtype, like))
         if name in _COMPARISONS and number is not None and not any(law.gaps()):
             # As when a truncated normal is cut where it never reaches. The answer broadcasts.
             ends = (end for piece in law.pieces for end in piece.bounds)

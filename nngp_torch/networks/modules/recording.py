@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -118,6 +119,8 @@ class Recorder(Mode):
 
     def variable(self, tensor: Tensor) -> Variable:
         if law := self.laws.of(tensor):
+            if not tensor.requires_grad:  # as when it was detached
+                law = replace(law, pieces=tuple(replace(p, is_trainable=False) for p in law.pieces))
             return Variable(tensor.shape, tensor.dtype, memory_of(tensor), law)
         return self._variables.get(id(tensor)) or self._new_variable(tensor)
 

@@ -71,7 +71,7 @@ class DenseChain:
         layers: list[ChainLayer] = []
         for place in range(first, len(nodes) - 1):
             operation = nodes[place].operation
-            if isinstance(operation, Affine) and not operation.tie:
+            if isinstance(operation, Affine) and not operation.tie and not operation.is_an_output:
                 layers.append(ChainLayer(operation, NAMED["identity"], (place, place)))
             elif isinstance(operation, Pointwise):
                 places = place - 1, place
@@ -80,7 +80,10 @@ class DenseChain:
                 return None
         known = {len(nodes) - 1: Reported(len(layers) + 1, True)}
         for number, layer in enumerate(layers, start=1):
-            known |= {layer.places[0]: Reported(number, True), layer.places[1]: Reported(number)}
+            h, a = layer.places
+            if nodes[h].operation is layer.affine:
+                known[h] = Reported(number, is_before_activation=True)
+            known[a] = Reported(number)
         kernels = [each.kernel for each in program.observations[1:]]
         if not layers or not known.keys() >= set(kernels):
             return None

@@ -11,17 +11,14 @@ from ....torch_settings import ordinary_modes
 from ...program.program import Program
 from ..laws import Unreadable
 from ..reading import adjusted, recorded
-from ..recording import Recorder
-from ..running import as_a_trial
 from ..survey import Survey
 from .checking import check
 from .converter import Conversion, converted, refusal
+from .far_widths import require_lasting_trends, unrounded_width
 from .layouts import POINTS
 from .limits import Undecided, limit_program, require_one_structure, with_its_own_readout
 
 TRIAL_INPUTS = 2 * POINTS + 1
-_ROUND_WIDTHS = 120, 200, 600, 840  # at one of which a layer's size may need no rounding
-_FAR = 315  # times such a width, at which any rounding would show
 _WIDTH_COUNTS = 3, 4, 6  # enough for a power of N, and for ratios of degrees 1 and 2
 
 
@@ -71,28 +68,12 @@ class Programs:
             self._conversions[width] = converted(graph, survey, x, width)
         return self._conversions[width]
 
-    def _sizes(self, width: int) -> Tensor:
-        """Of all the axes of its parameters, which are not drawn."""
-        with as_a_trial(), Recorder():
-            shapes = [each.shape for each in self._survey.runner.build(width).parameters()]
-        return torch.tensor([size for shape in shapes for size in shape], device="cpu")
-
-    def _unrounded_widths(self) -> Iterator[int]:
-        """Those at whose multiples every parameter's sizes are linear in the width."""
-        for width in (self._survey.width, *_ROUND_WIDTHS):
-            with suppress(Exception):  # build may refuse a width in any way
-                one, two = self._sizes(width), self._sizes(2 * width)
-                is_about_linear = (self._sizes(4 * width) <= 3 * (two - one) + one + 3).all()
-                if is_about_linear and torch.equal(
-                    self._sizes(_FAR * width), one + (_FAR - 1) * (two - one)
-                ):
-                    yield width
-
     def _find_limit(self) -> Program:
         self._checked  # noqa: B018
-        base = next(self._unrounded_widths(), None)
-        if base is None:
-            raise refusal("its layers don't grow in proportion to the width")
+        build = self._survey.runner.build
+        base = unrounded_width(build, self._survey.width)
+        if self._match_width is None:
+            require_lasting_trends(build, base)
         for count in _WIDTH_COUNTS[:-1]:
             with suppress(Undecided):
                 return limit_program([self._at(base * n) for n in range(1, count + 1)])
@@ -128,7 +109,11 @@ class Programs:
         """That of `conversion`. A last dense layer is its readout, if its width is fixed."""
         program, small = self.conversion(width).program, self._survey.width
         sizes = {self.conversion(n).program.channels(n)[-2] for n in (small, 2 * small)}
-        return with_its_own_readout(program) if len(sizes) == 1 else program
+        if len(sizes) > 1:
+            return program
+        if (own := with_its_own_readout(program)) is program:
+            raise ValueError("net must be a chain of dense layers, from its inputs to its output")
+        return own
 
 
 @contextmanager
@@ -138,3 +123,6 @@ def _reading() -> Iterator[None]:
             yield
     except Unreadable as error:
         raise refusal(str(error)) from error
+    except (RuntimeError, IndexError, TypeError) as error:  # torch's, from a form we don't foresee
+        cause = str(error).partition("\n")[0]
+        raise refusal(f"its graph can't be followed ({cause:.160})") from error

@@ -31,7 +31,8 @@ class Formula:
                 args, kwargs = replaced(given, Formula, value)
                 if formula.operation.__name__.partition(".")[0].endswith("_"):
                     args[0] = args[0].clone()
-                known[formula] = formula.operation(*args, **kwargs)
+                result = formula.operation(*args, **kwargs)
+                known[formula] = result[0] if isinstance(result, tuple) else result
             return known[formula]
 
         return value(self).to(h.dtype)

@@ -7,7 +7,7 @@ import torch
 from ..filling import name_of
 from ..graph import Call, replaced, snapshot
 
-aten = torch.ops.aten
+aten, CPU = torch.ops.aten, torch.device("cpu")
 
 # These keep every entry once.
 REARRANGEMENTS = {"view", "_unsafe_view", "permute", "transpose", "t", "squeeze", "unsqueeze"}

@@ -64,6 +64,18 @@ def layer_norm(writer: Writer, given: Arguments, centre: bool) -> Any:
     return result if given.get("bias") is None else plus(writer, result, given["bias"])
 
 
+def frozen_batch_norm(writer: Writer, given: Arguments) -> Any:
+    """In evaluation mode, with running statistics that all channels share."""
+    names = "running_mean", "running_var", "weight", "bias"
+    usual = 0.0, 1.0, 1.0, 0.0
+    numbers = [u if given[n] is None else number_in(given[n]) for n, u in zip(names, usual)]
+    mean, variance, gain, bias = numbers
+    if mean is None or variance is None or gain is None or bias is None:
+        raise ValueError("its statistics or its gains differ between channels")
+    factor = gain / (variance + given["eps"]) ** 0.5
+    return plus(writer, multiplied(writer, given["input"], factor), bias - mean * factor)
+
+
 def statistic_of(
     kind: str, given: Arguments, squares: dict[Expression, Placed]
 ) -> Statistic | None:
