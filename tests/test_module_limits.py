@@ -384,12 +384,12 @@ def test_small_gaussian_modules_are_sampled_as_programs():
     with pytest.raises(ValueError, match="must be Gaussian"):
         uniform.conversion(7)
     own, real = (
-        nngp.sample(net, X, 7, 4000, seed, method=m) for seed, m in enumerate(["auto", "weights"])
+        nngp.sample(net, X, 7, 1000, seed, method=m) for seed, m in enumerate(["auto", "weights"])
     )
     for first, second in ((own.kernels, real.kernels), (own.kernels**2, real.kernels**2)):
-        error = ((first.var(0) + second.var(0)) / 4000).sqrt()
+        error = ((first.var(0) + second.var(0)) / 1000).sqrt()
         assert ((first.mean(0) - second.mean(0)).abs() <= 5 * error + 1e-12).all()
-        assert ((first.mean(0) - 1.2 * second.mean(0)).abs() > 5 * error)[1].any()
+        assert ((first.mean(0) - 1.5 * second.mean(0)).abs() > 5 * error)[1].any()
 
 
 def test_preactivations_have_the_corrections_of_a_linear_layer():

@@ -35,6 +35,8 @@ def follow(operands: Operands, call: Call) -> None:
         operands.matrices[result] = weight.arranged(
             lambda w: kinds.run(call, [[w, *call.args[1:]], call.kwargs], kinds.CPU)
         )
+    elif kind in kinds.FILLED:
+        operands.fill(result, call.args[-1] if "full" in kind else 1.0)
     elif kind == "cat" and (joined := _joined(operands, call)):
         operands.store(call, joined)
     elif kind in kinds.MOVES and (kind != "_to_copy" or _keeps_numbers(call)):

@@ -46,6 +46,8 @@ LINEAR = {
 }
 LINEAR |= {"upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"}
 LINEAR |= {f"upsample_nearest{n}d" for n in (1, 2, 3)}
+# These take only a shape or a dtype from their argument.
+FILLED = {"ones_like", "full_like", "new_ones", "new_full"}
 MATRIX_PRODUCTS = {"mm", "addmm", "bmm", "mv"}
 # Elementwise, though torch may not tag them so.
 _UNTAGGED = {"gelu", "hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "elu", "celu", "mish"}

@@ -82,6 +82,12 @@ class Operands:
         )
         self._indices[variable] = result.index.reshape(variable.shape)
 
+    def fill(self, variable: Variable, number: float) -> None:
+        self.contents[variable.memory] = None
+        self._indices[variable] = torch.full(
+            variable.shape, number, dtype=torch.float64, device=kinds.CPU
+        )
+
     def move(self, call: Call) -> None:
         """Follow a call that only moves entries, by running it on their numbers."""
         kind, arguments = kind_of(call), replaced([call.args, call.kwargs], Variable, self.operand)
