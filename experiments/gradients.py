@@ -61,13 +61,14 @@ class Gradients(Experiment):
 
     @cached_property
     def references(self) -> dict[int, Reference]:
-        """By width. A module need have no limit, and is then measured in units of its own."""
+        """By width. Without a limit, networks are measured in units of their own."""
         try:
             limit = Reference.limit(self.ideal, self.x, self.limit_error)
         except ValueError as error:
-            if not self.is_module:
+            if not (self.is_module or isinstance(error, nngp.AccuracyError)):
                 raise
-            self.no_limit = str(error)
+            cause = str(error).partition(";")[0]  # what follows is advice for `estimate`
+            self.no_limit = f"no limit was found to experiment.limit_error: {cause}"
             return {n: Reference.scale(self.job.net, self.x, n) for n in self.job.widths}
         return dict.fromkeys(self.job.widths, limit)
 

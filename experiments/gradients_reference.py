@@ -11,6 +11,7 @@ import nngp_torch as nngp
 
 SEED = 2**32 - 1  # apart from the run's own networks
 PILOT_DRAWS = 32
+LIMIT_DRAWS = 5000  # the most, at the largest width; heavy-tailed gradients could take hours
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Reference:
     def limit(cls, net: nngp.Network, x: Tensor, error: float) -> "Reference":
         """One without a formula is sampled, to the relative `error`."""
         found = nngp.estimate(
-            net, x, math.inf, seed=SEED, device="cpu", target_error=error, backward=True
+            net, x, math.inf, LIMIT_DRAWS, SEED, device="cpu", target_error=error, backward=True
         )
         backward, ntk = found.backward_kernels, found.ntk
         assert backward

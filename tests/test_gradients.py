@@ -126,3 +126,12 @@ def test_shards_draw_the_same_networks(cli):
     whole, parts = lab.load("in_1"), lab.load("in_3")
     for name in ("gradients", "ntk", "jacobian", "second_moments"):
         pd.testing.assert_frame_equal(whole.tables[name], parts.tables[name], rtol=1e-9)
+
+
+def test_a_limit_out_of_reach_leaves_the_other_claims(tmp_path):
+    described = tmp_path / "net.yaml"
+    described.write_text("_target_: nngp_torch.Sequential\nlayers: [Dense, BatchNorm, relu]\n")
+    sizes = "widths=[16,32,48]", "draws=100", "experiment.limit_error=3e-4"
+    result = findings("experiment=gradients", f"network={described}", *sizes)
+    assert statuses(result, "Mean") == {"not applicable"}
+    assert "not applicable" not in statuses(result, "spread")

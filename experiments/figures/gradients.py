@@ -22,15 +22,6 @@ def plot(tables: Tables) -> Iterator[Plot]:
         yield _jacobian(tables["jacobian"], tables["spectrum"])
 
 
-def _legend(axis: Axes, rows: pd.DataFrame, theory: str = "") -> None:
-    """With entries for the dashed lines, and for open points if there are any; above the data."""
-    if theory:
-        axis.plot([], [], **style.THEORY, label=theory)
-    if "reliable" in rows and not rows["reliable"].all():
-        axis.plot([], [], "o", color="grey", mfc="white", label="too narrow for a verdict")
-    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1)
-
-
 def _layer_axis(axis: Axes, rows: pd.DataFrame) -> None:
     layers = rows["layer"].unique()
     axis.set_xlabel(r"layer $\ell$")
@@ -53,14 +44,13 @@ def _by_layer(axis: Axes, rows: pd.DataFrame) -> None:
 def _gradients(tables: Tables) -> Plot:
     table, exact = tables["gradients"], tables.get("second_moments")
     has_theory = bool((table["theory"] > 0).any())
-    figure, axes = style.panels(1 + has_theory + (exact is not None), size=(3.7, 3.5))
+    figure, axes = style.panels(1 + has_theory + (exact is not None), size=(3.5, 3.1))
     alive = table[table["estimate"] > 0]
     if len(alive):
         _by_layer(axes[0], alive)
         limit = table[(table["width"] == table["width"].max()) & (table["theory"] > 0)]
         axes[0].plot(limit["layer"], limit["theory"], **style.THEORY)
         style.log_scale(axes[0], [*alive["estimate"], *limit["theory"]])
-        _legend(axes[0], alive, "mean field" if has_theory else "")
     else:
         style.nothing_to_show(axes[0], "every gradient is zero")
     axes[0].set_ylabel(r"mean squared gradient $G^\ell = \|\partial f / \partial h^\ell\|^2$")
@@ -70,33 +60,33 @@ def _gradients(tables: Tables) -> Plot:
         _by_layer(axes[1], rows.assign(estimate=rows["estimate"] / rows["theory"], stderr=errors))
         axes[1].axhline(1, **style.THEORY)
         axes[1].set_ylabel(r"ratio to the mean field, $G^\ell / G^\ell_\infty$")
-        _legend(axes[1], rows, "mean field")
     if exact is not None:
-        for layer, colour in style.shades(style.some_layers(exact["layer"], 3)).items():
+        for layer, colour in zip(style.some_layers(exact["layer"], 3), style.palette()):
             rows = exact[exact["layer"] == layer]
-            style.against_theory(axes[-1], rows, color=colour, label=style.layer_label(rows, layer))
+            style.against_theory(
+                axes[-1], rows, color=colour, marker="s", label=style.layer_label(rows, layer)
+            )
         style.log_scale(axes[-1], [*exact["estimate"], *exact["theory"]])
         axes[-1].set_ylabel(r"mean square error, $\mathrm{E}\,(G^\ell / G^\ell_\infty - 1)^2$")
-        _legend(axes[-1], exact, "exact")
+    meaning = "mean field" if exact is None else "mean field; on the right, exact"
+    style.legend(figure, {"--": meaning} if has_theory else {})
     caption = "Each layer's squared gradient, averaged over the inputs. Zeros are left out."
     return Plot("gradients", figure, caption)
 
 
 def _ntk(table: pd.DataFrame, entries: pd.DataFrame) -> Plot:
     has_limit = bool(entries["theory"].notna().all())
-    figure, (mean, spread, *by_entry) = style.panels(2 + has_limit, size=(3.7, 3.5))
-    rows = table[table["quantity"] == "ntk_diagonal"]
-    style.against_theory(mean, rows, color=style.COLOURS[0], label="sampled")
-    mean.lines[-1].set_color("black")
+    figure, (mean, spread, *by_entry) = style.panels(2 + has_limit, size=(3.5, 3.1))
+    rows, colour = table[table["quantity"] == "ntk_diagonal"], next(style.palette())
+    style.against_theory(mean, rows, color=colour, label="sampled")
     mean.set_ylabel(r"mean diagonal of the NTK, $\Theta_{\mu\mu}$")
-    _legend(mean, rows, r"limit $\Theta_\infty$" if has_limit else "")
     rows = table[table["quantity"] == "ntk_spread"]
     line = rows["estimate"].iloc[-1] * np.sqrt(rows["width"].iloc[-1] / rows["width"])
-    style.against_theory(spread, rows.assign(theory=line), color=style.COLOURS[0], label="sampled")
-    spread.lines[-1].set_color("black")
+    style.points(spread, rows["width"], rows, color=colour, ls="")
+    style.prediction(spread, rows["width"], line, colour, linestyle=":")
+    style.width_axis(spread, rows["width"])
     style.log_scale(spread, [*rows["estimate"], *line])
     spread.set_ylabel(r"relative spread, $\mathrm{sd}\,\Theta / \Theta$")
-    _legend(spread, rows, "$N^{-1/2}$, through the last point")
     for axis in by_entry:
         for width, colour in style.shades(style.spread_out(entries["width"], 2)).items():
             rows = entries[entries["width"] == width]
@@ -105,13 +95,14 @@ def _ntk(table: pd.DataFrame, entries: pd.DataFrame) -> Plot:
         axis.plot(ends, ends, **style.THEORY)
         axis.set_xlabel(r"entry of the limit, $\Theta_{\infty, \mu\nu}$")
         axis.set_ylabel(r"mean entry of the NTK, $\Theta_{\mu\nu}$")
-        _legend(axis, entries, "equal")
+    limit = {"--": r"limit $\Theta_\infty$"} if has_limit else {}
+    style.legend(figure, limit | {":": "$N^{-1/2}$, through the last point"})
     return Plot("ntk", figure, "The NTK's mean, and its spread between networks.")
 
 
 def _jacobian(table: pd.DataFrame, spectrum: pd.DataFrame) -> Plot:
-    figure, (shares, mean, variance) = style.panels(3, size=(3.7, 3.5))
-    for (law, label), colour in zip(_LAWS.items(), style.COLOURS):
+    figure, (shares, mean, variance) = style.panels(3, size=(3.5, 3.1))
+    for (law, label), colour in zip(_LAWS.items(), style.palette()):
         rows = spectrum[spectrum["law"] == law]
         values = rows["eigenvalue"].clip(lower=_LEAST_EIGENVALUE)
         shares.plot(values, rows["share_below"], color=colour, label=label)
@@ -121,11 +112,9 @@ def _jacobian(table: pd.DataFrame, spectrum: pd.DataFrame) -> Plot:
     shares.set(xscale="log", ylim=(0, 1))
     shares.set_xlabel(r"eigenvalue $\lambda$ of $J^\top J$ over the predicted mean")
     shares.set_ylabel(f"share of eigenvalues below, at $N = {spectrum['width'].iloc[0]}$")
-    _legend(shares, spectrum)
     mean.set_ylabel(r"mean eigenvalue $\bar\lambda$ over its prediction")
     variance.set_ylabel(r"relative variance, $\mathrm{Var}\,\lambda / \bar\lambda^2$")
-    for axis in (mean, variance):
-        _legend(axis, table, r"predicted, as $N \to \infty$")
+    style.legend(figure, {"--": r"predicted, as $N \to \infty$"})
     caption = (
         "The spectrum of the Jacobian J of the last layer by the input, whose predicted mean is "
         f"10^{table['log10_predicted_mean'].iloc[-1]:.3f}. Eigenvalues below {_LEAST_EIGENVALUE:g} "

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from ..arguments import AccuracyError
 from .accumulators import Moments, Tally
 from .chunk import Chunk
 from .ensemble import Ensemble
@@ -60,7 +61,7 @@ def draws_for(target_error: float, error: float, drawn: int, most: int) -> int:
     """How many draws would bring an error down to its target; refuses if `most` won't do."""
     needed = drawn * (error / target_error) ** 2
     if needed > 2 * most or drawn >= most:
-        raise ValueError(
+        raise AccuracyError(
             f"target_error {target_error:g} needs about {needed:.1e} draws, above the limit of "
             f"{most:,}; loosen it, raise draws, or use control_variate=True"
         )
