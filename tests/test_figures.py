@@ -109,6 +109,15 @@ def test_a_sweep_starts_with_each_quantity_against_width():
         assert not faults(plot.figure)
 
 
+def test_an_exponent_of_an_earlier_layer_is_not_called_the_last_layer_s():
+    table = sweep_table()
+    fits = table.query("layer == 1 and width == 24").drop(columns="width")
+    tables = {"convergence": table, "scaling": fits.rename(columns={"estimate": "exponent"})}
+    captions = {plot.name: plot.caption for plot in comparison_plots(tables, KEYS)}
+    assert "at the last layer that has" in captions["compare_scaling"]
+    assert "at the last layer." in captions["by_width_convergence"]
+
+
 def test_a_skewness_that_is_there_is_shown():
     table = sweep_table().assign(estimate=0.1)
     assert len(next(comparison_plots({"convergence": table}, KEYS)).figure.axes) == 2

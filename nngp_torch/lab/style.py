@@ -168,11 +168,10 @@ def ticks_at(axis: Axes, values: Iterable[float], label: str, scale: str = "log"
     axis.set_xscale(scale)
     distinct = sorted(set(values))
     places, texts = np.log(distinct) if scale == "log" else distinct, [f"{v:g}" for v in distinct]
-    digit = (places[-1] - places[0]) / _DIGITS_ACROSS
+    room = (places[-1] - places[0]) * (max(map(len, texts)) + 1) / _DIGITS_ACROSS
     kept = [0]
     for index in range(1, len(distinct)):
-        digits = (len(texts[index]) + len(texts[kept[-1]])) / 2 + 1
-        if places[index] - places[kept[-1]] > digits * digit:
+        if places[index] - places[kept[-1]] > room:
             kept.append(index)
     axis.set_xticks([distinct[index] for index in kept], [texts[index] for index in kept])
     axis.xaxis.set_minor_locator(NullLocator())

@@ -100,7 +100,9 @@ def comparison_plots(
     every = measurements(tables, swept) if swept else []
     for found in (each for each in every if each.varies("width")):
         if shown := _selected(
-            found, Chart("width", varying_keys(found) or found.swept), _MOST_CURVES
+            found,
+            Chart("width", [*(varying_keys(found) or found.swept), *_rivals(found)]),
+            _MOST_CURVES,
         ):
             yield shown.plot("by_width", "width", remark)
     for found in (each for each in every if varying_keys(each)):
@@ -114,6 +116,11 @@ def comparison_plots(
 
 def varying_keys(found: Measurements) -> list[str]:
     return [key for key in found.swept if found.varies(key)]
+
+
+def _rivals(found: Measurements) -> list[str]:
+    """Columns that name rival answers to one question, which belong in one panel."""
+    return [each for each in ("model", "source") if each in found.dimensions]
 
 
 def key_across(found: Measurements) -> str:
@@ -144,8 +151,7 @@ def _against_a_key(found: Measurements, remark: str) -> Iterator[Plot]:
             caption = " ".join([subject, "The combined table has the errors.", *shown.remarks])
             yield Plot(f"compare_{found.table}", _heat_maps(shown), caption)
         return
-    named = [each for each in found.dimensions if not found.is_numeric(each)]
-    by = others or (["width"] if found.varies("width") else named[-1:])
+    by = [*others, *_rivals(found)] or (["width"] if found.varies("width") else [])
     if shown := _selected(
         found, Chart(across, by), _MOST_WIDTHS if by == ["width"] else _MOST_CURVES
     ):
@@ -170,7 +176,7 @@ def _heat_maps(shown: Selection) -> Figure:
             names = [plain(", ".join(map(value_text, each)), 18) for each in cells]
             places = range(0, len(names), math.ceil(len(names) / _MAP_TICKS))
             side.set_ticks(places, [names[place] for place in places])
-        axis.tick_params(axis="x", labelrotation=90)
+        axis.tick_params(axis="x", labelrotation=45)
         axis.grid(False)
         axis.set(
             xlabel=key_label(chart.x), ylabel=",\n".join(map(key_label, chart.by)), title=title

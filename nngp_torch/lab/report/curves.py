@@ -16,6 +16,7 @@ from .measurements import Measurements
 
 GEOMETRY = ("network.depth", "network.ratios", "network.fixed_widths")
 _MARKERS = "osD^vP<X>p"
+_PANEL = (3.1, 2.6)  # inches
 _DODGE = 0.6  # the share of the gap between categories over which the curves are spread
 _CONTINUOUS = "sum_inverse_width"  # its values are no choices of the user's, so they get no ticks
 _UNORDERED = ("seed",)
@@ -59,13 +60,20 @@ def _settings_label(keys: list[str], values: list[object]) -> str:
     return ", ".join(setting_label(k, v) for k, v in zip(keys, values) if not pd.isna(v))
 
 
-def grid_of(count: int) -> tuple[Figure, list[Axes]]:
-    return style.panels(count, 2 if count == 4 else 3, size=(3.1, 2.6))
+def grid_of(count: int, size: tuple[float, float] | None = None) -> tuple[Figure, list[Axes]]:
+    """In a figure of a given `size`, the columns are those that leave the panels largest."""
+    columns = 2 if count == 4 else 3
+    if size:
+        across, down = np.divide(size, _PANEL)
+        columns = max(
+            range(1, count + 1), key=lambda n: min(across / n, down / math.ceil(count / n))
+        )
+    return style.panels(count, columns, _PANEL)
 
 
 def draw(found: Measurements, chart: Chart) -> Figure:
     panels, (curves, family_size) = panel_rows(found, chart), _curves(found, chart.by)
-    figure, axes = grid_of(len(panels))
+    figure, axes = grid_of(len(panels), chart.size)
     if chart.size:
         figure.set_figwidth(chart.size[0])  # to which the legend is fitted
     meanings: dict[str, str] = {}

@@ -28,9 +28,9 @@ _QUANTITIES = {
     "neuron_dependence": ("dependence between neurons", r"normalised Cov$(h_i^2, h_j^2)$"),
     "layer_dependence": (
         "dependence between layers",
-        r"normalised Cov$(h_{i,\ell}^2, h_{j,\ell-1}^2)$",
+        r"normalised Cov$(h_\ell^2, h_{\ell-1}^2)$",
     ),
-    "characteristic_real_gap": ("characteristic function's gap", r"Re $Z - Z_\infty$"),
+    "characteristic_real_gap": ("characteristic function", r"Re $Z - Z_\infty$"),
     "characteristic_imaginary": ("characteristic function's imaginary part", "Im $Z$"),
     "orders.kernel_bias": ("bias of the mean kernel", ""),
     "shift_remainder": ("remainder of the mean's shift", ""),
@@ -51,7 +51,7 @@ _QUANTITIES = {
     "fixed_point.variance": ("fixed variance", "$q^*$"),
     "fixed_point.correlation": ("fixed correlation", "$c^*$"),
 }
-_NAMED_BY_THEIR_VALUES = ("network", "network.activation", "experiment", "data", "model", "source")
+_NAMED_BY_THEIR_VALUES = ("network", "network.activation", "experiment", "data", "model")
 _LABEL_WIDTH = 30  # characters that fit beside a panel
 
 
@@ -82,6 +82,8 @@ def value_text(value: object) -> str:
 def setting_label(key: str, value: object) -> str:
     """For a legend or a title: "L = 4", "seed 1" or "tanh"."""
     text = plain(value_text(value))
+    if key == "source":
+        return text.replace("_", " ").replace("gp", "Gaussian process")
     if key in _NAMED_BY_THEIR_VALUES:
         return f" {text}" if text.startswith("_") else text  # a legend would leave that one out
     if key != "layer" and _symbol(key):

@@ -25,6 +25,7 @@ class Measurements:
     rows: pd.DataFrame
     swept: list[str]
     dimensions: list[str]  # the columns that tell apart one run's rows of a quantity
+    last_layers: dict[object, int]  # by run, in any table; this one may end earlier
     held: tuple[str, ...] = ()  # the dimensions that were fixed, for a figure's legend
     held_words: tuple[str, ...] = ()  # and for its caption
 
@@ -63,10 +64,10 @@ class Measurements:
         if layers.isna().all():
             return self
         network = ["run", *({"width"} & set(rows))]  # its depth may grow with its width
-        last, deepest = (
-            rows.groupby(keys, dropna=False)["layer"].transform("max")
-            for keys in ([*network, "quantity"], network)
-        )
+        last = rows.groupby([*network, "quantity"], dropna=False)["layer"].transform("max")
+        deepest = rows["run"].map(self.last_layers)
+        if "width" in rows:
+            deepest = rows.groupby(network, dropna=False)["layer"].transform("max")
         words = "last layer that has the quantity" if (last < deepest).any() else "last layer"
         return self.holding((layers == last) | layers.isna(), words, f"the {words}")
 
@@ -107,7 +108,9 @@ def measurements(tables: Mapping[str, pd.DataFrame], swept: list[str]) -> list[M
     own = {name: table.rename(columns={"exponent": "estimate"}) for name, table in own.items()}
     named = {name: table for name, table in own.items() if {"quantity", "estimate"} <= set(table)}
     named = named or {name: _columns_as_quantities(table, swept) for name, table in own.items()}
-    found = [_of_table(name, table, swept) for name, table in named.items()]
+    layered = [table.groupby("run")["layer"].max() for table in named.values() if "layer" in table]
+    last_layers = pd.concat(layered, axis=1).max(axis=1).to_dict() if layered else {}
+    found = [_of_table(name, table, swept, last_layers) for name, table in named.items()]
     found = [each for each in found if len(each.rows)]
     return sorted(found, key=lambda each: (not each.varies("width"), -len(each.quantities)))
 
@@ -118,7 +121,9 @@ def _columns_as_quantities(table: pd.DataFrame, swept: list[str]) -> pd.DataFram
     return table.melt(keys, numeric, "quantity", "_value").rename(columns={"_value": "estimate"})
 
 
-def _of_table(name: str, table: pd.DataFrame, swept: list[str]) -> Measurements:
+def _of_table(
+    name: str, table: pd.DataFrame, swept: list[str], last_layers: dict[object, int]
+) -> Measurements:
     def numbers(*columns: str) -> pd.Series | float:
         column = next((each for each in columns if each in table), None)
         if column is None:
@@ -131,7 +136,7 @@ def _of_table(name: str, table: pd.DataFrame, swept: list[str]) -> Measurements:
     ).dropna(subset=["estimate", "quantity"])
     # Runs of one width each are one curve against width.
     swept = [k for k in swept if k in rows and not (k == "widths" and is_numeric_dtype(rows[k]))]
-    return Measurements(name, rows, swept, _dimensions(rows, swept))
+    return Measurements(name, rows, swept, _dimensions(rows, swept), last_layers)
 
 
 def _dimensions(rows: pd.DataFrame, swept: list[str]) -> list[str]:
