@@ -81,11 +81,25 @@ def one_thread_for_each_test_worker():
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
-    """Runs `nngp` in this process, in an empty folder. Figures are skipped unless asked for."""
+    """Runs `nngp` in this process, in an empty folder. Figures are skipped unless asked for.
+
+    Every figure that is drawn must pass `figure_checks`.
+    """
+    from figure_checks import faults
+
     from nngp_torch.lab.cli import main
+    from nngp_torch.lab.report import pages, rendering
     from nngp_torch.lab.running import combining, finishing
 
     monkeypatch.chdir(tmp_path)
+    found = []
+
+    def rendered_and_checked(figures, cores):
+        files = rendering.all_rendered(figures, 1)
+        found.extend(f"figure {n}: {each}" for n, one in enumerate(figures) for each in faults(one))
+        return files
+
+    monkeypatch.setattr(pages, "all_rendered", rendered_and_checked)
 
     def run(command, plots=False, entry=main):
         with monkeypatch.context() as patch:
@@ -93,6 +107,7 @@ def cli(tmp_path, monkeypatch, capsys):
                 patch.setattr(module, "save_plots", lambda folder, plots: [])
             code = entry(shlex.split(command))
         captured = capsys.readouterr()
+        assert not found, command
         return SimpleNamespace(code=code, out=captured.out, err=captured.err)
 
     return run

@@ -16,7 +16,8 @@ _LAWS = {"gaussian": "Gaussian weights", "orthogonal": "orthogonal weights"}
 
 
 def plot(tables: Tables) -> Iterator[Plot]:
-    yield _gradients(tables)
+    if (tables["gradients"]["estimate"] > 0).any():
+        yield _gradients(tables)
     yield _ntk(tables["ntk"], tables["ntk_entries"])
     if "jacobian" in tables:
         yield _jacobian(tables["jacobian"], tables["spectrum"])
@@ -46,13 +47,10 @@ def _gradients(tables: Tables) -> Plot:
     has_theory = bool((table["theory"] > 0).any())
     figure, axes = style.panels(1 + has_theory + (exact is not None), size=(3.5, 3.1))
     alive = table[table["estimate"] > 0]
-    if len(alive):
-        _by_layer(axes[0], alive)
-        limit = table[(table["width"] == table["width"].max()) & (table["theory"] > 0)]
-        axes[0].plot(limit["layer"], limit["theory"], **style.THEORY)
-        style.log_scale(axes[0], [*alive["estimate"], *limit["theory"]])
-    else:
-        style.nothing_to_show(axes[0], "every gradient is zero")
+    _by_layer(axes[0], alive)
+    limit = table[(table["width"] == table["width"].max()) & (table["theory"] > 0)]
+    axes[0].plot(limit["layer"], limit["theory"], **style.THEORY)
+    style.log_scale(axes[0], [*alive["estimate"], *limit["theory"]])
     axes[0].set_ylabel(r"mean squared gradient $G^\ell = \|\partial f / \partial h^\ell\|^2$")
     if has_theory:
         rows = table[table["theory"] > 0]

@@ -14,12 +14,11 @@ def plot(tables: Tables) -> Iterator[Plot]:
     )
     for axis, name in ((means, "mean"), (variances, "variance")):
         for (test, rows), colour in zip(
-            table[table["quantity"].str.startswith(name)].groupby("input"), style.COLOURS
+            table[table["quantity"].str.startswith(name)].groupby("input"), style.palette()
         ):
             style.against_theory(axis, rows, color=colour, label=f"input {test}")
-        axis.axhline(0, color="0.6", linewidth=0.8)
+        style.zero_line(axis)
         axis.set_ylabel(f"predictive {name} − GP's")
-    means.legend()
     table = tables["posterior_kernel"]
     shown = style.spread_out(table["width"], 3)
     width = shown[
@@ -34,16 +33,17 @@ def plot(tables: Tables) -> Iterator[Plot]:
             rows["first_order"] - rows["gp"],
             moved,
             color=colour,
+            marker="s",
             linestyle="",
             label=f"layer {layer}",
         )
     kernels.axline((0, 0), slope=1, **style.THEORY)
     kernels.set(xlabel="first-order prediction", ylabel=f"kernel − limit, $N = {width}$")
     kernels.locator_params(axis="x", nbins=5)
-    kernels.legend()
-    style.points(weights, tables["weights"]["width"], tables["weights"])
+    style.points(weights, tables["weights"]["width"], tables["weights"], color="0.25", linestyle="")
     style.width_axis(weights, tables["weights"]["width"])
     weights.set(ylabel="effective sample size", ylim=(0, None))
+    style.legend(figure, {"--": "first order in $1/N$"})
     caption = (
         "The sampled posterior (points) against the first-order correction (dashed). Open "
         "points have too few effective draws, and chains that haven't mixed give none."

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from nngp_torch.lab import Plot, Tables, style
 
-SOURCES: dict[str, dict[str, object]] = {
-    "gp": {"label": "Gaussian process", "color": style.COLOURS[0], "marker": "."},
-    "first_order": {"label": "first order in $1/N$", "color": style.COLOURS[1], "marker": "."},
-    "renormalised": {"label": "renormalised kernel", "color": style.COLOURS[2], "marker": "."},
-    "sampled": {"label": "sampled posterior", "color": "black", "linestyle": "", "zorder": 5},
+THEORIES = {
+    "gp": "Gaussian process",
+    "first_order": "first order in $1/N$",
+    "renormalised": "renormalised kernel",
 }
 QUANTITIES = {
     "test_error": "mean squared test error / GP's",
@@ -27,12 +26,15 @@ def plot(tables: Tables) -> Iterator[Plot]:
         if quantity != "distance":
             gp = shown["width"].map(shown[shown["source"] == "gp"].set_index("width")["estimate"])
             shown = shown.assign(estimate=shown["estimate"] / gp, stderr=shown["stderr"] / gp)
-        for source, look in SOURCES.items():
+        for (source, name), colour in zip(THEORIES.items(), style.palette()):
             if len(rows := shown[shown["source"] == source]):
-                style.points(axis, rows["width"], rows, **look)
+                style.points(axis, rows["width"], rows, color=colour, marker=".", label=name)
+        if len(rows := shown[shown["source"] == "sampled"]):
+            look = {"color": "black", "linestyle": "", "zorder": 5}
+            style.points(axis, rows["width"], rows, label="sampled posterior", **look)
         style.width_axis(axis, table["width"], f"width $N$, with $P/N = {ratio:.3g}$")
         axis.set_ylabel(label)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    style.legend(figure)
     axes[2].set_ylim(bottom=0)
     caption = (
         "The posterior sampled by Markov chains (black) beside three theories, as the training inputs "

@@ -1,13 +1,24 @@
 """The figures of `regression`."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from nngp_torch.lab import Tables
-from nngp_torch.lab.style import COLOURS, THEORY, Plot, log_scale, panels, plain, points, width_axis
+from nngp_torch.lab.style import (
+    THEORY,
+    Plot,
+    legend,
+    log_scale,
+    palette,
+    panels,
+    plain,
+    points,
+    width_axis,
+)
 
 _MOST_TARGETS, _MOST_CLASSES, _MOST_INTERVALS = 5, 20, 150
 _BASELINES = {"constant": ":", "linear": "-."}
@@ -30,35 +41,41 @@ def _by_target(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
     return [(name, rows) for name, rows in groups][:_MOST_TARGETS]
 
 
-def _draw_intervals(axis: Axes, x: pd.Series, rows: pd.DataFrame, label: str | None = None) -> None:
+def _draw_intervals(axis: Axes, x: pd.Series, rows: pd.DataFrame, label: str) -> None:
     """Bars for only the first rows, since more would hide each other."""
     shown = rows.head(_MOST_INTERVALS)
     axis.vlines(x[: len(shown)], shown["low"], shown["high"], alpha=0.25, linewidth=0.7)
-    axis.plot(x, rows["mean"], ".", color=COLOURS[0], label=label)
+    axis.plot(x, rows["mean"], ".", color=next(palette()), label=label)
 
 
 def _predictions(tables: Tables) -> Plot:
     targets, data = _by_target(tables["predictions"]), tables["data"]
     figure, (along, *axes) = panels(1 + len(targets))
     (first, predicted), test = targets[0], data[data["part"] == "test"]
+    own, other = islice(palette(), 2)
     train = data[data["part"] == "train"]
     along.plot(train["value"], train["observed"], ".", color="0.75", label="training")
-    along.plot(test["value"], test["observed"], ".", color=COLOURS[1], label="test")
+    along.plot(test["value"], test["observed"], ".", color=other, label="test")
     if "curve" in tables:
         curve = _by_target(tables["curve"])[0][1]
-        along.fill_between(curve["value"], curve["low"], curve["high"], alpha=0.2, linewidth=0)
-        along.plot(curve["value"], curve["mean"], color=COLOURS[0], label="predicted")
+        along.fill_between(
+            curve["value"],
+            curve["low"],
+            curve["high"],
+            alpha=0.2,
+            linewidth=0,
+            label="95% interval",
+        )
+        along.plot(curve["value"], curve["mean"], color=own, label="predicted")
     else:
-        _draw_intervals(along, test["value"], predicted, label="predicted")
+        _draw_intervals(along, test["value"], predicted, label="predicted for a test row")
     along.set(xlabel=plain(data["feature"].iloc[0]), ylabel=plain(first))
-    along.legend(
-        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8, handletextpad=0.2
-    )
     for axis, (name, rows) in zip(axes, targets):
-        _draw_intervals(axis, rows["observed"], rows)
+        _draw_intervals(axis, rows["observed"], rows, label="predicted for a test row")
         ends = rows["observed"].min(), rows["observed"].max()
-        axis.plot(ends, ends, **THEORY)
+        axis.plot(ends, ends, **THEORY, label="predicted = observed")
         axis.set(xlabel=plain(f"observed {name}"), ylabel=plain(f"predicted {name}"))
+    legend(figure)
     caption = (
         "The data against the feature that the target follows most closely, and the test rows' "
         "predictions, with 95% intervals."
@@ -83,8 +100,11 @@ def _classes(tables: Tables) -> Plot:
     confusion.set_yticks(range(len(names)), names)
     confusion.set(xlabel="predicted class", ylabel="observed class")
     bins = tables["reliability"]
-    points(reliability, bins["predicted"], bins, linestyle="")
-    reliability.plot([bins["predicted"].min(), 1], [bins["predicted"].min(), 1], **THEORY)
+    points(reliability, bins["predicted"], bins, linestyle="", label="test rows")
+    reliability.plot(
+        [bins["predicted"].min(), 1], [bins["predicted"].min(), 1], **THEORY, label="calibrated"
+    )
+    legend(figure)
     reliability.set(xlabel="probability of the predicted class", ylabel="share that is right")
     caption = "The test rows by class, and whether their probabilities are borne out."
     return Plot("predictions", figure, caption)
@@ -105,17 +125,18 @@ def _learning_curve(tables: Tables) -> Plot:
             for model, line in _BASELINES.items():
                 value = same.loc[same["model"] == model, "estimate"].iloc[0]
                 axis.axhline(value, color="grey", linestyle=line, label=model)
-            axis.legend()
     _draw_approach(axes[-1], tables["finite_width"])
+    legend(figure)
+    beside = ", beside baselines that have all the training rows," if "baselines" in tables else ""
     caption = (
-        "The limit kernel's test error, beside baselines that have all the training rows, and how "
-        "sampled finite-width kernels' predictions approach the limit's."
+        f"The limit kernel's test error{beside} and how sampled finite-width kernels' predictions "
+        "approach the limit's."
     )
     return Plot("learning_curve", figure, caption)
 
 
 def _draw_approach(axis: Axes, rows: pd.DataFrame) -> None:
-    points(axis, rows["width"], rows, linestyle="")
+    points(axis, rows["width"], rows, marker="s", linestyle="", label="finite width")
     last = rows.iloc[-1]
     axis.plot(
         rows["width"],
@@ -126,7 +147,6 @@ def _draw_approach(axis: Axes, rows: pd.DataFrame) -> None:
     width_axis(axis, rows["width"])
     log_scale(axis, rows["estimate"])
     axis.set_ylabel("distance from the limit's mean")
-    axis.legend()
 
 
 def _uncertainty(tables: Tables) -> Plot:
@@ -134,19 +154,20 @@ def _uncertainty(tables: Tables) -> Plot:
     figure, axes = panels(3 if has_slice else 2)
     bins, cover = axes[-2:]
     rows = tables["calibration"]
-    points(bins, rows["predicted"], rows, linestyle="")
+    points(bins, rows["predicted"], rows, linestyle="", label="test rows")
     ends = rows["predicted"].min(), rows["predicted"].max()
-    bins.plot(ends, ends, **THEORY)
+    bins.plot(ends, ends, **THEORY, label="calibrated")
     bins.set(xlabel="predicted variance", ylabel="mean squared error")
     bins.locator_params(axis="x", nbins=4)
     rows = tables["coverage"]
-    points(cover, rows["nominal"], rows)
+    points(cover, rows["nominal"], rows, linestyle="")
     cover.plot([0, 1], [0, 1], **THEORY)
     cover.set(xlabel="nominal coverage", ylabel="observed coverage")
     caption = "Calibration on the test set. A calibrated model is on the dashed lines."
     if has_slice:
         _draw_slice(axes[0], tables["slice"])
         caption = f"A one-dimensional fit. {caption}"
+    legend(figure)
     return Plot("uncertainty", figure, caption)
 
 
@@ -154,10 +175,9 @@ def _draw_slice(axis: Axes, rows: pd.DataFrame) -> None:
     band = rows["mean"] - 2 * rows["std"], rows["mean"] + 2 * rows["std"]
     axis.fill_between(rows["angle"], *band, alpha=0.25, linewidth=0)
     axis.plot(rows["angle"], rows["mean"], label="mean ± 2 s.d.")
-    axis.plot(rows["angle"], rows["truth"], **THEORY, label="truth")
-    axis.plot(rows["angle"][rows["train"]], rows["truth"][rows["train"]], "ko")
+    axis.plot(rows["angle"], rows["truth"], ":", color="black", label="truth")
+    axis.plot(rows["angle"][rows["train"]], rows["truth"][rows["train"]], "ks", label="training")
     axis.set(xlabel="angle on an ellipse of inputs", ylabel="output")
-    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
 def _evidence(tables: Tables) -> Plot:
@@ -174,7 +194,10 @@ def _evidence(tables: Tables) -> Plot:
     figure.colorbar(image, ax=axis, label="1 + nats below the best")
     best = tables["chosen"].iloc[0]
     if best["bias_var"] > 0:
-        axis.plot(np.log10(best[weight]), np.log10(best["bias_var"]), "r*", markersize=10)
+        axis.plot(
+            np.log10(best[weight]), np.log10(best["bias_var"]), "r*", markersize=10, label="chosen"
+        )
+        legend(figure)
     axis.set(xlabel=label, ylabel=r"$\log_{10} \sigma_b^2$")
     return Plot(
         "evidence", figure, "The log evidence over the two variances; the star marks those chosen."

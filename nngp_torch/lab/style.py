@@ -31,7 +31,6 @@ __all__ = [
     "legend",
     "log_scale",
     "log_x",
-    "nothing_to_show",
     "palette",
     "panels",
     "plain",
@@ -224,11 +223,6 @@ def _log_ticks(axis: Axis, values: np.ndarray) -> None:
         is_narrow = values.max() < 3 * values.min()
         axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if is_narrow else (1, 2, 5)))
         axis.set_major_formatter("{x:g}")
-
-
-def nothing_to_show(axis: Axes, why: str) -> None:
-    axis.text(0.5, 0.5, why, ha="center", va="center", transform=axis.transAxes, color="grey")
-    axis.set_yticks([])
 
 
 def against_theory(axis: Axes, rows: pd.DataFrame, **style: Style) -> None:

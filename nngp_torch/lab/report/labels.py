@@ -43,6 +43,13 @@ _QUANTITIES = {
     "variance_depth": ("variance depth", r"$\xi_q$"),
     "correlation_depth": ("correlation depth", r"$\xi_c$"),
     "critical_weight_var": ("critical weight variance", r"$\sigma_w^2$"),
+    "ntk_diagonal": ("mean diagonal of the NTK", r"$\Theta_{\mu\mu}$"),
+    "ntk_spread": ("relative spread of the NTK", r"$\mathrm{sd}\,\Theta / \Theta$"),
+    "squared_gradient": ("mean squared gradient", r"$G^\ell$"),
+    "jacobian.mean": ("Jacobian's mean eigenvalue", ""),
+    "jacobian.relative variance": ("eigenvalues' relative variance", ""),
+    "universality.error": ("kernel error", ""),
+    "proportional.distance": ("distance from the sampled means", ""),
     "rmse": ("RMS error", ""),
     "mse": ("mean squared error", ""),
     "nlpd": ("negative log predictive density", ""),
@@ -52,6 +59,7 @@ _QUANTITIES = {
     "fixed_point.correlation": ("fixed correlation", "$c^*$"),
 }
 _NAMED_BY_THEIR_VALUES = ("network", "network.activation", "experiment", "data", "model")
+_NUMBERED = ("layer", "seed", "input")
 _LABEL_WIDTH = 30  # characters that fit beside a panel
 
 
@@ -86,9 +94,10 @@ def setting_label(key: str, value: object) -> str:
         return text.replace("_", " ").replace("gp", "Gaussian process")
     if key in _NAMED_BY_THEIR_VALUES:
         return f" {text}" if text.startswith("_") else text  # a legend would leave that one out
-    if key != "layer" and _symbol(key):
+    if key not in _NUMBERED and _symbol(key):
         return f"{_symbol(key)} = {text}"
-    return f"{plain(key_words(key))}{':' if isinstance(value, str) else ''} {text}"
+    joint = " " if key in _NUMBERED else ": " if isinstance(value, str) else " = "
+    return f"{plain(key_words(key))}{joint}{text}"
 
 
 def _quantity(table: str, name: str) -> tuple[str, str]:
@@ -98,6 +107,7 @@ def _quantity(table: str, name: str) -> tuple[str, str]:
     words = re.sub(r"^(mean|variance)\[(\d+)\]$", r"predictive \1 at input \2", words)
     words = re.sub(r"^rate at (.+)", r"rate of kernels at \1 times the limit", words)
     kind, comma, case = words.partition(", ")
+    kind = _QUANTITIES.get(f"{table}.{kind}", (kind, ""))[0]
     fallback = (f"{kind} ({case})", plain(kind)) if comma else (words, "")
     words, symbols = _QUANTITIES.get(f"{table}.{name}") or _QUANTITIES.get(name) or fallback
     return words, "fitted exponent of $N$" if table == "scaling" else symbols
@@ -112,7 +122,10 @@ def title_and_label(table: str, name: str, settings: str = "") -> tuple[str, str
     words, symbols = _quantity(table, name)
     if not symbols:
         return settings, plain(words, _LABEL_WIDTH)
-    return "\n".join(filter(None, [plain(words), settings])), symbols
+    title = (
+        words.removeprefix(f"{symbols} (").removesuffix(")") if words.startswith(symbols) else words
+    )
+    return "\n".join(filter(None, [plain(title), settings])), symbols
 
 
 def listed(words: list[str]) -> str:
