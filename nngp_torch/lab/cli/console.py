@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from rich.console import Console
@@ -28,6 +28,11 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
+def _is_live(console: Console) -> bool:
+    """Whether a line can be redrawn. A notebook's kernel asks for colours, but can't do that."""
+    return console.is_terminal and console.file.isatty()
+
+
 def say(text: str, stderr: bool = False) -> None:
     _console(stderr).print(text, soft_wrap=True)
 
@@ -41,14 +46,15 @@ def announce(descriptions: list[str], out: Path) -> None:
 @contextmanager
 def progress(tasks: int) -> Iterator[Callable[[float], None]]:
     console = _console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(console=console, transient=True, disable=not _is_live(console)) as bar:
         handle = bar.add_task("Sampling", total=tasks)
         yield lambda share: bar.advance(handle, share)
 
 
 @contextmanager
 def waiting(message: str) -> Iterator[None]:
-    with _console(stderr=True).status(Text(message)):
+    console = _console(stderr=True)
+    with console.status(Text(message)) if _is_live(console) else nullcontext():
         yield
 
 

@@ -60,6 +60,10 @@ def is_layer_list(network: Config) -> bool:
     return str(network.get("_target_")).replace(":", ".") == SEQUENTIAL
 
 
+def class_name(group: Config) -> str:
+    return str(group["_target_"]).replace(":", ".").rpartition(".")[2]
+
+
 def sizes_of(config: Config) -> Config:
     """How much a config asks for."""
     return {key: config[key] for key in SIZE_KEYS if key in config}

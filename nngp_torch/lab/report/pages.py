@@ -10,6 +10,7 @@ import torch
 from omegaconf import OmegaConf
 
 from ...stats.verdicts import FAILS, NOT_RESOLVED
+from ..config.schema import class_name
 from ..experiment import Tables
 from ..observables import plot_observables
 from ..store.files import Record
@@ -20,7 +21,7 @@ from ..style import Plot
 from .appearance import styled
 from .outcome import condensed, worst_by_claim
 from .rendering import all_rendered
-from .subject import class_name, command, facts, shared_random_numbers, swept_facts
+from .subject import command, facts, shared_random_numbers, swept_facts
 
 _ROWS_SHOWN = 40
 Figures = list[dict[str, str]]

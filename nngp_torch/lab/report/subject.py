@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from ..config.schema import AUTO, Config, is_layer_list
+from ..config.schema import AUTO, Config, class_name, is_layer_list
 from ..store.files import Record
 from .labels import key_words, value_text
 
@@ -42,10 +42,6 @@ def _config_flags(hydra: Record) -> list[str]:
         is_near = Path(path).is_relative_to(runtime["cwd"])
         flags += [flag, os.path.relpath(path, runtime["cwd"]) if is_near else path]
     return flags
-
-
-def class_name(group: Config) -> str:
-    return str(group["_target_"]).replace(":", ".").rpartition(".")[2]
 
 
 def facts(summaries: list[Record]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...display import Displayed, Overview
-from ..config.schema import Config
+from ..config.schema import Config, class_name
 from ..overviews import named_table, run_overview, sweep_overview
 from .arrays import unpacked
 from .damage import table_names, verify_arrays, verify_ledger, verify_table
@@ -102,7 +102,7 @@ class Results(Displayed):
 
     def _overview(self) -> Overview:
         summary = self.summary
-        experiment = re.split("[.:]", self.config["experiment"]["_target_"])[-1]
+        experiment = class_name(self.config["experiment"])
         if "jobs" in summary:
             return sweep_overview(f"Sweep of {experiment} in {self.path}", summary, self.tables)
         title = f"{experiment} in {self.path}"
