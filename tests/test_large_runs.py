@@ -136,8 +136,9 @@ def test_stored_runs_continue(cli, stored, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # they were drawn on a CPU
     shutil.copytree(ROOT / "tests" / "stored" / stored, "run")
     before = lab.load("run")
-    assert cli("data=pair network.depth=2 widths=[8,16] draws=10000 out=run").code == 0
-    old, new = (run.tables["kernel"].query("layer == 1") for run in (before, lab.load("run")))
+    assert cli("data=pair network.depth=2 widths=[4,8,16] draws=10000 out=run").code == 0
+    tables = (run.tables["kernel"] for run in (before, lab.load("run")))
+    old, new = (table.query("layer == 1 and width > 4").reset_index() for table in tables)
     assert (new.stderr / old.stderr).between(0.07, 0.14).all()
     assert ((new.estimate - new.theory).abs() < 4 * new.stderr).all()
 

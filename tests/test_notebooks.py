@@ -67,7 +67,12 @@ def test_results_print_briefly_and_become_frames():
     posterior = nngp.posterior(NET, X, X[:, :2], 2 * X, 0.1)
     verdicts = stats.judge([stats.Decided("<i>", "holds", "it does")])
     samples, phases = nngp.sample(NET, X, 8, 50), nngp.phases("relu", [1.0, 3.0])
-    others = [nngp.corrections(NET, X), nngp.exact_prior(NET, X[:1], 4), verdicts[0], verdicts]
+    others = [
+        nngp.corrections(nngp.MLP(1), X),
+        nngp.exact_prior(NET, X[:1], 4),
+        verdicts[0],
+        verdicts,
+    ]
     for result in (estimate, posterior, samples, phases, *others, lab.Findings({}, verdicts)):
         assert len(repr(result)) < 1500
         assert "<i>" not in result._repr_html_()

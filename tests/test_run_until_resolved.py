@@ -16,7 +16,7 @@ from nngp_torch.stats.looks import allowance
 from nngp_torch.stats.verdicts import Shortfall
 
 SMALL = "network.depth=2 data.points=2"
-DEPTH = "experiment=depth draws=auto widths=[8,16,32]"
+DEPTH = "experiment=depth network.activation=identity draws=auto widths=[8,16,32]"
 
 
 def assert_same_tables(first, second):
@@ -125,6 +125,13 @@ def test_draws_stop_when_the_time_is_up(cli, monkeypatch):
     assert min(lab.load("run").summary["draws"]) >= 400
 
 
+def test_it_stops_where_no_width_can_be_added(monkeypatch):
+    monkeypatch.setattr(resolving, "MAX_WIDTH", 16)
+    found = findings("experiment=depth", "draws=auto", "widths=[8]")
+    assert "neither more draws nor any width" in found.notes[0]
+    assert found.notes[0].endswith("400 at 8; 400 at 16.")
+
+
 def test_a_wrong_theory_still_fails():
     overrides = *SMALL.split(), "widths=[32,64,128]", "draws=auto", "resolve=[Mean kernel tends]"
     found = findings(*overrides, "experiment.theory_weight_var=1.1")
@@ -148,9 +155,7 @@ def test_bad_values_get_one_line(cli, overrides, message):
     assert message in result.err
 
 
-@pytest.mark.parametrize(
-    "job", [SMALL, "experiment=criticality network.depth=3 experiment.grid=2"], ids=["one", "three"]
-)
+@pytest.mark.parametrize("job", [SMALL, "experiment=recurrent data.points=1"], ids=["one", "two"])
 def test_added_widths_reuse_the_folder(cli, job):
     assert cli(f"{job} widths=[16,32] draws=120 out=grown").code == 0
     before = {path: kept for path, kept in snapshot("grown/state").items() if path.suffix == ".npz"}

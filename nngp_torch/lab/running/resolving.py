@@ -42,7 +42,7 @@ def why_it_stopped(setup: Setup, progress: Progress, verdicts: list[Verdict]) ->
         RESOLVED: f"every {which} is resolved" if verdicts else "there is no claim to resolve",
         BUDGET_SPENT: f"the budget of {config['budget']:g} s is spent, and {unresolved}; "
         "a larger budget= with the same out= continues",
-        NO_CURE: f"{unresolved}, and neither more draws nor any width that fits here would help",
+        NO_CURE: f"{unresolved}, and neither more draws nor any width that can be drawn here would help",
     }
     return (
         f"draws=auto stopped at look {progress.looks}: {reasons[str(progress.stopped)]}. "
@@ -202,6 +202,9 @@ class Resolver:
         try:
             wider = self.setup.with_widths([*self.setup.experiment.job.widths, width])
             wider.check_resources(self._device)
+            for study in wider.studies.values():
+                if study.width == width and not study.chains:  # a user's module may refuse it
+                    wider.ensemble(study, self._device).run(len, lambda _: None, range(1))
             return wider.work(width, self._device) or math.inf
         except ValueError:  # the network, the experiment or the memory doesn't allow it
             return math.inf
