@@ -112,7 +112,7 @@ def _jacobian(table: pd.DataFrame, spectrum: pd.DataFrame) -> Plot:
     shares.set_ylabel(f"share of eigenvalues below, at $N = {spectrum['width'].iloc[0]}$")
     mean.set_ylabel(r"mean eigenvalue $\bar\lambda$ over its prediction")
     variance.set_ylabel(r"relative variance, $\mathrm{Var}\,\lambda / \bar\lambda^2$")
-    style.legend(figure, {"--": r"predicted, as $N \to \infty$"})
+    style.legend(figure, {"o": "sampled", "--": r"predicted, as $N \to \infty$"})
     caption = (
         "The spectrum of the Jacobian J of the last layer by the input, whose predicted mean is "
         f"10^{table['log10_predicted_mean'].iloc[-1]:.3f}. Eigenvalues below {_LEAST_EIGENVALUE:g} "
