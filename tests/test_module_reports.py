@@ -67,6 +67,23 @@ def test_a_limit_is_near_the_mean_of_wide_modules(name):
     assert largest_z(found, 1.2 * wide.mean, wide.stderr) > Z_BOUND
 
 
+class Reading(nn.Module):
+    """The readout's input is not contiguous."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.cell, self.head = nn.GRU(3, width, batch_first=True), nn.Linear(width, 1)
+
+    def forward(self, x):
+        return self.head(self.cell(x)[0])
+
+
+def test_a_readout_is_averaged_over_its_weights():
+    found = limit_of(nngp.FromModule(lambda n: models.gaussian(Reading(n))), models.SEQUENCES, 0.01)
+    assert found.draws < 1000
+    assert torch.allclose(found.kernels[2], 1.5 * found.kernels[1] + 0.25)
+
+
 class Attending(nn.Module):
     def __init__(self, width, heads):
         super().__init__()

@@ -63,17 +63,18 @@ def _averaged(graph: Graph, name: str) -> Graph:
     """
     makers = {result: call for call in graph.calls for result in call.results}
     a = graph.layers[name].a
-    call = makers.get(a)
-    while call and is_a_copy(call) and _keeps_the_rows(call):
+    call, additions = makers.get(a), list[Call]()
+    while call and (_adds_a_bias(call) or (is_a_copy(call) and _keeps_the_rows(call))):
+        additions += [call] if _adds_a_bias(call) else []
         call = makers.get(call.sources[0])
     if not call or call.operation not in (aten.mm.default, aten.addmm.default) or call.kwargs:
         return graph
     *bias, x, weight = call.args
-    writers = [
-        c for c in graph.calls if c.results and c.results[0].memory == call.results[0].memory
-    ]
-    is_overwritten = not all(is_a_copy(each) for each in writers[1:])
-    if not (product_of(call) and weight.law and x.computed) or is_overwritten:
+    bias += [each.args[1] for each in additions]
+    memories = {each.results[0].memory for each in (call, *additions)}
+    writers = (c for c in graph.calls if c.results and c.results[0].memory in memories)
+    is_overwritten = not all(is_a_copy(each) or each in (call, *additions) for each in writers)
+    if not (product_of(call) and weight.law and x.computed) or is_overwritten or len(bias) > 1:
         return graph
     uses = Counter(p.draw for _, v in graph.random_sources() for p in v.pieces)
     deviations = [_deviation(each, uses) for each in (weight, *bias)]
@@ -94,6 +95,14 @@ def _averaged(graph: Graph, name: str) -> Graph:
     place = graph.calls.index(call)
     calls = [*graph.calls[:place], *added, *graph.calls[place:]]
     return replace(graph, calls=calls, layers=graph.layers | {name: Layer(x, x)})
+
+
+def _adds_a_bias(call: Call) -> bool:
+    """As a linear layer does, after its product, when its input is not contiguous."""
+    if call.operation not in (aten.add.Tensor, aten.add_.Tensor) or call.kwargs:
+        return False
+    bias = call.args[1]
+    return isinstance(bias, Variable) and bias.shape == call.results[0].shape[-1:]
 
 
 def _keeps_the_rows(call: Call) -> bool:
