@@ -29,6 +29,7 @@ _MULTIPLES = (1, STEP, STEP**2)
 _LINEAR, _QUADRATIC = (0, -1 / 7, 8 / 7), (1 / 441, -72 / 441, 512 / 441)
 _LEAST_DRAWS = 50  # for an honest standard error
 _WIDENINGS = 4
+_LEAST_WORK = 2**16  # that a network is counted as; a tiny one's time is mostly overhead
 _LARGEST_TRUNCATION = 0.05  # that is reported as an error, where there is no time for larger widths
 _SIGNIFICANT = 4  # standard errors
 
@@ -124,7 +125,7 @@ def extrapolated(
     most = draws or 10**9
     for _ in range(_WIDENINGS):
         extrapolation = _Extrapolation(ensemble_at, narrowest)
-        affordable = max(_LEAST_DRAWS, most_work / extrapolation.work)
+        affordable = max(_LEAST_DRAWS, most_work / max(extrapolation.work, _LEAST_WORK))
         wanted = min(most, _LEAST_DRAWS) if target else most
         while True:
             extrapolation.draw(wanted)
