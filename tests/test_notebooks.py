@@ -128,6 +128,14 @@ def test_different_networks_have_different_reprs():
     )
 
 
+def test_a_network_has_its_repr_under_a_transform():
+    def shown(weight_var):
+        assert "weight_var=2.5" in repr(nngp.MLP(weight_var=weight_var))
+        return weight_var
+
+    assert torch.func.grad(shown)(torch.tensor(2.5)) == 1
+
+
 @pytest.mark.parametrize(
     ("package", "name"), [(nngp, "estimate"), (lab, "run"), (stats, "judge"), (nl, "Dense")]
 )

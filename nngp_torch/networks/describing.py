@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from ..transforms import check_values
+
 _MOST_NUMBERS = 36  # of an array that is written out
 _MOST_DEPTH = 8  # of references that a digest follows
 _LIBRARIES = {"torch", "numpy", "scipy", "nngp_torch", *sys.stdlib_module_names} - {"__main__"}
@@ -49,9 +51,11 @@ def _is_a_library_s(value: object) -> bool:
 
 
 def _as_array(value: Tensor | np.ndarray) -> np.ndarray:
-    if isinstance(value, Tensor):
-        return value.detach().to_dense().cpu().double().numpy()
-    return value
+    if not isinstance(value, Tensor):
+        return value
+    members: list[np.ndarray] = []  # several under `vmap`
+    check_values(lambda plain: members.append(plain.to_dense().cpu().double().numpy()), value)
+    return members[0] if len(members) == 1 else np.stack(members)
 
 
 def _digest(value: object) -> str:

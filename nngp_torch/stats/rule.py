@@ -18,6 +18,7 @@ from statistics import NormalDist
 import numpy as np
 import scipy
 
+from .advice import lost_in_the_noise, needs_draws, needs_widths, said, without_a_fit
 from .claims import (
     Z95,
     Claim,
@@ -34,7 +35,7 @@ from .claims import (
 from .fits import Fit
 from .looks import allowance, is_repeated
 from .verdicts import FAILS, HOLDS, NOT_RESOLVED, Shortfall, Verdict, Verdicts
-from .widths import LARGEST_EXPANSION, LEAST_DRAWS, Widths
+from .widths import LEAST_DRAWS, Widths
 
 FALSE_ALARMS = 0.005  # the chance that noise alone makes any claim of a run fail
 _SURVIVES = 3.0  # standard errors that a discrepancy must keep in every check
@@ -54,7 +55,7 @@ def _reach() -> float:
 def _verdict(claim: Claim, level: float) -> Verdict:
     match claim:
         case Decided():
-            return _said(claim, claim.status, claim.reason)
+            return said(claim, claim.status, claim.reason)
         case PassesTests():
             return _on_tests(claim, level)
         case HasFrequencies():
@@ -66,19 +67,15 @@ def _verdict(claim: Claim, level: float) -> Verdict:
     raise TypeError(f"{type(claim).__name__} is no kind of claim that can be judged")
 
 
-def _said(claim: Claim, status: str, reason: str) -> Verdict:
-    return Verdict(claim.statement, status, reason, claim.layer)
-
-
 def _on_tests(claim: PassesTests, level: float) -> Verdict:
     count = len(claim.p_values)
     if claim.draws >= LEAST_DRAWS and not count:
-        return _said(claim, NOT_RESOLVED, "there are too few neurons for any test")
+        return said(claim, NOT_RESOLVED, "there are too few neurons for any test")
     if claim.draws < LEAST_DRAWS:
-        return _needs_draws(claim, "too few draws", claim.draws, Shortfall(2))
+        return needs_draws(claim, "too few draws", claim.draws, Shortfall(2))
     least, level = min(claim.p_values), level / count
     reason = f"the least of {count} p-values is {least:.2g}; {level:.1g} would reject"
-    return _said(claim, FAILS if least < level else HOLDS, reason)
+    return said(claim, FAILS if least < level else HOLDS, reason)
 
 
 def _discrepancies(each: Frequency, level: float) -> tuple[float, float]:
@@ -92,7 +89,7 @@ def _discrepancies(each: Frequency, level: float) -> tuple[float, float]:
 
 def _on_frequencies(claim: HasFrequencies, level: float) -> Verdict:
     if not all(each.trials for each in claim.frequencies):
-        return _said(claim, NOT_RESOLVED, "there are no independent trials")
+        return said(claim, NOT_RESOLVED, "there are no independent trials")
     entries, level = claim.frequencies, level / len(claim.frequencies)
     refuted = [each for each in entries if _discrepancies(each, level)[0] > each.theory_error]
     bounds = [_discrepancies(each, 0.05)[1] / each.margin for each in entries]
@@ -103,18 +100,18 @@ def _on_frequencies(claim: HasFrequencies, level: float) -> Verdict:
         for each in shown
     )
     if refuted or max(bounds) < 1:
-        return replace(_said(claim, FAILS if refuted else HOLDS, found), bound=max(bounds))
+        return replace(said(claim, FAILS if refuted else HOLDS, found), bound=max(bounds))
     reason = f"{found}; more test inputs would resolve it"
-    return replace(_said(claim, NOT_RESOLVED, reason), bound=max(bounds))
+    return replace(said(claim, NOT_RESOLVED, reason), bound=max(bounds))
 
 
 def _on_a_difference(claim: Differs, level: float) -> Verdict:
     denied = replace(_verdict(claim.denied, level), claim=claim.statement, layer=claim.layer)
     if denied.verdict == FAILS:
-        return _said(claim, HOLDS, denied.reason)
+        return said(claim, HOLDS, denied.reason)
     if denied.verdict == HOLDS:
         reason = f"{denied.reason}: any difference is below {claim.denied.margin:g}"
-        return _said(claim, NOT_RESOLVED, reason)
+        return said(claim, NOT_RESOLVED, reason)
     return denied
 
 
@@ -215,16 +212,16 @@ def _on_a_measurement(claim: IsZero | TendsToZero | FallsAs, level: float) -> Ve
     widths = claim.defined_at
     candidates = list(_checked_fits(claim, widths.usable))
     if not candidates:
-        return _without_a_fit(claim, widths)
+        return without_a_fit(claim, widths)
     best = min(candidates, key=lambda checked: checked.bound.max())
     bound = (float(best.bound.max()) + claim.theory_error) / claim.margin
     for checked in candidates:
         if (entry := _refuting_entry(claim, checked, level)) is not None:
-            return replace(_said(claim, FAILS, _finding(claim, checked.fit, entry)), bound=bound)
+            return replace(said(claim, FAILS, _finding(claim, checked.fit, entry)), bound=bound)
     found = _finding(claim, best.fit, int(best.bound.argmax()))
     if bound < 1:
         reason = f"{found}; off by at most {bound * claim.margin:.2g}"
-        return replace(_said(claim, HOLDS, reason), bound=bound)
+        return replace(said(claim, HOLDS, reason), bound=bound)
     return replace(_short_of_a_bound(claim, widths, candidates, found), bound=bound)
 
 
@@ -233,7 +230,7 @@ def _short_of_a_bound(
 ) -> Verdict:
     """More draws would do if some fit's bound is mostly noise; otherwise larger widths."""
     if 6 * np.max(claim.theory_stderr) > claim.margin:
-        return _said(claim, NOT_RESOLVED, f"{found}; the sampled limit needs a smaller error")
+        return said(claim, NOT_RESOLVED, f"{found}; the sampled limit needs a smaller error")
     # An offset that one fit shows beyond doubt will not go away in a noisier one.
     offsets = (
         np.abs(c.fit.value) - _SURVIVES * c.fit.stderr - c.truncation(1.0) for c in candidates
@@ -246,66 +243,12 @@ def _short_of_a_bound(
         if room > claim.margin / 4:
             shortfalls.append(Shortfall(max(2, (noise / room) ** 2), checked.noise_shares(widths)))
     if shortfalls:
-        return _needs_draws(claim, found, widths.draws, min(shortfalls, key=lambda s: s.factor))
+        return needs_draws(claim, found, widths.draws, min(shortfalls, key=lambda s: s.factor))
     if (
         isinstance(claim, FallsAs)
         and widths.usable.sum() > 3
         and not any(c.order for c in candidates)
     ):
-        return _lost_in_the_noise(claim, widths)
+        return lost_in_the_noise(claim, widths)
     wider = max(8 * widths.values[-1], widths.width_for(0.03))
-    return _needs_widths(claim, f"{found}; higher orders still show", wider)
-
-
-def _lost_in_the_noise(claim: Measured, widths: Widths) -> Verdict:
-    values, errors = claim.table
-    typical_z = np.median(np.abs(values / errors)[widths.usable])
-    # An exponent good to the margin takes widths that stand some 50 standard errors clear.
-    factor = max(2, 50 / max(typical_z, 1.0))
-    shares = {int(n): 1 / widths.usable.sum() for n in widths.values[widths.usable]}
-    shortfall = Shortfall(factor**2, shares)
-    return _needs_draws(claim, "the effect is lost in the noise", widths.draws, shortfall)
-
-
-def _without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Verdict:
-    needed = 1 if isinstance(claim, IsZero) else claim.unknowns + claim.orders[0] + 1
-    small = widths.expansion <= LARGEST_EXPANSION
-    if widths.usable.sum() >= needed:
-        return _lost_in_the_noise(claim, widths)
-    if len(widths.values) < needed:
-        return _needs_widths(claim, f"this needs {needed} widths", 8 * widths.values[-1])
-    if small.sum() >= needed:
-        return _obstructed(claim, widths)
-    largest = widths.values[~small].max()
-    reason = f"up to N = {largest:.0f} there is no expansion in 1/N: {widths.cause}"
-    return _needs_widths(claim, reason, max(2 * widths.values[-1], widths.width_for(0.03)))
-
-
-def _obstructed(claim: Claim, widths: Widths) -> Verdict:
-    """How much of its cure an obstacle takes isn't known, so these are first guesses."""
-    verdict = _said(claim, NOT_RESOLVED, widths.obstacle)
-    if widths.cure == "draws":
-        return replace(verdict, draws_needed=max(4 * widths.draws, 10 * LEAST_DRAWS))
-    if widths.cure == "widths":
-        return replace(verdict, width_needed=2 * int(widths.values[-1]))
-    return verdict
-
-
-def _rounded_up(value: float) -> int:
-    """To one digit."""
-    unit = 10 ** math.floor(math.log10(value))
-    return int(math.ceil(value / unit) * unit)
-
-
-def _needs_draws(claim: Claim, found: str, draws: int, shortfall: Shortfall) -> Verdict:
-    needed = _rounded_up(max(draws * shortfall.factor, 10 * LEAST_DRAWS))
-    # Between looks, the widths come to differ in their draws.
-    amount = f"{_rounded_up(shortfall.factor):,} times the" if is_repeated() else f"{needed:,}"
-    reason = f"{found}; about {amount} draws would resolve it"
-    return replace(_said(claim, NOT_RESOLVED, reason), draws_needed=needed, shortfall=shortfall)
-
-
-def _needs_widths(claim: Claim, found: str, width: float) -> Verdict:
-    needed = _rounded_up(width)
-    reason = f"{found}; use larger widths, up to about {needed:,}"
-    return replace(_said(claim, NOT_RESOLVED, reason), width_needed=needed)
+    return needs_widths(claim, f"{found}; higher orders still show", wider)

@@ -55,22 +55,6 @@ def argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def parsed_arguments(arguments: list[str]) -> argparse.Namespace:
-    """Those of a command that runs jobs. Unlike the parser, it raises rather than exits."""
-    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
-    parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--multirun", "-m", action="store_true")
-    for name, short in (("path", "-cp"), ("name", "-cn"), ("dir", "-cd")):
-        parser.add_argument(f"--config-{name}", short)
-    try:
-        parsed, unknown = parser.parse_known_intermixed_args(arguments)
-    except argparse.ArgumentError as error:
-        raise ValueError(str(error)) from error
-    if unknown:
-        raise ValueError(f"{unknown[0]} is no flag here; there are -m and --config-dir")
-    return parsed
-
-
 @contextmanager
 def restoring_hydra() -> Iterator[None]:
     """A caller may have a Hydra of its own, which is global."""
@@ -86,7 +70,7 @@ def restoring_hydra() -> Iterator[None]:
 def compose(*overrides: str) -> Config:
     """The resolved config that the command `nngp` would run with these overrides."""
     with restoring_hydra():
-        return as_plain(Composer(parsed_arguments([])).checked(list(overrides)))
+        return as_plain(Composer(argument_parser().parse_args([])).checked(list(overrides)))
 
 
 @dataclass(frozen=True)
