@@ -8,7 +8,7 @@ from laws import Z_BOUND
 from pretend_gpu import GPU, PretendGpu, placed, pretend_gpu
 
 import nngp_torch as nngp
-from nngp_torch.sampling import blocks, control_variate, lazy_matrix
+from nngp_torch.sampling import control_variate, lazy_matrix, sizing
 from nngp_torch.sampling.batch import Batch
 from nngp_torch.sampling.ensemble import Ensemble
 from nngp_torch.sampling.precision import PRECISIONS
@@ -33,7 +33,7 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def small_blocks(gpu, monkeypatch):
-    monkeypatch.setitem(blocks._LIMITS, "cuda", blocks.Limits(2**14, 2, 32, 2**20))
+    monkeypatch.setitem(sizing.LIMITS, "cuda", sizing.Limits(2**14, 2, 32, 2**20))
 
 
 def inputs(shape):
@@ -235,7 +235,7 @@ def test_networks_do_not_depend_on_the_blocks(gpu, monkeypatch):
         return nngp.sample(nngp.MLP(2), torch.eye(3, device=GPU), 16, draws, device="cuda").kernels
 
     many = kernels(300)
-    monkeypatch.setitem(blocks._LIMITS, "cuda", blocks.Limits(2**14, 2, 32, 2**20))
+    monkeypatch.setitem(sizing.LIMITS, "cuda", sizing.Limits(2**14, 2, 32, 2**20))
     torch.testing.assert_close(kernels(100), many[:100], rtol=0, atol=1e-5)
     assert len(many[:, 1, 0, 0].unique()) > 290
 

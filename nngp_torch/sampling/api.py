@@ -1,77 +1,27 @@
 """The sampler's public functions."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..arguments import as_list, flag, positive_number, whole_number
-from ..display import HIDDEN_KERNELS, KERNEL, KERNELS, Displayed
-from ..inputs import entry_sizes
 from ..memory import require_memory
-from ..networks.module import FromModule
-from ..networks.network import Inputs, Network, dense_chain, prepared
-from ..networks.program.chain import Reported
+from ..networks.network import Inputs, Network, prepared
 from ..options import MAX_DRAWS, MAX_WIDTH
 from ..primitives.arrays import empty_result
-from ..theory.limit.api import NoFormula, backward_kernels, kernels, ntk
 from ..torch_settings import in_any_mode
-from .accumulators import Moments, Tally
 from .chunk import Chunk
-from .control_variate import THEORY_ERROR, ControlVariate
 from .ensemble import Ensemble
-from .infinite_width import has_formula, sampled_limit
+from .estimating import Request
 from .observing import Observer
 from .packing import Parts
-from .running import RunningMean, draws_for
+from .results import Estimate, Samples
 
 Device = str | torch.device
 DType = str | torch.dtype
-
-_PILOT_DRAWS = 200
-
-
-@dataclass(frozen=True)
-class Samples(Displayed):
-    kernels: Tensor  # [draws, L+1, P, P]
-    neurons: dict[int, Tensor]  # pre-activations [draws, neurons, P] of layers 1 … L
-    ntk: Tensor | None = None  # [draws, P, P], after a backward pass
-    backward_kernels: Tensor | None = None  # [draws, L, P, P]
-
-    axes: ClassVar = {
-        "kernels": ("draw", *KERNELS),
-        "neurons": ("draw", "neuron", "input"),
-        "ntk": ("draw", *KERNEL),
-        "backward_kernels": ("draw", *HIDDEN_KERNELS),
-    }
-
-
-@dataclass(frozen=True)
-class Statistic(Displayed):
-    mean: Tensor
-    variance: Tensor  # between networks; zero at infinite width
-    stderr: Tensor  # of the mean
-
-
-@dataclass(frozen=True)
-class Estimate(Displayed):
-    mean: Tensor  # [L+1, P, P]
-    stderr: Tensor
-    draws: int
-    observed: dict[str, Moments]  # each with .mean, .variance and .stderr
-    ntk: Statistic | None = None  # [P, P], after a backward pass
-    backward_kernels: Statistic | None = None  # [L, P, P]
-
-    axes: ClassVar = {
-        "mean": KERNELS,
-        "stderr": KERNELS,
-        "ntk": KERNEL,
-        "backward_kernels": HIDDEN_KERNELS,
-    }
 
 
 def home_of(x: Inputs) -> torch.device:
@@ -156,6 +106,7 @@ def estimate(
     observe: maps a `Chunk` to named tensors [len(chunk), ...], on several threads at once.
     control_variate: for a chain of dense layers, an estimator whose noise is O(1/N).
     layers: the numbers of those to report, in place of 0 … L; with many inputs, fewer is faster.
+    backward: also give the `ntk` and the `backward_kernels`, each with its variance and error.
     The other arguments are those of `sample`.
     """
     draws = None if draws is None else whole_number("draws", draws, low=2, high=MAX_DRAWS)
@@ -163,85 +114,21 @@ def estimate(
     if observe is not None and not callable(observe):
         raise ValueError(f"observe must be a function of a chunk; got {observe!r}")
     home, control_variate = home_of(x), flag("control_variate", control_variate)
-    backward, (net, x) = flag("backward", backward), prepared(net, x)
+    net, x = prepared(net, x)
     options: dict[str, Any] = {"seed": seed, "method": method, "device": device, "dtype": dtype}
-    options["backward"] = backward
-    ensemble_at: Callable[..., Ensemble] = partial(Ensemble, net, x, **options)
-    if isinstance(net, FromModule) and width != math.inf:
-        net.widths(width)  # type: ignore[arg-type]  # its build may take few other widths
-    chosen, observed = _chosen_layers(layers, net.depth), Tally()
-    if isinstance(width, float) and width == math.inf:
-        if observe:
-            raise ValueError("observe needs a finite width")
-        if (mean := _exact_limit(net, x, backward)) is not None:
-            stderr, drawn = torch.zeros_like(mean), 0
-        else:
-            mean, stderr, drawn = sampled_limit(net, x, options, draws, target, chosen)
-        std: Tensor | None = torch.zeros_like(mean) if backward else None
-    else:
+    options["backward"] = flag("backward", backward)
+    is_infinite = isinstance(width, float) and width == math.inf
+    if not is_infinite:
         width = whole_number("width", width, high=MAX_WIDTH)
-        measures_only_the_chosen = not (observe or backward or isinstance(net, FromModule))
-        if control_variate:
-            running = _steadied_mean(net, x, width, ensemble_at, observe, backward)
-        elif isinstance(chosen, list) and any(chosen) and measures_only_the_chosen:
-            program, measured = net.program(x), sorted({0, *chosen})
-            observations = tuple(program.observations[n] for n in measured)
-            running = RunningMean(
-                ensemble_at(width, program=replace(program, observations=observations))
-            )
-            chosen = [measured.index(layer) for layer in chosen]
-        else:
-            running = RunningMean(ensemble_at(width), observe)
-        result = _drawn(running, draws, target, slice(None) if backward else chosen)
-        mean, stderr, drawn, observed = result.mean, result.stderr, result.count, running.observed
-        std = result.std if backward else None
-        if control_variate:
-            stderr = torch.hypot(stderr, THEORY_ERROR * entry_sizes(mean))
-    mean, stderr, observed = mean.to(home), stderr.to(home), observed.to(home)
-    if std is None:
-        return Estimate(mean[chosen], stderr[chosen], drawn, observed)
-    means, variances, errors = map(Parts.of, (mean, std.to(home).square(), stderr))
-    return Estimate(
-        means.kernels[chosen],
-        errors.kernels[chosen],
-        drawn,
-        observed,
-        Statistic(means.ntk, variances.ntk, errors.ntk),
-        Statistic(means.backward_kernels, variances.backward_kernels, errors.backward_kernels),
-    )
-
-
-def _exact_limit(net: Network, x: Tensor, backward: bool) -> Tensor | None:
-    """The matrices in the order of `Parts`; None if they have no formula."""
-    if not has_formula(net, x):
-        return None
-    with torch.no_grad():
-        if not backward:
-            return kernels(net, x)
-        try:
-            return torch.cat([kernels(net, x), backward_kernels(net, x), ntk(net, x)[None]])
-        except NoFormula:
-            return None
-
-
-def _steadied_mean(
-    net: Network,
-    x: Tensor,
-    width: int,
-    ensemble_at: Callable[..., Ensemble],
-    observe: Observer | None,
-    backward: bool,
-) -> RunningMean:
-    """That of the control variate."""
-    if backward:
-        raise ValueError("control_variate serves the forward kernels only; drop it or backward")
-    chain, x = dense_chain(net, x, "control_variate", width)
-    if observe and chain.reported != tuple(map(Reported, range(chain.depth + 1))):
-        raise ValueError("observe with control_variate needs an activation after every Dense")
-    ensemble = ensemble_at(width, program=chain.program)
-    steadied = ControlVariate(chain, x, width, ensemble.device)
-    reported = chain.with_numbers().reported_means
-    return RunningMean(ensemble, observe, lambda kernels: reported(steadied(kernels)))
+        net.widths(width)  # before the depth, since a module's build may take few other widths
+    request = Request(net, x, options, draws, target, _chosen_layers(layers, net.depth), observe)
+    if is_infinite:
+        means = request.in_the_limit()
+    elif control_variate:
+        means = request.with_the_control_variate(int(width))
+    else:
+        means = request.at_width(int(width))
+    return means.as_estimate(home)
 
 
 def _chosen_layers(layers: int | Sequence[int] | None, depth: int) -> list[int] | slice:
@@ -252,19 +139,3 @@ def _chosen_layers(layers: int | Sequence[int] | None, depth: int) -> list[int] 
     if not numbers:
         raise ValueError("layers must name at least one")
     return [number % (depth + 1) for number in numbers]
-
-
-def _drawn(
-    running: RunningMean, draws: int | None, target_error: float | None, layers: list[int] | slice
-) -> Moments:
-    most = draws or (10_000 if target_error is None else 10**9)
-    wanted = most if target_error is None else min(most, _PILOT_DRAWS)
-    while True:
-        running.draw_until(wanted)
-        result = running.kernels
-        if target_error is None:
-            return result
-        error = float((result.stderr / entry_sizes(result.mean))[layers].max())
-        if error <= target_error:
-            return result
-        wanted = draws_for(target_error, error, result.count, most)

@@ -3,37 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from threading import Event
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from ..arguments import whole_number
 from ..options import MAX_SEED
 from ..workers import pick_device, run_in_order
+from .sizing import limits_of
 from .summaries import Summariser
 
 Result = TypeVar("Result")
-
-
-class Limits(NamedTuple):
-    tile: int  # numbers in one array of a batch: within cache, or enough to fill a GPU
-    batches: int  # in a block, whose checks and sums they share
-    draws: int  # in a batch
-    stored: int  # numbers in all the layers of a block
-
-
-_LIMITS = {"cpu": Limits(2**18, 16, 2**12, 2**25), "cuda": Limits(2**26, 1, 2**20, 2**30)}
-_BYTES_FOR_LIMITS = 24 * 2**30  # a GPU with less free memory gets smaller blocks
-
-
-def _limits_of(device: torch.device) -> Limits:
-    limits = _LIMITS[device.type]
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + cached
-        shrink = 2 ** (_BYTES_FOR_LIMITS // max(1, free)).bit_length()
-        return limits._replace(tile=limits.tile // shrink, stored=limits.stored // shrink)
-    return limits
 
 
 class Blocks(ABC):
@@ -46,7 +26,7 @@ class Blocks(ABC):
     def __init__(self, width: int, seed: int, device: str | torch.device) -> None:
         self.width, self.device = int(width), pick_device(device)
         self.seed = whole_number("seed", seed, low=0, high=MAX_SEED)
-        self._limits = _limits_of(self.device)
+        self._limits = limits_of(self.device)
 
     @abstractmethod
     def _chunk(self, networks: range) -> Any:

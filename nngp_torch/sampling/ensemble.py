@@ -15,7 +15,7 @@ from ..networks.module import FromModule
 from ..networks.network import Inputs, Network, prepared
 from ..networks.program.program import Program
 from ..options import DTYPES, METHODS
-from ..primitives.arrays import empty_result, is_large
+from ..primitives.arrays import empty_result
 from ..primitives.streams import NetworkSequence
 from ..workers import exact_arithmetic
 from .batch import Batch, Precision, Scaled
@@ -26,15 +26,12 @@ from .modules.choice import module_sampler, program_to_sample
 from .packing import Packing
 from .precision import require_range, summary
 from .sampler import Sampler
+from .sizing import Sizing, group_for
 from .summaries import Summaries
 
-_PILOT_DRAWS, _PILOT_NUMBERS = (
-    32,
-    2**19,
-)  # the most networks for a pilot, and numbers in their arrays
-_MOST_IN_A_GROUP, _LEAST_GROUPS = 16, 32
-# With fewer inputs groups gain less, so they are used only where the errors hardly notice.
-_LEAST_GROUPED_POINTS, _LEAST_GROUPS_OF_FEW_POINTS = 16, 256
+_PILOT_DRAWS = 32  # at most
+_PILOT_NUMBERS = 2**19  # in all their arrays
+_WIDEST_IN_FLOAT32 = 2**24
 
 
 class _Attempt(NamedTuple):
@@ -60,8 +57,8 @@ class Ensemble(Blocks):
         net, x = prepared(net, x)
         net.widths(width)  # refuses a bad one
         self.net, self._depth = net, program.depth if program else net.depth
-        self._passes = 2 if backward else 1
-        self.matrices = self._passes * (self._depth + 1)
+        passes = 2 if backward else 1
+        self.matrices = passes * (self._depth + 1)  # that each network gives
         super().__init__(width, seed, device)
         method = choice("method", method, METHODS)
         dtype = choice("dtype", str(dtype).removeprefix("torch."), DTYPES)
@@ -73,76 +70,53 @@ class Ensemble(Blocks):
         with exact_arithmetic():
             if isinstance(net, FromModule) and not (program or backward) and method == "auto":
                 program = program_to_sample(net, x, self.width)
-            if (
-                isinstance(net, FromModule) and not program
-            ):  # its inputs may interact, so repeats are kept
-                index, self._sampler = None, module_sampler(net, x, self.width, method, backward)
+            if isinstance(net, FromModule) and not program:
+                index = None  # its inputs may interact, so repeats are kept
+                self._sampler = module_sampler(net, x, self.width, method, backward)
             else:
                 program = program or net.program(x)
                 distinct, index = distinct_rows(x) if program.inputs_are_separate else (x, None)
                 self._sampler = ProgramSampler(program, distinct, self.width, method, backward)
-        self.widths, self.work = self._sampler.widths, self._sampler.work
-        multipliers = x.new_tensor(self._sampler.multipliers)
-        self.packing = Packing(mirrored(self._sampler.first_kernel), multipliers, index)
-        single = dtype != "float64" and max(self.widths) <= 2**24
+        sampler = self._sampler
+        self.widths, self.work = sampler.widths, sampler.work
+        self.packing = Packing(
+            mirrored(sampler.first_kernel), x.new_tensor(sampler.multipliers), index
+        )
+        may_be_float32 = dtype != "float64" and max(self.widths) <= _WIDEST_IN_FLOAT32
         self._precisions = [
-            each for each in self._sampler.precisions if single or each.dtype == torch.float64
+            p for p in sampler.precisions if may_be_float32 or p.dtype == torch.float64
         ]
         normal_dtype = torch.float64 if dtype == "float64" else torch.float32
-        size = self._sampler.largest_array + self._sampler.weights
-        self.work = size * self._depth  # of one draw, roughly, in numbers made
+        size = sampler.largest_array + sampler.weights
         self._sequence = NetworkSequence(
             self.seed, (self.width, 0), self.device, size, normal_dtype
         )
         is_compiled = self.device.type == "cpu" and dtype != "float64"
-        self._holds_weights = not (is_compiled and program and program.gaussian_weights)
-        self.group, self._kept, self._piloted = 1, 0, False
-        self._batch_size, self.block_size = self._sizes()
+        holds_weights = not (is_compiled and program and program.gaussian_weights)
+        self._resize(Sizing(self._limits, sampler, self.points, passes, holds_weights))
+        self._kept, self._piloted = 0, False
         self._require_memory(0)
 
-    def _sizes(self) -> tuple[int, int]:
-        """The networks in a batch, which goes through the layers together, and in a block."""
-        limits, sampler, points = self._limits, self._sampler, self.points
-        largest = sampler.largest_array + points**2 // self.group
-        # Compiled products never hold the weights, but a batch shouldn't take too long either.
-        largest += sampler.weights if self._holds_weights else sampler.weights // 16
-        of_neurons = self._passes * points * sum(self.widths) + sampler.lasting
-        of_kernels = self.matrices * points**2 // self.group
-        # An observer's float64 kernels and their temporaries take some 16 times the packed ones' room.
-        most = limits.stored // (of_neurons + 16 * of_kernels)
-        batch = max(1, min(limits.draws, limits.tile // largest, most))
-        block = min(limits.batches * min(batch, limits.tile / largest), most, 4 * limits.draws)
-        if is_large(points):  # merging large kernels costs as much as drawing a few networks
-            roomy = min(
-                4 * limits.stored // (of_neurons + of_kernels), 256 * limits.tile // largest
-            )
-            block = max(block, min(16, points // 16, roomy), 4 * self.group)
-        batch = self.group * max(1, batch // self.group)
-        return batch, batch * max(1, int(block // batch))
+    def _resize(self, sizing: Sizing) -> None:
+        self._sizing, self.group = sizing, sizing.group
+        self._batch_size, self.block_size = sizing.batch_and_block()
 
     def sum_in_groups(self, draws: int) -> None:
         """From now on, chunks hold the sums of the Gram matrices of each `group` of networks.
 
         With many inputs, that spares most of the work on each entry. `draws` are the fewest that will
-        be drawn, which must make enough groups for an honest error.
+        be drawn.
         """
-        if self.points >= _LEAST_GROUPED_POINTS and not self._sampler.needs_each_gram:
-            groups = _LEAST_GROUPS if is_large(self.points) else _LEAST_GROUPS_OF_FEW_POINTS
-            self.group = max(1, min(_MOST_IN_A_GROUP, draws // groups))
-            self._batch_size, self.block_size = self._sizes()
+        if not self._sampler.needs_each_gram:
+            self._resize(replace(self._sizing, group=group_for(self.points, draws)))
 
     def shorten_blocks(self) -> None:
         """For observers, whose float64 copies of a long block's neurons would leave the cache."""
-        self._limits = self._limits._replace(batches=max(1, self._limits.batches // 4))
-        self._batch_size, self.block_size = self._sizes()
+        shorter = self._limits._replace(batches=max(1, self._limits.batches // 4))
+        self._resize(replace(self._sizing, limits=shorter))
 
     def bytes_for_a_block(self, kept: int) -> int:
-        kernels = 6 * self.matrices * self.points**2 // self.group
-        held = self._passes * self.points * sum(min(kept, n) for n in self.widths)
-        in_passing = 8 * self._sampler.lasting + self.points * sum(self.widths) * bool(
-            self.summariser
-        )
-        return 8 * (self.block_size * (kernels + held) + self._batch_size * in_passing)
+        return self._sizing.bytes_for_a_block(kept, is_summarised=bool(self.summariser))
 
     def _require_memory(self, kept: int) -> None:
         reduce = "the width, the depth or the number of inputs"

@@ -1,0 +1,48 @@
+"""What `sample` and `estimate` return."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from ..display import HIDDEN_KERNELS, KERNEL, KERNELS, Displayed
+from .accumulators import Moments
+
+
+@dataclass(frozen=True)
+class Samples(Displayed):
+    kernels: Tensor  # [draws, L+1, P, P]
+    neurons: dict[int, Tensor]  # pre-activations [draws, neurons, P] of layers 1 … L
+    ntk: Tensor | None = None  # [draws, P, P], after a backward pass
+    backward_kernels: Tensor | None = None  # [draws, L, P, P]
+
+    axes: ClassVar = {
+        "kernels": ("draw", *KERNELS),
+        "neurons": ("draw", "neuron", "input"),
+        "ntk": ("draw", *KERNEL),
+        "backward_kernels": ("draw", *HIDDEN_KERNELS),
+    }
+
+
+@dataclass(frozen=True)
+class Statistic(Displayed):
+    mean: Tensor
+    variance: Tensor  # between networks; zero at infinite width
+    stderr: Tensor  # of the mean
+
+
+@dataclass(frozen=True)
+class Estimate(Displayed):
+    mean: Tensor  # [L+1, P, P]
+    stderr: Tensor
+    draws: int
+    observed: dict[str, Moments]  # each with .mean, .variance and .stderr
+    ntk: Statistic | None = None  # [P, P], after a backward pass
+    backward_kernels: Statistic | None = None  # [L, P, P]
+
+    axes: ClassVar = {
+        "mean": KERNELS,
+        "stderr": KERNELS,
+        "ntk": KERNEL,
+        "backward_kernels": HIDDEN_KERNELS,
+    }
