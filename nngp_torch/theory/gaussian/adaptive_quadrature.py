@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -81,6 +81,20 @@ class PiecewisePolynomials:
         return self.values @ _operators()[1] / (self.high - self.low)[:, None]
 
 
+def sampled_with_ends(
+    function: Callable[[Tensor], Tensor], low: Tensor, high: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Values [intervals, ORDER + 2], and how far from a polynomial each interval's are.
+
+    The last two are just inside the ends, so that a kink can't hide between an end and a node.
+    """
+    inset = 4 * EPS * torch.maximum(low.abs(), high.abs())
+    values = function(torch.column_stack([gauss_rule(low, high)[0], low + inset, high - inset]))
+    residuals = values[:, :ORDER] @ _operators()[0]
+    residuals[:, :2] -= values[:, ORDER:]
+    return values, residuals.abs().amax(1)
+
+
 def refine(
     function: Callable[[Tensor, Tensor], Tensor],
     edges: Tensor,
@@ -89,9 +103,8 @@ def refine(
 ) -> PiecewisePolynomials:
     """Bisect the intervals between `edges` [functions, points] until each one is resolved.
 
-    `function(owner, z)` evaluates function `owner[i]` at `z[i]`. Values are also taken just
-    inside both ends, so that a kink can't hide between an end and the first node. Rounding errors
-    of `noise` times the root of a function's size are not chased.
+    `function(owner, z)` evaluates function `owner[i]` at `z[i]`. Rounding errors of `noise`
+    times the root of a function's size are not chased.
     """
     edges = edges.sort(1).values
     count, kept = len(edges), edges[:, 1:] > edges[:, :-1]
@@ -99,18 +112,13 @@ def refine(
     finished: list[tuple[Tensor, ...]] = []
     settled_squares = edges.new_zeros(count)
     for round_number in range(1, rounds + 1):
-        nodes, weights = gauss_rule(low, high)
-        width = high - low
-        inset = 4 * EPS * torch.maximum(low.abs(), high.abs())
-        evaluated = function(owner, torch.column_stack([nodes, low + inset, high - inset]))
-        values = evaluated[:, :ORDER]
-        residuals = values @ _operators()[0]
-        residuals[:, :2] -= evaluated[:, ORDER:]
-        squares = (values.square() * weights).sum(1)
+        evaluated, residual = sampled_with_ends(partial(function, owner), low, high)
+        values, width = evaluated[:, :ORDER], high - low
+        squares = (values.square() * (width[:, None] * _rule(ORDER)[1])).sum(1)
         size = settled_squares.index_add(0, owner, squares).sqrt()[owner]
         # Near a pole the square of the function, which we also integrate, converges more slowly.
         height = (evaluated.abs().amax(1) / size.clamp(min=1e-300)).clamp(min=1)
-        misfit = residuals.abs().amax(1) * width * height
+        misfit = residual * width * height
         unresolved = misfit > _TOLERANCE * size + noise * size.sqrt()
         has_room = torch.bincount(owner[unresolved], minlength=count)[owner] < _MAX_INTERVALS // 2
         split = unresolved & has_room & (round_number < rounds)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-_POINTS_FOR_A_NODE = 6  # a box is fitted only while that is this much cheaper than its points
+_POINTS_FOR_A_NODE = 12  # a box is fitted only while that is this much cheaper than its points
 _FIRST_NODES = (8, 4, 4)  # along each axis
 _MORE_NODES, _MOST_NODES = 4, 16  # along one axis
 _SYMMETRIC_NODES = (12, 7, 7)
@@ -15,7 +15,7 @@ _POINTS_AT_ONCE = 2**11  # on the CPU, where they then stay in cache
 Function = Callable[[Tensor], Tensor]  # of points [count, 3]
 
 
-def _basis(place: Tensor, count: int) -> Tensor:
+def chebyshev_basis(place: Tensor, count: int) -> Tensor:
     """The Chebyshev polynomials [count, *places]."""
     basis = place.new_empty(max(count, 2), *place.shape)
     basis[0], basis[1] = 1, place
@@ -35,7 +35,7 @@ class ChebyshevBox:
         nodes = [torch.cos((torch.arange(n).to(low) + 0.5) * math.pi / n) for n in counts]
         series = function(self._middle + self._half * torch.cartesian_prod(*nodes)).view(*counts)
         for each in nodes:  # each pass turns the first axis into coefficients, and moves it last
-            series = torch.tensordot(series, torch.linalg.inv(_basis(each, len(each))), ([0], [0]))
+            series = torch.tensordot(series, torch.linalg.inv(chebyshev_basis(each, len(each))), ([0], [0]))
         self._series = series
         # The size of the last two coefficients along each axis; 0 if the box is flat along it.
         self.tails = [
@@ -54,7 +54,7 @@ class ChebyshevBox:
         at_once = _POINTS_AT_ONCE * (1 if points.device.type == "cpu" else 2**9)
         values = []
         for large in places.split(16 * at_once, 1):
-            bases = (_basis(*each).split(at_once, 1) for each in zip(large, series.shape))
+            bases = (chebyshev_basis(*each).split(at_once, 1) for each in zip(large, series.shape))
             for first, second, third in zip(*bases):
                 rest = (series.flatten(1).T @ first).unflatten(0, series.shape[1:])
                 values.append(rest.mul_(third).sum(1).mul_(second).sum(0))

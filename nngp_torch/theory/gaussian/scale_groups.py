@@ -1,21 +1,26 @@
 """One-dimensional integrals at thousands of scales, for the price of a few dozen.
 
 A Gaussian average is analytic in log s whatever the activation, so it interpolates to rounding.
+The nodes lie on a fixed grid of cells, so that layers and calls share their integrals.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import torch
 from numpy.polynomial import legendre
 from torch import Tensor
 
+from ...arguments import AccuracyError
 from ...networks.activations import Activation
 from .adaptive_quadrature import ORDER, gauss_rule, to_series
 from .single_integrals import Sensitivities, SingleIntegrals
 
 _DIRECT = 48  # up to this many scales, each is integrated
-_WIDEST = 2.0  # range of log s in one group
+_WIDEST = math.log(2)  # range of log s in one cell
+_LEAST_IN_A_CELL = 4  # scales, on average, that repay its nodes
 _SAMPLES = 128  # steps of log s in a group, at which its series' tails are found
 _TOLERANCE = 4e-14
 _INTERPOLATION_GAIN = 4  # about the most by which it amplifies errors at the nodes
@@ -51,23 +56,53 @@ class HermitePiece(NamedTuple):
         return self.values(numbers), self.norm[numbers]
 
 
-class _InterpolatedIntegrals:
-    """What `SingleIntegrals` gives, from those at a few scales between the extremes."""
+class _Cell:
+    """The integrals at the nodes of the range of log s from `number` · `width` to the next."""
 
-    def __init__(self, activation: Activation, scales: Tensor) -> None:
-        self._activation, self._scales = activation, scales
-        place = (scales / scales[0]).log()
-        nodes = gauss_rule(place[0], place[-1])[0]
-        self._at_nodes = SingleIntegrals(activation, scales[0] * nodes.exp())
-        basis = legendre.legvander((2 * place / place[-1] - 1).numpy(), ORDER - 1)
+    def __init__(self, activation: Activation, width: float, number: int) -> None:
+        self.width, self.number = width, number
+        ends = width * torch.tensor([number, number + 1], dtype=torch.float64, device="cpu")
+        self._at_nodes = SingleIntegrals(activation, gauss_rule(ends[0], ends[1])[0].exp())
+        self.middle_norm = self._at_nodes.norm[ORDER // 2]
+        self.log_norm = (self._at_nodes.norm / self.middle_norm).log()
+        self._coefficients: dict[int, Tensor | None] = {}
+
+    @cached_property
+    def sensitivities(self) -> Sensitivities:
+        return self._at_nodes.sensitivities()
+
+    def coefficients(self, terms: int) -> Tensor | None:
+        """[nodes, terms] at unit norm; None if they vary too fast for the nodes."""
+        if terms not in self._coefficients:
+            unit = self._at_nodes.hermite(terms) / self._at_nodes.norm
+            self._coefficients[terms] = unit.T if _resolved(unit) else None
+        return self._coefficients[terms]
+
+
+def _resolved_cell(activation: Activation, width: float, number: int) -> _Cell | None:
+    try:
+        cell = _Cell(activation, width, number)
+    except AccuracyError:  # perhaps only at scales that no input has
+        return None
+    return cell if _resolved(cell.log_norm) else None
+
+
+def _cells(activation: Activation) -> Callable[[float, int], _Cell | None]:
+    return cache(partial(_resolved_cell, activation))
+
+
+class _InterpolatedIntegrals:
+    """What `SingleIntegrals` gives, for scales in one cell."""
+
+    def __init__(self, activation: Activation, scales: Tensor, cell: _Cell) -> None:
+        self._activation, self._scales, self._cell = activation, scales, cell
+        place = (scales / math.exp(cell.number * cell.width)).log() / cell.width
+        basis = legendre.legvander((2 * place - 1).numpy(), ORDER - 1)
         self._weights = torch.from_numpy(basis) @ to_series().T
-        middle = self._at_nodes.norm[ORDER // 2]
-        log_norm = (self._at_nodes.norm / middle).log()
-        self.resolved = _resolved(log_norm)
-        self.norm = (self._weights @ log_norm).exp() * middle
+        self.norm = (self._weights @ cell.log_norm).exp() * cell.middle_norm
 
     def sensitivities(self) -> Sensitivities:
-        at_nodes = self._at_nodes.sensitivities()
+        at_nodes = self._cell.sensitivities
         return Sensitivities(
             norm_error=(_INTERPOLATION_GAIN * at_nodes.norm_error.max()).expand_as(self.norm),
             elasticity=self._weights @ at_nodes.elasticity,
@@ -76,11 +111,10 @@ class _InterpolatedIntegrals:
         )
 
     def hermite_pieces(self, terms: int) -> list[HermitePiece]:
-        unit = self._at_nodes.hermite(terms) / self._at_nodes.norm
-        if _resolved(unit):
-            return [HermitePiece(self._scales, self.norm, unit.T, self._weights)]
-        halves = (scale_groups(self._activation, half) for half in self._scales.chunk(2))
-        return hermite_pieces([group for groups in halves for group in groups], terms)
+        if (table := self._cell.coefficients(terms)) is not None:
+            return [HermitePiece(self._scales, self.norm, table, self._weights)]
+        halves = scale_groups(self._activation, self._scales, self._cell.width / 2)
+        return hermite_pieces(halves, terms)
 
 
 Group = SingleIntegrals | _InterpolatedIntegrals
@@ -96,16 +130,19 @@ def hermite_pieces(groups: Sequence[Group], terms: int) -> list[HermitePiece]:
     return pieces
 
 
-def scale_groups(activation: Activation, scales: Tensor) -> list[Group]:
-    """Consecutive groups of the sorted, distinct `scales`."""
+def scale_groups(activation: Activation, scales: Tensor, width: float = _WIDEST) -> list[Group]:
+    """Consecutive groups of the sorted, distinct `scales`, in cells of at most this `width`."""
     if len(scales) <= _DIRECT:
         return [SingleIntegrals(activation, scales)]
     if scales[0] == 0:
         return [SingleIntegrals(activation, scales[:1]), *scale_groups(activation, scales[1:])]
-    if (scales[-1] / scales[0]).log() < _WIDEST:
-        group = _InterpolatedIntegrals(activation, scales)
-        if group.resolved:
-            return [group]
-    middle = int(torch.searchsorted(scales, scales[0].sqrt() * scales[-1].sqrt()))
-    middle = min(max(1, middle), len(scales) - 1)
-    return scale_groups(activation, scales[:middle]) + scale_groups(activation, scales[middle:])
+    numbers, counts = (scales.log() / width).floor().unique_consecutive(return_counts=True)
+    if len(scales) < _LEAST_IN_A_CELL * len(numbers) or not numbers.isfinite().all():
+        return [SingleIntegrals(activation, some) for some in scales.split(_DIRECT)]
+    groups: list[Group] = []
+    for number, some in zip(numbers.tolist(), scales.split(counts.tolist())):
+        if cell := activation.cached(_cells)(width, int(number)):
+            groups.append(_InterpolatedIntegrals(activation, some, cell))
+        else:
+            groups += scale_groups(activation, some, width / 2)
+    return groups

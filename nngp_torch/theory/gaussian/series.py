@@ -1,7 +1,7 @@
 """E[f(u) g(v)] for activations without a closed form.
 
 Mehler's series Σ c_k(s_u) c_k(s_v) ρ^k serves wherever Parseval's identity bounds its tail below
-the tolerance. Two-dimensional quadrature takes the remaining pairs.
+the tolerance. Quadrature takes the remaining pairs.
 """
 
 import math
@@ -21,6 +21,7 @@ from .hermite_coefficients import Coefficients
 from .pair_quadrature import Factor, integrate_pairs
 from .scale_groups import hermite_pieces, scale_groups
 from .single_integrals import JUMP, Sensitivities
+from .smoothed_quadrature import integrate_smoothed
 
 _TERM_COUNTS = (128, 400, 1024, 8192)
 _TERMS_WORTH_A_QUADRATURE = 200  # computing this many costs as much as integrating one pair
@@ -28,6 +29,8 @@ _CHEAP_TERMS = 1024  # so many cost less than getting ready to integrate
 _MOST_WORK = 2**26  # pairs × terms; a larger crowd is quicker to interpolate
 _MOST_COEFFICIENTS = 2**21  # that are made at once for one side of some pairs
 _FEW = 1 / 32  # of the pairs
+_PAIRS_WORTH_TABLES = 8  # of the smoothed activation
+_TABLE_ERROR = 2e-12  # for their bound, which lets no errors cancel and is some 100 times too high
 _CROWD = 2**11  # pairs that repay a shared box
 _BOX_STEP, _BOX_ANGLE = 1 / 64, 0.3  # between boxes in log s, and their extent in √((1 − ρ) / 2)
 
@@ -156,6 +159,8 @@ def _are_too_many_to_pick(
 def _worth_more_terms(series: _Mehler, scales: Tensor, terms: int) -> bool:
     """Not for a few pairs, which are integrated, nor for a tight crowd, which is interpolated."""
     count = len(scales)
+    if terms > _CHEAP_TERMS and not series.tails_fall_fast:
+        return False  # after a kink, they would reach only a little farther
     if count * _TERMS_WORTH_A_QUADRATURE <= terms:
         return series.tails_fall_fast and terms <= _CHEAP_TERMS
     return count * terms < _MOST_WORK or bool(scales.max() > 1.1 * scales.min())
@@ -214,14 +219,36 @@ def _by_quadrature(
         if part.any():
             # Pairs near ρ = ±1 tend to come in crowds, which share most of their integrals.
             angle = (1 - rho[part].abs()).div(2).sqrt()
-            points = torch.stack([angle, su[part], sv[part]], 1)
-            integral = partial(_integrated, f.activation, g.activation, side)
+            # Kinks meet where the angle and the scales' ratio vanish, so both are axes of the boxes.
+            ratio, middle = (su[part] / sv[part]).log() / 2, su[part].sqrt() * sv[part].sqrt()
+            points = torch.stack([angle, ratio.abs() if f is g else ratio, middle.log()], 1)
+            integral = partial(_integrated_at_ratios, f.activation, g.activation, side)
             result[part] *= interpolated(integral, points, tolerance)
     return result
 
 
+def _integrated_at_ratios(f: Activation, g: Activation, side: int, points: Tensor) -> Tensor:
+    """`_integrated`, with half the difference and the mean of the scales' logarithms in their place."""
+    angle, ratio, middle = points.T
+    su, sv = (middle + ratio).exp(), (middle - ratio).exp()
+    return _integrated(f, g, side, torch.stack([angle, su, sv], 1))
+
+
 def _integrated(f: Activation, g: Activation, side: int, points: Tensor) -> Tensor:
     """E[f(u) g(v)] over the two norms, at points (√((1 − |ρ|) / 2), s_u, s_v)."""
+    if len(points) < _PAIRS_WORTH_TABLES:
+        return _integrated_alone(f, g, side, points)
+    angle, su, sv = points.cpu().T
+    value, error = integrate_smoothed(f, g, side, angle, su, sv)
+    inverse_norms = Expansion(f, su).inverse_norm * Expansion(g, sv).inverse_norm
+    value, failed = value * inverse_norms, ~(error * inverse_norms < _TABLE_ERROR)
+    if failed.any():
+        value[failed] = _integrated_alone(f, g, side, points.cpu()[failed])
+    return value.to(points.device)
+
+
+def _integrated_alone(f: Activation, g: Activation, side: int, points: Tensor) -> Tensor:
+    """The same, by a two-dimensional quadrature for each."""
     angle, su, sv = points.T
     u = Factor(f, su, Expansion(f, su).inverse_norm)
     v = Factor(g, side * sv, Expansion(g, sv).inverse_norm)
