@@ -1,7 +1,6 @@
 """Power series in each entry of an array, whose coefficients are a row's factor times a column's."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -21,9 +20,13 @@ class PowerSeries:
     """
 
     def __init__(self, powers: Sequence[int], reach: np.ndarray) -> None:
-        gaps = pairwise([0, *powers])  # Horner's rule will multiply by ρ or ρ²
-        self.powers = tuple(each for low, high in gaps for each in (*range(low + 2, high, 2), high))
-        self._powers, self._reach = np.array(self.powers, np.int64), reach
+        # Horner's rule will multiply by ρ or ρ², so a gap gets every second power.
+        filled, last = list[int](), 0
+        for power in powers:
+            if power > last + 2:
+                filled += range(last + 2, power, 2)
+            filled.append(last := power)
+        self.powers, self._powers, self._reach = tuple(filled), np.array(filled, np.int64), reach
         self._counts = self._count(_SIZES)
 
     def _count(self, size: np.ndarray | float) -> np.ndarray:

@@ -35,7 +35,9 @@ class ChebyshevBox:
         nodes = [torch.cos((torch.arange(n).to(low) + 0.5) * math.pi / n) for n in counts]
         series = function(self._middle + self._half * torch.cartesian_prod(*nodes)).view(*counts)
         for each in nodes:  # each pass turns the first axis into coefficients, and moves it last
-            series = torch.tensordot(series, torch.linalg.inv(chebyshev_basis(each, len(each))), ([0], [0]))
+            series = torch.tensordot(
+                series, torch.linalg.inv(chebyshev_basis(each, len(each))), ([0], [0])
+            )
         self._series = series
         # The size of the last two coefficients along each axis; 0 if the box is flat along it.
         self.tails = [

@@ -27,7 +27,7 @@ class Coefficients:
         shares = (values * reciprocal(norm)[:, None]).square()
         # The largest share of any E[φ²] that is left after each term.
         self.tails = ((norm[:, None] > 0).double() - shares.cumsum(1)).abs().amax(0)
-        self.matters = (shares.amax(0) > 1e-24).tolist()  # not where a term vanishes by symmetry
+        self.matters = shares.amax(0) > 1e-24  # not where a term vanishes by symmetry
         self._tables: dict[tuple[int, ...], Factors] = {}
         self._lock = threading.Lock()
 

@@ -21,7 +21,7 @@ from .single_integrals import Sensitivities, SingleIntegrals
 _DIRECT = 48  # up to this many scales, each is integrated
 _WIDEST = math.log(2)  # range of log s in one cell
 _LEAST_IN_A_CELL = 4  # scales, on average, that repay its nodes
-_SAMPLES = 128  # steps of log s in a group, at which its series' tails are found
+_SAMPLES = 48  # steps of log s in a group, at which its series' tails are found
 _TOLERANCE = 4e-14
 _INTERPOLATION_GAIN = 4  # about the most by which it amplifies errors at the nodes
 

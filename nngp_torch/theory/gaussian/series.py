@@ -44,7 +44,7 @@ class _Mehler:
         tails = (left.tails * right.tails).sqrt()
         terms = torch.arange(1, len(tails) + 1, dtype=tails.dtype, device="cpu")
         reach = ((tolerance / tails) ** (1 / terms)).cummax(0).values
-        powers = [k for k, both in enumerate(zip(left.matters, right.matters)) if all(both)]
+        powers = (left.matters & right.matters).nonzero()[:, 0].tolist()
         self._series, self.reach = PowerSeries(powers, reach.numpy()), float(reach[-1])
         # As they do for a smooth function; after a kink they fall as a low power.
         self.tails_fall_fast = bool(tails[-1] < 0.1 * tails[len(tails) // 2])

@@ -103,8 +103,12 @@ class _Tables:
     """An activation's, on a fixed grid, so that the order in which they are made doesn't matter."""
 
     def __init__(self, activation: Activation) -> None:
-        self.pieces = cache(partial(pieces_of, activation))
-        self.smoothed = cache(lambda band, octave: _tabulated(activation, self.pieces(band), octave))
+        self._activation = activation
+        self.pieces, self.smoothed = cache(partial(pieces_of, activation)), cache(self._table)
+
+    def _table(self, band: int, octave: int) -> _Table | None:
+        pieces = self.pieces(band)
+        return None if pieces is None else _tabulated(self._activation, pieces, octave)
 
 
 def integrate_smoothed(

@@ -165,12 +165,20 @@ def most_evident(
         },
     )
     if not newton.success:  # it crawls along a bound or a curved ridge, where this doesn't
+        start = np.clip(search.best, *search.bounds.T)
+        # In standard errors, or it would chase the rounding of a sharply determined variance's slope.
+        unit = expansion(*start).curvature.diagonal().clip(min=1) ** -0.5
+
+        def loss_and_gradient(steps: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, gradient, _ = expansion(*(start + unit * steps))
+            return loss, unit * gradient
+
         scipy.optimize.minimize(
-            lambda logs: expansion(*logs)[:2],
-            np.clip(search.best, *search.bounds.T),
+            loss_and_gradient,
+            np.zeros(len(start)),
             jac=True,
             method="L-BFGS-B",
-            bounds=search.bounds,
+            bounds=(search.bounds - start[:, None]) / unit[:, None],
             options={"maxfun": _LATER_STEPS, "gtol": _LEVEL, "ftol": 1e-9},
         )
     found = search.at(search.best)[0]
