@@ -1,5 +1,6 @@
 """How well does the limit kernel predict, and do finite networks predict the same?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -76,7 +77,7 @@ class Regression(Experiment):
             scale_targets=self.scale,
             evidence_rows=whole_number("evidence_train", self.evidence_train),
         )
-        self.check_memory()  # before the fit, which `studies` needs
+        self.check_memory()
 
     def _require_exact_limit(self) -> None:
         try:
@@ -108,26 +109,38 @@ class Regression(Experiment):
         first = replace(fit, variances=fit.variances[:1])
         return first.given(x, y).processes[0]
 
+    @property
+    def rows_few(self) -> Tensor:
+        return self.split.x_test[: max(1, self.few // 2)]
+
     @cached_property
     def x_few(self) -> Tensor:
-        return self.fit.inputs(self.split.x_test[: max(1, self.few // 2)])
+        return self.fit.inputs(self.rows_few)
 
     @cached_property
     def limit_mean(self) -> Tensor:
         return self.small.mean(self.x_few)
 
     def studies(self) -> dict[int, Study]:
+        """They stand in for those of `as_drawn` in plans, which can't wait for the fit."""
+        rows = torch.cat([self.split.x_train[: self.few], self.rows_few])
+        x = self.settings.feature_scaling(rows).applied(rows).reshape(-1, *self.settings.shape)
+        return {width: Study(self.job.net, x.cpu(), width) for width in self.job.widths}
+
+    def as_drawn(self, study: Study) -> Study:
         x = torch.cat([self.small.x, self.x_few]).cpu()
-        net = self.small.prior.net.for_inputs(x)
-        self.readout = net.program(x).with_numbers().readout
-        return {width: Study(net, x, width) for width in self.job.widths}
+        return replace(study, net=self.small.prior.net.for_inputs(x), x=x)
+
+    @cached_property
+    def readout_covariance(self) -> Callable[[Tensor], Tensor]:
+        return self.small.prior.program(self.small.x).with_numbers().readout.covariance
 
     def prepare(self) -> None:
         _ = self.limit_mean
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor]:
         """Each network predicts with its own kernel."""
-        covariance, few = self.readout.covariance(chunk.kernels[:, -1]), len(self.small.x)
+        covariance, few = self.readout_covariance(chunk.kernels[:, -1]), len(self.small.x)
         mean = condition(
             covariance[:, :few, :few],
             covariance[:, :few, few:],

@@ -88,6 +88,8 @@ class Split:
                 "The test rows' targets are unlike the training rows'. If the table is sorted, set "
                 "experiment.shuffle=true."
             )
+        if given := [name for name in self.targets if name in self.features]:
+            notes.append(f"{given[0]} is both a target and a feature; take it out of data.columns.")
         if copies := len(test) - len(self.unseen):
             notes.append(
                 f"{copies:,} of the {len(test):,} test rows are copies of earlier rows. They count in "

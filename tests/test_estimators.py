@@ -170,3 +170,22 @@ def test_the_gpytorch_kernel_takes_batches_diagonals_images_and_float32():
     assert torch.allclose(kernel(x[0, :5], x[0, 5:10], diag=True), expected[0].diagonal(5)[:5])
     with pytest.raises(ValueError, match="dropout"):
         NNGPKernel(nngp.Sequential(nl.Dense(), "relu", nl.Dropout(0.1)))(ROWS).to_dense()
+
+
+def test_equal_rows_of_a_table_of_categories_are_evidence():
+    x = np.random.default_rng(0).integers(0, 2, (80, 2)).astype(float)
+    odd = x[:, 0] != x[:, 1]
+    assert (NNGPClassifier().fit(x, odd).predict_proba(x)[np.arange(80), 1 * odd] > 0.9).all()
+    mean, std = NNGPRegressor().fit(x, 3.0 * odd).predict(x, return_std=True)
+    assert np.abs(mean - 3 * odd).max() < 0.01
+    assert std.max() < 0.05
+
+
+def test_the_kernels_factors_can_be_set():
+    x = torch.tensor([[1.0, 2.0], [0.5, -1.0]], dtype=torch.float64)
+    kernel = NNGPKernel(nngp.MLP(1, weight_var=1, bias_var=0.1)).double()
+    kernel.initialize(weight_factor=2, bias_factor=3)
+    same = NNGPKernel(nngp.MLP(1, weight_var=2, bias_var=0.3)).double()
+    torch.testing.assert_close(kernel(x).to_dense(), same(x).to_dense())
+    with pytest.raises(ValueError, match="bias_factor must be positive"):
+        kernel.bias_factor = 0

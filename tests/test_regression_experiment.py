@@ -14,6 +14,7 @@ from sklearn.linear_model import LinearRegression
 from nngp_torch import lab
 from nngp_torch.estimators import NNGPRegressor
 from nngp_torch.lab.cli import report_main
+from nngp_torch.lab.running.setup import Setup
 from nngp_torch.stats import judge, scores
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its empty folder
@@ -136,3 +137,20 @@ def test_a_run_of_the_first_release_is_redrawn(cli):
     assert cli("run", entry=report_main, plots=True).code == 0
     assert all(table.equals(before[name]) for name, table in lab.load("run").tables.items())
     assert {path.stem for path in Path("run/plots").iterdir()} >= {"uncertainty", "evidence"}
+
+
+def test_dummy_columns_and_new_rows_without_the_index():
+    table = DIABETES[["bmi", "target"]][:24].assign(heavy=DIABETES.bmi > 0)
+    numbers = analysed(table.astype(float), "data.labels=target", table[:3].astype(float))
+    indexed = table.rename_axis("patient").reset_index()
+    truths = analysed(indexed, "data.labels=target data.index=true", table[:3])
+    pd.testing.assert_frame_equal(*(each.tables["new_predictions"] for each in (numbers, truths)))
+
+
+def test_planning_fits_nothing_and_the_fitted_network_is_drawn():
+    setup = Setup.of(lab.compose("experiment=regression", "data.points=40", "widths=[8]"))
+    setup.check_resources()
+    assert "fit" not in vars(setup.experiment)
+    drawn = setup.experiment.as_drawn(setup.studies[8])
+    assert repr(drawn.net) == repr(setup.experiment.fit.networks[0]) != repr(setup.job.net)
+    assert drawn.x.shape == setup.studies[8].x.shape

@@ -52,9 +52,26 @@ class NNGPKernel(Kernel):
     def weight_factor(self) -> Tensor:
         return self.raw_weight_factor_constraint.transform(self.raw_weight_factor)
 
+    @weight_factor.setter
+    def weight_factor(self, value: Tensor | float) -> None:
+        self._set_factor("raw_weight_factor", value)
+
     @property
     def bias_factor(self) -> Tensor:
         return self.raw_bias_factor_constraint.transform(self.raw_bias_factor)
+
+    @bias_factor.setter
+    def bias_factor(self, value: Tensor | float) -> None:
+        self._set_factor("raw_bias_factor", value)
+
+    def _set_factor(self, name: str, value: Tensor | float) -> None:
+        raw = getattr(self, name)
+        factor = torch.as_tensor(value, dtype=raw.dtype, device=raw.device)
+        if not (factor > 0).all():
+            raise ValueError(f"{name.removeprefix('raw_')} must be positive; got {value}")
+        self.initialize(
+            **{name: self.constraint_for_parameter_name(name).inverse_transform(factor)}
+        )
 
     @in_any_mode
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **options: Any) -> Tensor:

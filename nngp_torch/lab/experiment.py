@@ -99,9 +99,16 @@ class Experiment:
         """What `studies` returned. It is called only once."""
         return self.studies()
 
+    def as_drawn(self, study: Study) -> Study:
+        """For what is too slow to find while jobs are planned, such as fitted variances.
+
+        The result has the study's layers and width, and no more inputs.
+        """
+        return study
+
     def widths_by_layer(self, tallies: Mapping[StudyKey, Tally]) -> list[Widths]:
         """For claims about each layer, from the tallies of studies that differ only in width."""
-        studies = [self.studies_by_key[key] for key in tallies]
+        studies = [self.as_drawn(self.studies_by_key[key]) for key in tallies]
         draws = min(tally.draws for tally in tallies.values())
         return widths_by_layer(studies[0].net, studies[0].x, [s.width for s in studies], draws)
 

@@ -104,6 +104,8 @@ def errors_follow_variances(variance: Tensor, squares: Tensor) -> Claim:
     if len(variance) < 20 or torch.equal(variance.min(), variance.max()):
         why = "this needs 20 test inputs or more, with different variances"
         return Decided(statement, NOT_RESOLVED, why)
+    if torch.equal(squares.min(), squares.max()):
+        return Decided(statement, NOT_RESOLVED, "all errors are equal")
     result = scipy.stats.spearmanr(variance, squares.mean(1), alternative="greater")
     found = f"rank correlation {result.statistic:.2f}, p = {result.pvalue:.1g}"
     if result.pvalue < 0.001:

@@ -19,6 +19,7 @@ from .layout import index_columns, split_header
 
 MAX_BYTES = 500 * 10**6
 _OTHER_FORMATS = re.compile(r"\.(xlsx?|ods|pkl|pickle|parquet|mat|h5|gz|zip)", re.IGNORECASE)
+_TRUTH = {"false": 0.0, "true": 1.0}
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,9 @@ def read_table(
     width = _width(path, body)
     if like:  # its first column is a feature or not, just as there
         columns, labels = like.choices(has_names=names is not None)
-    if options.index is None:
+    if like and len(names or ()) == width and like.named(like.features):
+        index = 0  # its features are found by name, whether or not it has an index too
+    elif options.index is None:
         choices = ([] if value is None else as_list(value) for value in (columns, labels))
         index = index_columns(names, body, *choices)
     elif isinstance(options.index, bool):
@@ -175,6 +178,8 @@ def _numbers(
                 target[:] = cells
                 continue
         target[:] = [reading.number(cell, decimal) for cell in cells]
+    for column in np.isnan(result[0]).nonzero()[0]:  # as `pandas.get_dummies` writes categories
+        result[:, column] = [_TRUTH.get(row.cells[places[column]].lower(), np.nan) for row in body]
     if not np.isfinite(result).all():
         number, column = np.argwhere(~np.isfinite(result))[0]
         raise _bad_cell(path, body[number], places[column], names)
@@ -188,7 +193,7 @@ def _bad_cell(path: Path, row: Row, place: int, names: list[str] | None) -> Valu
     fix = "fill it in or remove the row"
     if not reading.MISSING.fullmatch(cell):
         keys = "data.columns or data.labels" if place else "data.columns, data.labels or data.index"
-        fix = f"mend it, or set {keys}"
+        fix = f"mend it, turn categories into columns with pandas.get_dummies, or set {keys}"
     return ValueError(
         f"path: row {row.line}, column {place + 1}{name} of {path.name} {problem}; {fix}"
     )

@@ -169,6 +169,7 @@ class Setup:
 
     def ensemble_to_measure(self, study: Study, device: str | None = None) -> Blocks:
         """One whose chunks hold what the experiment reads."""
+        study = self.experiment.as_drawn(study)
         ensemble = self.ensemble(study, device)
         ensemble.summariser = self.experiment.summariser(study)
         ensemble.keep(self.experiment.neurons)

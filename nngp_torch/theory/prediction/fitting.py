@@ -20,6 +20,7 @@ from .process import Prior, Process
 from .scaling import Scaling, feature_scaling, target_scaling
 
 AUTO = "auto"  # in place of a variance that is to be fitted
+_BY_CHANCE = 0.6  # of the repeats; two classes alone give 0.5, if one feature is listed twice
 _SHARPNESS = (1e-2, 1e3)  # the range of the factor between class scores and log probabilities
 
 
@@ -37,17 +38,37 @@ def one_hot(index: Tensor, classes: int) -> Tensor:
     return torch.nn.functional.one_hot(index, classes).double() - 1 / classes
 
 
-def without_copies(x: Tensor, y: Tensor) -> Tensor:
-    """The places of the rows to keep. An input that always has the same target counts once.
-
-    Such rows are copies and not new measurements, and would prove that there is no noise.
-    """
+def _without_equal_rows(x: Tensor, y: Tensor) -> Tensor:
+    """The places of the rows to keep, so that an input that always has the same target counts once."""
     places, index = torch.arange(len(x), device=x.device), distinct_rows(x)[1]
     if index is None:
         return places
     first = first_places(index)[index]
     has_other_targets = torch.isin(index, index[(y != y[first]).any(1)])
     return places[(places == first) | has_other_targets]
+
+
+def _repeat_by_chance(x: Tensor, y: Tensor) -> bool:
+    """Whether rows repeat nearly as often with each column shuffled, as where all take few values."""
+    generator, features, targets = np.random.default_rng(0), x.flatten(1).cpu(), y.cpu()
+    shuffled = torch.from_numpy(generator.permuted(features.numpy(), axis=0))
+    actual, by_chance = (
+        len(y) - len(distinct_rows(torch.cat([each, targets], 1))[0])
+        for each in (features, shuffled)
+    )
+    return by_chance > _BY_CHANCE * actual
+
+
+def without_copies(x: Tensor, y: Tensor) -> Tensor:
+    """The places of the rows that are measurements of their own.
+
+    Copies would prove that there is no noise. But in a table of categories and counts equal rows are
+    expected, and they are the evidence for how sure the target is.
+    """
+    kept = _without_equal_rows(x, y)
+    if len(kept) < len(x) and _repeat_by_chance(x, y):
+        return torch.arange(len(x), device=x.device)
+    return kept
 
 
 @dataclass(frozen=True)
@@ -63,6 +84,12 @@ class Settings:
     scale_features: bool = True
     scale_targets: bool = True
     evidence_rows: int = 1000  # at most so many, chosen at random, decide the variances
+
+    def feature_scaling(self, rows: Tensor) -> Scaling:
+        if not self.scale_features:
+            return Scaling.none(rows)
+        x = rows.reshape(-1, *self.shape)
+        return feature_scaling(self.prior.program(x), x, self.is_table)
 
 
 class Forecast(NamedTuple):
@@ -83,10 +110,7 @@ class Fit:
 
     @classmethod
     def of(cls, settings: Settings, rows: Tensor, y: Tensor) -> Self:
-        features, targets = Scaling.none(rows), Scaling.none(y)
-        if settings.scale_features:
-            x = rows.reshape(-1, *settings.shape)
-            features = feature_scaling(settings.prior.program(x), x, settings.is_table)
+        features, targets = settings.feature_scaling(rows), Scaling.none(y)
         if settings.scale_targets and not settings.classes:
             targets = target_scaling(y)
         fit = cls(settings, features, targets, [])
@@ -125,9 +149,13 @@ class Fit:
         scaled = as_inputs("the scaled table", self.features.applied(rows))
         return scaled.reshape(-1, *self.settings.shape)
 
+    def _distinct(self, rows: Tensor, y: Tensor) -> Tensor:
+        """The places of the rows that say something new, which without noise no repeat does."""
+        return (_without_equal_rows if self.settings.noise_var == 0 else without_copies)(rows, y)
+
     def evidence_data(self, rows: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """The scaled inputs and targets that decide the variances."""
-        kept = without_copies(rows, y)
+        kept = self._distinct(rows, y)
         chosen = np.random.default_rng(0).permutation(len(kept))[: self.settings.evidence_rows]
         kept = kept[np.sort(chosen)]
         return self.inputs(rows[kept]), self.targets.applied(y[kept])
@@ -137,7 +165,7 @@ class Fit:
         # With classes, or a noise that the user states, equal rows may well be separate observations.
         copies_are_suspect = self.settings.noise_var is None and not self.settings.classes
         if copies_are_suspect or self.settings.noise_var == 0:
-            kept = without_copies(rows, y)
+            kept = self._distinct(rows, y)
             rows, y = rows[kept], y[kept]
         x, scaled = self.inputs(rows), self.targets.applied(y)
         processes = [
