@@ -48,7 +48,7 @@ __all__ = [
 Item = TypeVar("Item", bound=Hashable)
 Style = Any  # the value of one of matplotlib's keyword arguments or settings
 
-_DIGITS_ACROSS = 32  # that fit side by side along an axis
+_DIGITS_PER_INCH = 10  # of a panel's width, that fit along its axis in our font size
 _SMALLEST_PANEL = (2.0, 1.7)  # inches
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255"]
 THEORY: dict[str, Style] = {"color": "black", "linestyle": "--", "linewidth": 1}
@@ -167,7 +167,10 @@ def ticks_at(axis: Axes, values: Iterable[float], label: str, scale: str = "log"
     axis.set_xscale(scale)
     distinct = sorted(set(values))
     places, texts = np.log(distinct) if scale == "log" else distinct, [f"{v:g}" for v in distinct]
-    room = (places[-1] - places[0]) * (max(map(len, texts)) + 1) / _DIGITS_ACROSS
+    grid = axis.get_gridspec()
+    inches = axis.figure.bbox.width / axis.figure.dpi / (grid.ncols if grid else 1)
+    digits = inches * _DIGITS_PER_INCH * SETTINGS["font.size"] / matplotlib.rcParams["font.size"]
+    room = (places[-1] - places[0]) * (max(map(len, texts)) + 1) / digits
     kept = [0]
     for index in range(1, len(distinct)):
         if places[index] - places[kept[-1]] > room:
