@@ -184,7 +184,10 @@ class Composer:
 
     def master(self, multirun: bool) -> tuple[DictConfig, bool]:
         """The config without the swept keys, and whether this is a sweep."""
-        parsed, shared = self._parser.parse_overrides(self.overrides), self.overrides
+        try:
+            parsed, shared = self._parser.parse_overrides(self.overrides), self.overrides
+        except OverrideParseException as error:
+            raise self._explained(error, self.overrides, RunMode.MULTIRUN) from error
         if any(each.key_or_group == "network" and each.is_sweep_override() for each in parsed):
             shared = [line for line in shared if not _NETWORK_KEY.match(line)]
         master = self.compose(shared, RunMode.MULTIRUN)
