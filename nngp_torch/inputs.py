@@ -135,7 +135,7 @@ def reciprocal(values: Tensor) -> Tensor:
 
 
 def entry_sizes(kernels: Tensor) -> Tensor:
-    """√(K_μμ K_νν), with 1 for a silent input."""
+    """√(K_μμ K_νν) [..., P, P] of kernels [..., P, P], with 1 for an input whose K_μμ is zero."""
     norm = kernels.diagonal(dim1=-2, dim2=-1).sqrt()
     norm = torch.where(norm > 0, norm, 1.0)
     return norm[..., :, None] * norm[..., None, :]

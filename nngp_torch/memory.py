@@ -57,6 +57,7 @@ def _slurm_limits() -> Iterator[int]:
 
 
 def require_memory(needed: float, device: torch.device, reduce: str) -> None:
+    """Refuse a job whose `needed` bytes don't fit on the device, and say what to `reduce`."""
     if needed > _SURELY_THERE and needed > (limit := memory_of(device)):
         raise ValueError(
             f"this needs about {needed / 1e9:,.1f} GB of memory and {device} has "

@@ -65,7 +65,26 @@ def test_the_page(page, cli, monkeypatch):
                     line,
                     plots=(page.name == "gallery.md" and "sweep" not in line) or "sparsity" in line,
                 )
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
-    for source in re.findall(r"`(\w+/\w+\.py)`", text):
+
+
+def anchors(page):
+    """Those that GitHub gives its headings."""
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_links(page):
+    text = page.read_text()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+    for source in re.findall(r"`((?:\w+/)+\w+\.py)`", text):
         assert (ROOT / "nngp_torch" / source).exists(), source
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[[^]]*\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(page.name for page in PAGES[1:])

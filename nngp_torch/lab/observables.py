@@ -33,9 +33,9 @@ def _observed(tally: Tally) -> Iterator[tuple[str, Moments]]:
 
 
 def observable_rows(studies: dict[StudyKey, Study], tallies: dict[StudyKey, Tally]) -> list[Row]:
-    """A first axis of length L or L+1 is read as the layers, unless that is P too.
+    """The rows of the observables' table.
 
-    Other axes go into the name.
+    A first axis of length L or L+1 is read as the layers, unless that is P too. Other axes go into the name.
     """
     rows = []
     for key, tally in tallies.items():

@@ -69,6 +69,8 @@ SETTINGS: dict[Any, Style] = {
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure of a report, which is saved in plots/ under its `name`."""
+
     name: str
     figure: Figure
     caption: str = ""

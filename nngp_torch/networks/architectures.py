@@ -1,4 +1,4 @@
-"""The built-in networks. `Layered` describes the arguments that they share."""
+"""The built-in networks. `MLP` describes the arguments that they share."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -16,7 +16,18 @@ from .sizes import for_each_layer
 
 
 class MLP(Layered):
-    """h^ℓ = σ_w a^(ℓ-1) W / √n_(ℓ-1) + σ_b b, for inputs [P, n₀]."""
+    """h^ℓ = σ_w a^(ℓ-1) W / √n_(ℓ-1) + σ_b b, for inputs [P, n₀].
+
+    depth: the number of hidden layers, L.
+    activation: a name or an elementwise function.
+    ratios: α_ℓ in the widths n_ℓ = round(N α_ℓ), or "taper" or "hourglass".
+    weight_var, bias_var: σ_w² and σ_b²; tensors get derivatives. In a list, an entry L+1 is the
+        readout's, which otherwise repeats the last.
+    weights: the name of their law.
+    fixed_widths: {2: 4} keeps layer 2 at width 4 whatever N is.
+
+    All but the first and the last take one value, or one for each layer.
+    """
 
     def preactivation(
         self, layer: int, h: Value, a: Value, weight_var: Variance, bias_var: Variance
@@ -55,6 +66,7 @@ class ConvNet(Layered):
     readout: a layer's kernel is that of its features if "flatten", and of their mean over pixels if
         "average".
     stride: one value, or one for each layer.
+    shared: the other arguments of `MLP`.
     """
 
     input_axes: ClassVar = {3: "[inputs, channels, width]", 4: "[inputs, channels, height, width]"}
@@ -102,6 +114,7 @@ class ResNet(Layered):
     """A plain first layer, then h^(ℓ+1) = h^ℓ + β (σ_w a^ℓ W / √n + σ_b b), for inputs [P, n₀].
 
     branch_scale: β, or "inverse_sqrt_depth" for 1/√L.
+    shared: the other arguments of `MLP`.
     """
 
     def __init__(self, depth: int = 8, branch_scale: float | str = 1.0, **shared: Any) -> None:
@@ -126,6 +139,7 @@ class RNN(Layered):
     input_var: σ_u².
     tied: whether every step has the same W, U and b, or draws its own.
     depth: time steps take the place of layers, so by default it is T.
+    shared: the other arguments of `MLP`.
     """
 
     input_axes: ClassVar = {3: "[inputs, steps, dimension]"}

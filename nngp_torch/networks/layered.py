@@ -38,15 +38,7 @@ class HiddenLayer:
 class Layered(Network):
     """Hidden layers of widths n_ℓ = round(N α_ℓ), with a^ℓ = φ_ℓ(h^ℓ), and a linear readout.
 
-    depth: the number of hidden layers, L.
-    activation: a name or an elementwise function.
-    ratios: α_ℓ, or "taper" or "hourglass".
-    weight_var, bias_var: σ_w² and σ_b²; tensors get derivatives. In a list, an entry L+1 is the
-        readout's, which otherwise repeats the last.
-    weights: the name of their law.
-    fixed_widths: {2: 4} keeps layer 2 at width 4 whatever N is.
-
-    All but the first and the last take one value, or one for each layer.
+    `MLP` describes the arguments.
     """
 
     def __init__(

@@ -14,6 +14,8 @@ Inputs = Tensor | ArrayLike  # [P, ...]; a data frame will do
 
 
 class Network(ABC):
+    """What `MLP`, `Sequential`, `FromModule` and the others have in common."""
+
     input_axes: ClassVar[dict[int, str]] = {2: "[inputs, dimension]"}  # allowed shapes, by length
 
     @abstractmethod

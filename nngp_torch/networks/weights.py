@@ -67,7 +67,7 @@ LAWS = {
 
 
 def as_law(value: Any) -> WeightLaw:
-    """A name. Student's t takes its degrees of freedom as student_t(3) or student_t3."""
+    """The law of the weights with this name. Student's t has its degrees of freedom, as in student_t3."""
     if isinstance(value, WeightLaw):
         return value
     name = str(value).lower().replace("-", "_")

@@ -11,6 +11,8 @@ from .accumulators import Moments
 
 @dataclass(frozen=True)
 class Samples(Displayed):
+    """What `sample` gives: a row for each network."""
+
     kernels: Tensor  # [draws, L+1, P, P]
     neurons: dict[int, Tensor]  # pre-activations [draws, neurons, P] of layers 1 … L
     ntk: Tensor | None = None  # [draws, P, P], after a backward pass
@@ -26,6 +28,8 @@ class Samples(Displayed):
 
 @dataclass(frozen=True)
 class Statistic(Displayed):
+    """A quantity over all the networks that were drawn."""
+
     mean: Tensor
     variance: Tensor  # between networks; zero at infinite width
     stderr: Tensor  # of the mean
@@ -33,6 +37,8 @@ class Statistic(Displayed):
 
 @dataclass(frozen=True)
 class Estimate(Displayed):
+    """What `estimate` gives: the mean kernel of each layer, and its standard error."""
+
     mean: Tensor  # [L+1, P, P]
     stderr: Tensor
     draws: int

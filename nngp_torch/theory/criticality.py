@@ -27,6 +27,8 @@ _CRITICAL = 1e-6  # the most that χ₁ may differ from 1 at a critical point
 
 @dataclass(frozen=True)
 class Phases(Displayed):
+    """The fixed points of a deep network, each in the shape of the variances."""
+
     variance: Tensor  # q*, the fixed point of Σ_μμ; 0 or infinite if it vanishes or diverges
     correlation: Tensor  # c*, the stable fixed point of the correlation
     chi: Tensor  # χ₁ = σ_w² E[φ′²] / (1 − dropout) at q*; infinite if φ jumps
@@ -132,6 +134,7 @@ def phases(
 ) -> Phases:
     """Where a deep network of identical dense layers goes.
 
+    activation: a name or an elementwise function.
     weight_var, bias_var: σ_w² and σ_b².
     start: the variance of the first layer's h.
     dropout: the rate of a `Dropout` after every activation.

@@ -115,6 +115,7 @@ class Results(Displayed):
 
     @property
     def verdicts(self) -> pd.DataFrame:
+        """A row for each claim."""
         return self.to_frame()
 
     @property

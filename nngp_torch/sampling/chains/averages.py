@@ -21,6 +21,8 @@ LEAST_BATCHES = 8  # in each chain
 
 
 class Estimate(NamedTuple):
+    """A posterior average, and its Monte Carlo error."""
+
     value: Tensor
     stderr: Tensor
 

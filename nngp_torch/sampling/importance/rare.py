@@ -28,6 +28,8 @@ _MOST_GROWTH = 30  # of the draws in one round
 
 @dataclass(frozen=True)
 class Tail(Displayed):
+    """The probability of a rare kernel."""
+
     log_probability: float
     stderr: float  # of that logarithm, so the probability's relative error
     effective_sample_size: float
@@ -117,9 +119,11 @@ def tail(
     net: a chain of dense layers with Gaussian weights.
     x: one input, [1, n₀].
     width: N.
+    threshold: a value of Kᴸ.
     side: "upper" or "lower".
     draws: 10,000 networks by default; with `target_error`, the most that it may use.
     target_error: draw until the probability's relative error is below this.
+    seed, device: as for `sample`.
     """
     upper = choice("side", side, ("upper", "lower")) == "upper"
     threshold = finite_number("threshold", threshold)

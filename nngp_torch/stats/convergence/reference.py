@@ -46,6 +46,7 @@ class Entries(NamedTuple):
 
 
 def correlations(covariance: Tensor) -> Tensor:
+    """Of covariances [..., P, P]."""
     return covariance / entry_sizes(covariance)
 
 

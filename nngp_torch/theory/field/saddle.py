@@ -91,7 +91,7 @@ def _can_vanish(chain: DenseChain) -> bool:
 def saddle(
     net: Network, x: Inputs, source: Values | None = None, start: Values | None = None
 ) -> Saddle:
-    """Solve eqs. 27–30. It raises `AccuracyError` if the residual stays above 1e-6.
+    """The stationary point of `action` (eqs. 27–30), or `AccuracyError` if a residual of 1e-6 stays.
 
     net: a chain of dense layers with Gaussian weights.
     x: up to three inputs, [P, n₀].

@@ -77,7 +77,7 @@ def _ordinary(y: Tensor) -> Tensor:
 
 
 class ExactPrior(Displayed):
-    """`pdf` is the density apart from the `atom` at zero; `cdf` and `sf` count the atom."""
+    """The readout's law. `pdf` leaves out the `atom` at zero, which `cdf` and `sf` count."""
 
     def __init__(self, chain: DenseChain, x: Tensor, width: int) -> None:
         feature = "the exact prior"

@@ -82,6 +82,8 @@ def backward_kernels(net: Network, x: Inputs) -> Tensor:
     """G¹ … Gᴸ [L, P, P] of the infinitely wide network, as accurate as `ntk`, without derivatives.
 
     G^ℓ_μν = Σ δ^ℓ_μ δ^ℓ_ν over neurons and equal sites, where δ^ℓ_μ = ∂f_μ/∂h^ℓ_μ for the readout f.
+
+    x: P inputs, in the shape that `net` takes.
     """
     program, inputs, _ = problem_of(net, x)
     return backward_limit(program, inputs)

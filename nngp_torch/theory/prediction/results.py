@@ -17,7 +17,7 @@ from ...torch_settings import in_any_mode
 class Prediction(Displayed):
     """The network's output at T test inputs, without noise. A list of times adds a leading axis.
 
-    Outputs are independent, and share their variance. Subclasses add what a method knows besides.
+    Outputs are independent, and share their variance.
     """
 
     mean: Tensor  # [T] or [T, outputs], like the targets
@@ -53,6 +53,8 @@ class Prediction(Displayed):
 
 @dataclass(frozen=True)
 class Posterior(Prediction):
+    """The Gaussian process's `Prediction`, with the evidence of the training data."""
+
     log_evidence: Tensor  # summed over outputs
 
 
