@@ -198,6 +198,10 @@ IRREGULAR = {
     "weight norm": (lambda: convnet(parametrizations.weight_norm(linear())), VECTORS),
     "spectral norm": (lambda: convnet(parametrizations.spectral_norm(linear())), VECTORS),
     "two matrices": (lambda: Custom(lambda m, x: x @ (m.u @ m.v), u=(6, 6), v=(6, 2)), VECTORS),
+    "complex": (
+        lambda: Custom(lambda m, x: torch.fft.irfft(torch.fft.rfft(x) * m.w + m.b), w=(4,), b=(4,)),
+        VECTORS,
+    ),
     "experts": (lambda: Custom(experts, a=linear(), b=linear()), VECTORS),
     "sorted": (lambda: Custom(sorted_inside, a=linear(), b=linear(2)), VECTORS),
     "instance norm": (lambda: convnet(nn.InstanceNorm2d(4, affine=True)), IMAGES),

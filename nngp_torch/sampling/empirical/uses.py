@@ -250,6 +250,8 @@ def _normalised(node: Any) -> Tensor:
 
 def use_at(place: Place) -> Use | None:
     node, slot, _, _ = place
+    if node._input_metadata[0].dtype.is_complex:
+        return None
     match node.name(), slot:
         case ("AddmmBackward0", 2) | ("MmBackward0", 1):
             return RightMatrix(*place)
