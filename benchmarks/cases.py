@@ -158,5 +158,5 @@ EMPIRICAL = [
         ("ConvNet, flattened", [*_CONVS, FLATTEN], (256, 3, 16, 16), 32),
         ("ConvNet, pooled", [*_CONVS, GLOBAL_POOL], (2000, 3, 16, 16), 32),
     ]
-    for outputs in (1, 10)
+    for outputs in ((1,) if GLOBAL_POOL in layers else (1, 10))
 ]
