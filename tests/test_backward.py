@@ -200,4 +200,12 @@ def test_the_limit_of_a_network_without_a_formula():
     net = nngp.Sequential(nl.Conv(1), nl.MaxPool(2))
     found = nngp.estimate(net, x, math.inf, backward=True, target_error=0.01).ntk
     assert abs(found.mean - 2 * (1 + 4) / 2) < Z_BOUND * found.stderr
-    assert not found.variance.any()
+    assert found.variance < 0.01 * found.mean**2
+
+
+def test_the_ntk_behind_a_fixed_width_stays_random():
+    """f = v h for one neuron h ~ N(0, 1) of a wide linear layer, so Θ = h² + 2 v²."""
+    net = nngp.MLP(2, "identity", fixed_widths={2: 1})
+    found = nngp.estimate(net, torch.ones(1, 1), math.inf, 4000, backward=True).ntk
+    fourth_moment = 60 + 6 * 2 * 8 + 16 * 60
+    assert abs(found.variance - 10) < Z_BOUND * math.sqrt((fourth_moment - 10**2) / 4000)

@@ -69,13 +69,12 @@ class Request:
         if self.observe:
             raise ValueError("observe needs a finite width")
         if (mean := self._exact_limit()) is not None:
-            stderr, drawn = torch.zeros_like(mean), 0
+            stderr, drawn, std = torch.zeros_like(mean), 0, torch.zeros_like(mean)
         else:
-            mean, stderr, drawn = sampled_limit(
+            mean, stderr, drawn, std = sampled_limit(
                 self.net, self.x, self.options, self.draws, self.target_error, self.layers
             )
-        std = torch.zeros_like(mean) if self._backward else None
-        return Means(mean, stderr, drawn, std, self.layers)
+        return Means(mean, stderr, drawn, std if self._backward else None, self.layers)
 
     def _exact_limit(self) -> Tensor | None:
         """None if it has no formula."""

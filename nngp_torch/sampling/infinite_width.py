@@ -79,6 +79,10 @@ class _Extrapolation:
             mean.draw_until(max(_LEAST_DRAWS, math.ceil(share * at_widest)))
         self.means[-1].draw_until(at_widest)
 
+    @property
+    def std(self) -> Tensor:
+        return self.means[-1].kernels.std
+
     def _combined(self, weights: list[float] | tuple[float, ...]) -> tuple[Tensor, Tensor]:
         moments = [mean.kernels for mean in self.means]
         size = entry_sizes(moments[-1].mean)  # tiny kernels' errors can't be squared
@@ -107,6 +111,7 @@ class SampledLimit(NamedTuple):
     kernels: Tensor  # K⁰ … Kᴸ
     error: Tensor  # with the truncation
     draws: int  # at the largest width
+    std: Tensor  # between those networks; behind a fixed width it doesn't vanish
 
 
 def extrapolated(
@@ -138,13 +143,14 @@ def extrapolated(
             if bias > within_reach / 2 + 1e-7:
                 break  # the widths are too narrow
             if target is None or worst <= target or drawn >= affordable - 1:
-                return SampledLimit(limit, error, drawn)
+                return SampledLimit(limit, error, drawn, extrapolation.std)
             wanted = draws_for(target, worst, drawn, most if math.isinf(affordable) else 10**30)
             wanted = int(min(wanted, affordable))
         if affordable < 4 * _LEAST_DRAWS and bias < _LARGEST_TRUNCATION:
             extrapolation.draw(int(affordable))  # larger widths would cost too much
             limit, stderr, truncation = extrapolation.result()
-            return SampledLimit(limit, torch.hypot(stderr, truncation), max(drawn, int(affordable)))
+            error, drawn = torch.hypot(stderr, truncation), max(drawn, int(affordable))
+            return SampledLimit(limit, error, drawn, extrapolation.std)
         narrowest *= 4
     raise AccuracyError(
         f"the mean kernel doesn't settle as 1/N up to width {narrowest * 16:,}; the network may have "

@@ -31,7 +31,7 @@ class Statistic(Displayed):
     """A quantity over all the networks that were drawn."""
 
     mean: Tensor
-    variance: Tensor  # between networks; zero at infinite width
+    variance: Tensor  # between networks; for a sampled limit, between the widest of them
     stderr: Tensor  # of the mean
 
 
