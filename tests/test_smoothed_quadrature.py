@@ -8,7 +8,7 @@ from scipy import integrate, stats
 import nngp_torch as nngp
 from nngp_torch.networks.activations import as_activation
 from nngp_torch.theory.gaussian import series
-from nngp_torch.theory.gaussian.smoothed_quadrature import integrate_smoothed
+from nngp_torch.theory.gaussian.smoothed_quadrature import integrate_smoothed, is_worth_tables
 
 LOW, HIGH = -0.37, 1.913
 
@@ -38,11 +38,11 @@ def test_undeclared_kinks_on_a_line_of_inputs_need_few_double_integrals(monkeypa
     monkeypatch.setattr(
         series, "_integrated_alone", lambda *given: counts.append(len(given[-1])) or alone(*given)
     )
-    x = torch.linspace(-2, 2, 40, dtype=torch.float64)[:, None]
+    x = torch.linspace(-2, 2.3, 60, dtype=torch.float64)[:, None]
     kernel = nngp.kernel(nngp.MLP(1, clipped, weight_var=1, bias_var=0.01), x)
     assert sum(counts) < 20
     first = (x @ x.T + 0.01).numpy()
-    for u, v in [(0, 1), (3, 12), (0, 39), (5, 30)]:
+    for u, v in [(0, 1), (3, 12), (0, 59), (5, 30), (26, 29)]:
         su, sv = np.sqrt([first[u, u], first[v, v]])
         exact = clipped_product(su, sv, first[u, v] / su / sv)
         assert float(kernel[u, v]) == pytest.approx(exact, abs=1e-10)
@@ -64,3 +64,9 @@ def test_a_jump_and_a_growing_factor_follow_their_laws(side):
 def test_an_activation_that_lives_in_the_far_tail_has_no_table():
     far, scale = as_activation(lambda h: (h - 30).relu()), torch.ones(1, dtype=torch.float64)
     assert integrate_smoothed(far, far, 1, scale / 100, scale, scale)[1].isinf().all()
+
+
+def test_a_staircase_is_left_to_the_long_series():
+    scale = torch.ones(1, dtype=torch.float64)
+    assert is_worth_tables(as_activation(clipped), scale)
+    assert not is_worth_tables(as_activation(torch.floor), scale)

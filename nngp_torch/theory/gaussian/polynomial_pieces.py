@@ -6,6 +6,7 @@ They end at its kinks, declared or not, so a fixed Gauss rule on them is right t
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -52,6 +53,14 @@ class Pieces:
 
 def pieces_of(activation: Activation, band: int) -> Pieces | None:
     """None for a pole, rounding noise, fast oscillation, or a norm that comes from the far tails."""
+    return activation.cached(_pieces_by_band)(band)
+
+
+def _pieces_by_band(activation: Activation) -> Callable[[int], Pieces | None]:
+    return cache(partial(_found_pieces, activation))
+
+
+def _found_pieces(activation: Activation, band: int) -> Pieces | None:
     least, most = (_LOWEST * _RATIO**n for n in (band, band + 1))
     try:
         integrals = SingleIntegrals(activation, torch.tensor([least, most], dtype=torch.float64))

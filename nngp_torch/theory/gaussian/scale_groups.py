@@ -16,6 +16,7 @@ from torch import Tensor
 from ...arguments import AccuracyError
 from ...networks.activations import Activation
 from .adaptive_quadrature import ORDER, gauss_rule, to_series
+from .polynomial_pieces import band_of, pieces_of
 from .single_integrals import Sensitivities, SingleIntegrals
 
 _DIRECT = 48  # up to this many scales, each is integrated
@@ -71,10 +72,19 @@ class _Cell:
     def sensitivities(self) -> Sensitivities:
         return self._at_nodes.sensitivities()
 
+    def _edges(self) -> Tensor | None:
+        """For undeclared kinks, each of which bisection leaves with dozens of edges at each node."""
+        nodes = self._at_nodes
+        if not nodes.activation.features:
+            return None
+        pieces = pieces_of(nodes.activation, int(band_of(nodes.scales[-1])))
+        is_covered = pieces and pieces.edges[-1] >= nodes.reach * nodes.scales[-1]
+        return pieces.edges if pieces and is_covered else None
+
     def coefficients(self, terms: int) -> Tensor | None:
         """[nodes, terms] at unit norm; None if they vary too fast for the nodes."""
         if terms not in self._coefficients:
-            unit = self._at_nodes.hermite(terms) / self._at_nodes.norm
+            unit = self._at_nodes.hermite(terms, self._edges()) / self._at_nodes.norm
             self._coefficients[terms] = unit.T if _resolved(unit) else None
         return self._coefficients[terms]
 

@@ -21,7 +21,7 @@ from .hermite_coefficients import Coefficients
 from .pair_quadrature import Factor, integrate_pairs
 from .scale_groups import hermite_pieces, scale_groups
 from .single_integrals import JUMP, Sensitivities
-from .smoothed_quadrature import integrate_smoothed
+from .smoothed_quadrature import integrate_smoothed, is_worth_tables
 
 _TERM_COUNTS = (128, 400, 1024, 8192)
 _TERMS_WORTH_A_QUADRATURE = 200  # computing this many costs as much as integrating one pair
@@ -131,7 +131,7 @@ def _by_series(
     beyond = is_beyond.nonzero(as_tuple=True)
     rest = rho[beyond], rows.expand_as(rho)[beyond], columns.expand_as(rho)[beyond]
     takes_more = len(term_counts) > 1 and _worth_more_terms(
-        series, f.scale[rest[1]], term_counts[1]
+        series, f.activation, f.scale[rest[1]], term_counts[1]
     )
     if takes_more and _are_too_many_to_pick(len(rest[0]), rho, rows, columns, term_counts[1]):
         return _by_series(f, g, rho, rows, columns, tolerance, term_counts[1:])
@@ -156,13 +156,13 @@ def _are_too_many_to_pick(
     return fits and count > _FEW * rho.numel() and is_worth_compiling(rho, terms)
 
 
-def _worth_more_terms(series: _Mehler, scales: Tensor, terms: int) -> bool:
+def _worth_more_terms(series: _Mehler, f: Activation, scales: Tensor, terms: int) -> bool:
     """Not for a few pairs, which are integrated, nor for a tight crowd, which is interpolated."""
     count = len(scales)
-    if terms > _CHEAP_TERMS and not series.tails_fall_fast:
-        return False  # after a kink, they would reach only a little farther
     if count * _TERMS_WORTH_A_QUADRATURE <= terms:
         return series.tails_fall_fast and terms <= _CHEAP_TERMS
+    if terms > _CHEAP_TERMS and not series.tails_fall_fast and is_worth_tables(f, scales):
+        return False  # after a kink, they would reach only a little farther
     return count * terms < _MOST_WORK or bool(scales.max() > 1.1 * scales.min())
 
 

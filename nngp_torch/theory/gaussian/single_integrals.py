@@ -192,13 +192,17 @@ class SingleIntegrals:
         edges[owner, place] = self.fit.low[order]
         return edges
 
-    def hermite(self, terms: int) -> Tensor:
-        """The first coefficients [terms, scales] of φ(s z) in orthonormal Hermite polynomials."""
+    def hermite(self, terms: int, pieces: Tensor | None = None) -> Tensor:
+        """The first coefficients [terms, scales] of φ(s z) in orthonormal Hermite polynomials.
+
+        `pieces` are edges in h, between which φ is a polynomial; by default those of the bisection.
+        """
         # The last Hermite function has the wave number √terms, and an interval resolves 16 radians.
         halvings = max(0, math.ceil(math.log2(COARSEST_WIDTH * math.sqrt(terms) / 16)))
         spacing = COARSEST_WIDTH / 2**halvings
         uniform = torch.arange(0, self.reach + spacing / 2, spacing, dtype=torch.float64)
-        edges = torch.cat([uniform, self.fit.low.abs()]).unique()
+        own = self.fit.low if pieces is None else self._in_z(tuple(pieces.tolist())).flatten()
+        edges = torch.cat([uniform, own.abs()]).unique()
         z, weights = (each.flatten() for each in gauss_rule(edges[:-1], edges[1:]))
         # The functions are even and odd in turn, so half of the line is enough.
         above, below = (self._amplitude(self.scales[:, None], each) * weights for each in (z, -z))

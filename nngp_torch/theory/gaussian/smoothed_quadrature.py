@@ -6,6 +6,7 @@ its kinks stay where they are, so one table for each octave of τ serves all pai
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -67,7 +68,9 @@ def _smoothed(g: Activation, pieces: Pieces, means: Tensor, deviations: Tensor) 
     return torch.cat(parts).view(means.shape)
 
 
-def _tabulated(g: Activation, pieces: Pieces, octave: int) -> _Table | None:
+def _tabulated(g: Activation, band: int, octave: int) -> _Table | None:
+    if (pieces := pieces_of(g, band)) is None:
+        return None
     least, end = 2.0**octave, float(pieces.edges[-1])
     (in_mean, from_means), (in_deviation, from_deviations) = map(
         _interpolation, (_MEAN_TERMS, _DEVIATION_TERMS)
@@ -99,16 +102,16 @@ def _tabulated(g: Activation, pieces: Pieces, octave: int) -> _Table | None:
     return _Table(least, edges, series[order].transpose(0, 1).contiguous(), errors[order])
 
 
-class _Tables:
-    """An activation's, on a fixed grid, so that the order in which they are made doesn't matter."""
+def _tables(g: Activation) -> Callable[[int, int], _Table | None]:
+    """By band and octave: a fixed grid, so that the order in which they are made doesn't matter."""
+    return cache(partial(_tabulated, g))
 
-    def __init__(self, activation: Activation) -> None:
-        self._activation = activation
-        self.pieces, self.smoothed = cache(partial(pieces_of, activation)), cache(self._table)
 
-    def _table(self, band: int, octave: int) -> _Table | None:
-        pieces = self.pieces(band)
-        return None if pieces is None else _tabulated(self._activation, pieces, octave)
+def is_worth_tables(g: Activation, scales: Tensor) -> bool:
+    """Whether it has so few kinks, at all these scales, that its tables will be made."""
+    bands = band_of(scales[scales > 0]).unique().tolist()
+    found = (pieces_of(g, int(band)) for band in bands)
+    return all(each and len(each.kinks) * len(_AROUND_KINKS) < _MOST_INTERVALS for each in found)
 
 
 def integrate_smoothed(
@@ -123,13 +126,12 @@ def integrate_smoothed(
     keys = torch.stack([band_of(su), band_of(sv), deviation.log2().floor()], 1)
     value, error = torch.zeros_like(su), torch.full_like(su, math.inf)
     waiting = (keys.isfinite().all(1) & (slope != 0)).nonzero()[:, 0]
-    of_f, of_g = f.cached(_Tables), g.cached(_Tables)
     while len(waiting):
         band_u, band_v, octave = map(int, keys[waiting[0]])
         is_alike = (keys[waiting] == keys[waiting[0]]).all(1)
         alike, waiting = waiting[is_alike], waiting[~is_alike]
-        outer, inner = of_f.pieces(band_u), of_g.pieces(band_v)
-        if outer and inner and (table := of_g.smoothed(band_v, octave)):
+        outer, inner = pieces_of(f, band_u), pieces_of(g, band_v)
+        if outer and inner and (table := g.cached(_tables)(band_v, octave)):
             reach = max(outer.reach, inner.reach)
             at_once = max(1, _INTERVALS_AT_ONCE // (len(outer.edges) + len(table.edges)))
             for some in alike.split(at_once):
