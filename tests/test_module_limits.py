@@ -109,6 +109,18 @@ def test_the_chosen_layers_need_not_feed_the_output():
     assert_equal(nngp.kernel(net, X, readout=True), nngp.kernel(MLP, X, readout=True))
 
 
+@pytest.mark.parametrize("last", [nn.Sigmoid(), nn.LogSoftmax(1)])
+def test_hidden_layers_need_no_rule_for_the_output(last):
+    net = nngp.FromModule(lambda n: mlp(n).append(last), layers=["1", "3"])
+    assert_equal(nngp.kernels(net, X), nngp.kernels(MLP, X))
+    assert_equal(nngp.kernel(net, X, X2), nngp.kernel(MLP, X, X2))
+    assert_equal(nngp.estimate(net, X, math.inf).mean, nngp.kernels(MLP, X))
+    assert_equal(nngp.corrections(net, X).mean, nngp.corrections(MLP, X).mean)
+    for of_the_output in (nngp.ntk, lambda *given: nngp.kernel(*given, readout=True)):
+        with pytest.raises(NoFormula):
+            of_the_output(net, X)
+
+
 def scaled_by_hand(p, x):
     h = F.linear(x / math.sqrt(3), p[0]) * 1.5**0.5 + 0.5 * p[1]
     h = torch.einsum("pi,ij->pj", h.clamp(min=0) * math.sqrt(1.5 / len(p[2])), p[2]) - p[3] / 2

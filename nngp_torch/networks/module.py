@@ -175,9 +175,14 @@ class FromModule(Network):
 
     def program(self, x: Tensor) -> Program:
         """That of its limit. Raises `NoFormula`, or ValueError if it has none."""
+        return _limit(self.programs(x), x)
+
+    def program_of_layers(self, x: Tensor) -> Program:
         programs = self.programs(x)
-        check_values(lambda _: programs.limit(), x)  # torch.func mustn't see the module run
-        return programs.limit()
+        try:
+            return _limit(programs, x)
+        except ValueError:  # the cause may lie beyond the layers, as a final sigmoid does
+            return _limit(programs.up_to_the_last_layer, x)
 
     def program_at(self, x: Tensor, width: int) -> Program:
         return self.programs(x).program(whole_number("width", width, high=MAX_WIDTH))
@@ -187,3 +192,8 @@ class FromModule(Network):
         given = {k: v for k, v in self._arguments().items() if k in usual and v != usual[k]}
         text = call("FromModule", self.build, **given)
         return f"{text}.idealised()" if self.is_idealised else text
+
+
+def _limit(programs: Programs, x: Tensor) -> Program:
+    check_values(lambda _: programs.limit(), x)  # torch.func mustn't see the module run
+    return programs.limit()

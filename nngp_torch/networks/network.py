@@ -22,6 +22,10 @@ class Network(ABC):
     def program(self, x: Tensor) -> Program:
         """The operations on these inputs. Any subset of them may be run through it."""
 
+    def program_of_layers(self, x: Tensor) -> Program:
+        """For work that doesn't need the readout, which may then not be the network's own."""
+        return self.program(x)
+
     def program_at(self, x: Tensor, width: int) -> Program:
         """The same, unless its variances change with the width: then with those at N = `width`."""
         return self.program(x)
@@ -77,14 +81,17 @@ def prepared(net: Network, x: Inputs, name: str = "x") -> tuple[Network, Tensor]
 
 
 def dense_chain(
-    net: Network, x: Inputs, feature: str, width: int | None = None
+    net: Network, x: Inputs, feature: str, width: int | None = None, readout: bool = True
 ) -> tuple[DenseChain, Tensor]:
     """The network as a chain of dense layers, which `feature` needs, and its checked inputs.
 
-    A feature that is exact at one `width` must give it.
+    A feature that is exact at one `width` must give it. `readout` is whether it needs that.
     """
     net, checked = prepared(net, x)
-    program = net.program(checked) if width is None else net.program_at(checked, width)
+    if width is not None:
+        program = net.program_at(checked, width)
+    else:
+        program = net.program(checked) if readout else net.program_of_layers(checked)
     chain = DenseChain.with_any_layers(program)
     if chain is None:
         raise ValueError(

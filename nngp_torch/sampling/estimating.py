@@ -79,7 +79,7 @@ class Request:
     def _exact_limit(self) -> Tensor | None:
         """None if it has no formula."""
         net, x = self.net, self.x
-        if not has_formula(net, x):
+        if not has_formula(net, x, readout=self._backward):
             return None
         with torch.no_grad():
             if not self._backward:

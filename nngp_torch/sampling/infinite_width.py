@@ -34,10 +34,10 @@ _LARGEST_TRUNCATION = 0.05  # that is reported as an error, where there is no ti
 _SIGNIFICANT = 4  # standard errors
 
 
-def has_formula(net: Network, x: Tensor) -> bool:
-    """Whether `kernels` gives the limit."""
+def has_formula(net: Network, x: Tensor, readout: bool = False) -> bool:
+    """Whether `kernels` gives the limit, and if `readout`, whether the readout has one too."""
     try:
-        program = net.program(x)
+        program = net.program(x) if readout else net.program_of_layers(x)
         program.require_limit()
         require_formula(program)
     except ValueError:

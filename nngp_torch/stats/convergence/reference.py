@@ -71,7 +71,7 @@ class Reference:
         limit = kernels(net, x) if has_formula(net, x) else None
         # Only sampling tells a module's layer that vanishes from one that is zero.
         if limit is not None and (not isinstance(net, FromModule) or limit[1:].any((1, 2)).all()):
-            program = net.program(x)
+            program = net.program_of_layers(x)
             tested, covariances = neuron_covariances(program, x, tested_inputs)
             exact = torch.zeros(()).expand_as(limit)
             found = cls(limit, exact, tested, covariances, True, program.shares_neurons)

@@ -51,7 +51,7 @@ def corrections(net: Network, x: Inputs, covariance: bool = False) -> Correction
     x: the inputs, [P, n₀].
     covariance: whether to find that of every two entries, for up to 32 inputs.
     """
-    chain, x = dense_chain(net, x, "corrections")
+    chain, x = dense_chain(net, x, "corrections", readout=False)
     if flag("covariance", covariance):
         whole_number(
             "x: with covariance=True, the number of inputs", len(x), high=MOST_COVARIANCE_INPUTS

@@ -25,12 +25,17 @@ class Problem(NamedTuple):
 
 
 def problem_of(
-    net: Network, x: Inputs, x2: Inputs | None = None, names: tuple[str, str] = ("x", "x2")
+    net: Network,
+    x: Inputs,
+    x2: Inputs | None = None,
+    names: tuple[str, str] = ("x", "x2"),
+    readout: bool = True,
 ) -> Problem:
-    """Checks the arguments, which messages call by their `names`."""
+    """Checks the arguments, which messages call by their `names`. `readout` is whether it is needed."""
     bound, first = prepared(net, x, names[0])
+    program = bound.program if readout else bound.program_of_layers
     if x2 is None:
-        return Problem(bound.program(first), first, None)
+        return Problem(program(first), first, None)
     packed = bound.packed_alike(with_columns_of(x, x2, names))
     second = as_inputs(names[1], packed, net.input_axes).to(first.device)
     if second.shape[1:] != first.shape[1:]:
@@ -39,7 +44,7 @@ def problem_of(
             f"{list(first.shape[1:])}"
         )
     both = torch.cat([first, second])
-    return Problem(bound.program(both), both, len(first))
+    return Problem(program(both), both, len(first))
 
 
 @in_any_mode
@@ -52,7 +57,7 @@ def kernels(net: Network, x: Inputs) -> Tensor:
     `AccuracyError` where that accuracy can't be reached, and ValueError, naming the layer, for a
     network whose limit has no formula.
     """
-    program, inputs, _ = problem_of(net, x)
+    program, inputs, _ = problem_of(net, x, readout=False)
     return Limit(program, inputs).kernels()
 
 
@@ -63,7 +68,7 @@ def kernel(net: Network, x: Inputs, x2: Inputs | None = None, readout: bool = Fa
     x2: by default x itself. If it is given, its inputs have dropout masks of their own.
     readout: whether to give the readout's covariance Σ^(L+1) instead.
     """
-    program, inputs, split = problem_of(net, x, x2)
+    program, inputs, split = problem_of(net, x, x2, readout=readout)
     return Limit(program, inputs).kernel(split, readout)
 
 

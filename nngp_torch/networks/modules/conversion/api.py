@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from ....torch_settings import ordinary_modes
 from ...program.program import Program
+from ..graph import Graph
 from ..laws import Unreadable
 from ..reading import adjusted, recorded
 from ..survey import Survey
@@ -36,6 +38,16 @@ class Programs:
         return type(None), ()
 
     @cached_property
+    def up_to_the_last_layer(self) -> "Programs":
+        """As if the module returned its last layer, whatever it goes on to do."""
+        *_, axes = self._survey.layers.values()
+        survey = replace(self._survey, output_inputs_axis=axes.inputs)
+        return _UpToTheLastLayer(survey, self._given, self._match_width, self._gaussian)
+
+    def _recorded(self, width: int) -> Graph:
+        return recorded(self._survey, self._x[:POINTS], width)
+
+    @cached_property
     def _x(self) -> Tensor:
         """The given inputs, and variations of them to make up the number."""
         signature, x = self._survey.runner.signature, self._given.unique(dim=0)
@@ -51,7 +63,7 @@ class Programs:
     def _checked(self) -> Conversion:
         """On other inputs than those recorded, and on more of them unless each has its own mask."""
         survey, x = self._survey, self._x
-        graph = recorded(survey, x[:POINTS], survey.width)
+        graph = self._recorded(survey.width)
         conversion = converted(graph, survey, x[:POINTS], survey.width)
         others = x[-POINTS:] if conversion.writer.masks else x[POINTS:]
         check(conversion, graph, survey, others)
@@ -63,7 +75,7 @@ class Programs:
         if width not in self._conversions:
             survey, x = self._survey, self._x[:POINTS]
             graph = adjusted(
-                recorded(survey, x, width), survey, x, width, self._match_width, self._gaussian
+                self._recorded(width), survey, x, width, self._match_width, self._gaussian
             )
             self._conversions[width] = converted(graph, survey, x, width)
         return self._conversions[width]
@@ -114,6 +126,12 @@ class Programs:
         if (own := with_its_own_readout(program)) is program:
             raise ValueError("net must be a chain of dense layers, from its inputs to its output")
         return own
+
+
+class _UpToTheLastLayer(Programs):
+    def _recorded(self, width: int) -> Graph:
+        graph, (*_, name) = super()._recorded(width), self._survey.layers
+        return replace(graph, output=graph.layers[name].a)
 
 
 @contextmanager

@@ -180,7 +180,8 @@ def _require_wide_layers(program: Program) -> None:
             if source.random and not source.width.ratio and not is_linear:
                 raise refusal(
                     f"{node.name}: it acts on {source.name}, whose width stays {source.width}, "
-                    "and such a bottleneck or output stays random at any width"
+                    "and such a bottleneck or output stays random at any width (layers= can name "
+                    "earlier ones alone)"
                 )
 
 
