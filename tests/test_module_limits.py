@@ -121,6 +121,34 @@ def test_hidden_layers_need_no_rule_for_the_output(last):
             of_the_output(net, X)
 
 
+<<<<<<< Updated upstream
+=======
+def zeroed(layer):
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
+def test_a_branch_that_starts_at_zero_adds_only_its_bias():
+    def build(n):
+        first, branch, last = drawn(*three(n))
+        return Written(
+            lambda p, x: p[2](((h := p[0](x)) + p[1](h.tanh())).relu()), first, zeroed(branch), last
+        )
+
+    equal = nngp.MLP(depth=1, activation="relu", weight_var=1.5, bias_var=0.5)
+    found = nngp.kernels(nngp.FromModule(build), X)
+    assert_equal(found[2], torch.full((4, 4), 0.25, dtype=found.dtype))
+    assert_equal(found[-1], 1.5 * nngp.kernel(equal, X) + 0.25)
+
+
+def test_a_readout_that_starts_at_zero_leaves_the_hidden_layers_their_limit():
+    net = nngp.FromModule(lambda n: mlp(n)[:-1].append(zeroed(nn.Linear(n // 3, 1))), ["1", "3"])
+    assert_equal(nngp.kernels(net, X), nngp.kernels(MLP, X))
+    with pytest.raises(NoFormula, match="start at zero"):
+        nngp.ntk(net, X)
+
+
+>>>>>>> Stashed changes
 def scaled_by_hand(p, x):
     h = F.linear(x / math.sqrt(3), p[0]) * 1.5**0.5 + 0.5 * p[1]
     h = torch.einsum("pi,ij->pj", h.clamp(min=0) * math.sqrt(1.5 / len(p[2])), p[2]) - p[3] / 2

@@ -125,9 +125,11 @@ def _linear(operands: Operands, call: Call, args: list[Any], operation: Any = No
 
 def _matrix_product(operands: Operands, call: Call, given: Arguments) -> Placed:
     *bias, left, right = call.args
-    if weight := operands.weight(right):
+    has_weights = operands.weight(left) or operands.weight(right)
+    weight_in = operands.weight if has_weights else operands.zero_weight
+    if weight := weight_in(right):
         source, axis, channels = left, -1, right.shape[-1] if len(right.shape) > 1 else 1
-    elif weight := operands.weight(left):
+    elif weight := weight_in(left):
         source, axis, channels = right, -2, left.shape[-2]
         weight = weight.arranged(lambda w: w.mT)
     if weight is None:
@@ -149,7 +151,7 @@ def _matrix_product(operands: Operands, call: Call, given: Arguments) -> Placed:
 
 
 def _convolution(operands: Operands, call: Call, given: Arguments) -> Placed:
-    if weight := operands.weight(given["weight"]):
+    if weight := operands.weight(given["weight"]) or operands.zero_weight(given["weight"]):
         shapes = {"filters": given["weight"].shape, "result": call.results[0].shape}
         result = convolved(
             operands.writer, operands.placed(given["input"], call, 1), weight, given | shapes

@@ -18,6 +18,8 @@ from .converter import Conversion, refusal
 from .functions import are_equal, trial_points
 from .trends import Trend, trend_of
 
+_EARLIER_LAYERS = "(layers= can name earlier ones alone)"
+
 
 class Undecided(NoFormula):
     """More widths may show where a number tends."""
@@ -135,6 +137,8 @@ def _affine(conversions: Sequence[Conversion], place: int) -> Affine:
     width = Width({ratio: 1} if ratio else {}, round(few - ratio * narrow))
     if ratio < 0 or any(width.at(at) != size for at, size in sizes):
         raise refusal(f"{node.name}: its size doesn't grow in proportion to the width")
+    if product.weight.starts_at_zero and not ratio:  # an NTK of zero would mislead
+        raise refusal(f"{node.name}: its weights start at zero {_EARLIER_LAYERS}")
     return replace(
         node.operation,
         weight_var=weight.limit,
@@ -180,8 +184,12 @@ def _require_wide_layers(program: Program) -> None:
             if source.random and not source.width.ratio and not is_linear:
                 raise refusal(
                     f"{node.name}: it acts on {source.name}, whose width stays {source.width}, "
+<<<<<<< Updated upstream
                     "and such a bottleneck or output stays random at any width (layers= can name "
                     "earlier ones alone)"
+=======
+                    f"and such a bottleneck or output stays random at any width {_EARLIER_LAYERS}"
+>>>>>>> Stashed changes
                 )
 
 

@@ -38,6 +38,11 @@ class Operands:
     def weight(self, variable: Variable) -> Parameter | None:
         return Parameter.of(variable.law) if variable.law else self.matrices.get(variable)
 
+    def zero_weight(self, variable: Variable) -> Parameter | None:
+        """For a factor of a product that has no random weights."""
+        constant = None if self.inputs.holds(variable) else variable.constant
+        return None if constant is None or constant.any() else Parameter.of_zeros(constant)
+
     def operand(self, variable: Variable) -> Any:
         """`Placed`, `Entries`, a `Statistic`, or the tensor of a constant."""
         if parameter := self.weight(variable):

@@ -54,6 +54,16 @@ class Parameter:
         is_trainable = first.is_trainable and first.draw.is_initial
         return cls(name, first.draw, entries, first.scale, is_trainable, standard)
 
+    @classmethod
+    def of_zeros(cls, constant: Tensor) -> Self:
+        """Weights that start at zero are Gaussian ones of no variance, from a draw of their own."""
+        draw, zeros = Draw(-1, "gaussian", constant.numel()), constant.double()
+        return cls("weights of zeros", draw, range(draw.size), 0.0, False, lambda _: zeros)
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return self.draw.number < 0
+
     def times(self, factor: float) -> Self:
         return replace(self, scale=self.scale * factor)
 
