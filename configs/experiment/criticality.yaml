@@ -6,9 +6,9 @@ defaults:
 
 experiment:
   _target_: nngp_experiments.criticality.Criticality
-  max_weight_var: 4.0
+  max_weight_var: 4.0 # the plane reaches from zero to these two
   max_bias_var: 0.3
-  grid: 50
+  grid: 50 # values of each variance
   sampled_weight_vars: null # by default half, once and twice the critical value
 
 widths: [256, 512, 1024]

@@ -5,7 +5,7 @@ defaults:
 
 experiment:
   _target_: nngp_experiments.prior.Prior
-  reach: 12.0 # in deviations
+  reach: 12.0 # of the density, in standard deviations
 
 widths: [4, 16, 64]
 draws: 1000000

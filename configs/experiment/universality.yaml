@@ -6,7 +6,7 @@ defaults:
 experiment:
   _target_: nngp_experiments.universality.Universality
   laws: [gaussian, uniform, rademacher, orthogonal, student_t5, student_t1.5]
-  gaussian_first_layer: true
+  gaussian_first_layer: true # false gives layer 1 each law too
 
 presets:
   points: 4

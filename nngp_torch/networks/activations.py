@@ -32,7 +32,7 @@ class Activation:
 
     `kinks` lists where it or a derivative jumps. The integrator finds most kinks unaided;
     declaring them is faster, and certain. `fn` may have state, such as a module's parameters:
-    each call of the library uses it as it is then.
+    each call of the library uses it as it is then. `name` stands for it in reports.
     """
 
     closed_form: ClosedForm | None = None
@@ -215,7 +215,7 @@ def _two_slopes(name: str, fn: Function, left: float) -> Activation:
 
 
 def leaky_relu(slope: float = 0.01) -> Activation:
-    """Leaky ReLU with any slope below zero, in closed form."""
+    """Leaky ReLU, with this `slope` for negative inputs. Its kernel has a closed form."""
     slope = finite_number("slope", slope)
     return _two_slopes("leaky_relu", partial(functional.leaky_relu, negative_slope=slope), slope)
 

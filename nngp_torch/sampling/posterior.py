@@ -121,7 +121,7 @@ def posterior(
     With a width, `net` is a dense chain with Gaussian weights, and P is at most 1,000. The result has
     every layer's posterior kernel [L+1, P, P], and Monte Carlo errors. Each output has its own variance.
     Markov chains run on `device` until their effective sample size is `effective_draws`. Raises
-    `AccuracyError` if they can't mix in `max_steps` evaluations of the network each.
+    `AccuracyError` if they can't mix in `max_steps` evaluations of the network each. `seed` is theirs.
     """
     if width is None or width == math.inf:
         return limit.posterior(net, x_train, y_train, x_test, noise_var, covariance=covariance)
