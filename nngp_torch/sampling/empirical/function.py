@@ -82,10 +82,12 @@ class Function:
         self.module, self.parameters, self._output = module, parameters, output
         first = next(iter(parameters.values()))
         self.device, self.dtype = first.device, first.dtype
+        self._submodules = list(module.modules())
+        self.parameter_bytes = sum(each.nbytes for each in module.parameters())
         _refuse_batch_statistics(module)
         other = x.row_unlike_the_first()
         try:
-            alone, pair = self._results(x[[0]]), self._results(x[[0, other]])
+            alone, pair = self._results(x[:1]), self._results(x[[0, other]])
         except (RuntimeError, TypeError, LookupError) as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())
             raise ValueError(f"module fails on one or two rows of x ({cause:.200})") from error
@@ -105,7 +107,7 @@ class Function:
     def _results(self, x: Inputs) -> list[Tensor]:
         tensors = [self._placed(each) for each in x.tensors]
         before = _generator_states(self.device)
-        with copied_buffers(self.module):
+        with copied_buffers(self._submodules):
             result = x.signature.call(self.module, tensors, self.dtype)
         if not all(map(torch.equal, before, _generator_states(self.device))):
             raise ValueError(

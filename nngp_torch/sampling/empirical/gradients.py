@@ -13,7 +13,7 @@ from .plan import Factored, Limits, Plan, form_of
 from .uses import Product, Use
 
 # For one forward and backward pass: about the cache on the CPU, and enough to keep a GPU busy.
-_PASS_BYTES = {"cpu": 2**24, "cuda": 2**29}
+_PASS_BYTES = {"cpu": 2**25, "cuda": 2**29}
 
 
 class PlanFails(Exception):
@@ -62,7 +62,7 @@ def gradients_of(
     gradients = out[: len(x)]
     room = _PASS_BYTES.get(function.device.type, _PASS_BYTES["cuda"])
     # Each pass reads all the parameters, so a large module takes more inputs at once.
-    room = max(room, 4 * sum(each.nbytes for each in function.module.parameters()))
+    room = max(room, 4 * function.parameter_bytes)
     step = max(1, min(room, 2**29) // (plan.passing * function.dtype.itemsize))
     step = step if plan.keeps_order else min(step, MOST_CHECKED_INPUTS)
     for start in range(0, len(x), step) if plan.forms or plan.explicit else ():

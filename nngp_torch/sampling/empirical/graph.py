@@ -33,11 +33,12 @@ def _operation(node: Any) -> str:
 
 
 def _transposes_a_matrix(node: Any) -> bool:
-    if _operation(node) not in ("T", "Permute", "Transpose") or len(result_shape(node)) != 2:
+    operation = _operation(node)
+    if operation not in ("T", "Permute", "Transpose") or len(result_shape(node)) != 2:
         return False
-    if _operation(node) == "Permute":
+    if operation == "Permute":
         return bool(node._saved_dims[0] % 2)
-    return _operation(node) == "T" or node._saved_dim0 % 2 != node._saved_dim1 % 2
+    return operation == "T" or node._saved_dim0 % 2 != node._saved_dim1 % 2
 
 
 def _parameter_behind(node: Any) -> tuple[Tensor | None, bool]:
@@ -79,11 +80,12 @@ class Graph:
         seen = set(waiting)
         while waiting:
             node = waiting.pop()
-            if _operation(node) == "CheckpointFunction":
+            operation = _operation(node)
+            if operation == "CheckpointFunction":
                 raise ValueError("module hides its graph; checkpoint with use_reentrant=False")
             shape = result_shape(node)
             self.numbers += math.prod(shape)
-            self.keeps_order &= _operation(node) in _KEEP_ORDER and shape[:1] == (self.inputs,)
+            self.keeps_order &= operation in _KEEP_ORDER and shape[:1] == (self.inputs,)
             for slot, (source, _) in enumerate(node.next_functions):
                 if source is None:
                     continue

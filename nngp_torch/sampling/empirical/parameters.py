@@ -64,32 +64,33 @@ def differentiable(module: nn.Module, names: list[str]) -> Iterator[dict[str, Te
     They are the module's own tensors, so that a use through any other reference counts too. Copies
     stand in only for those that autograd refuses, and those that a forward pass changes.
     """
-    renormed = {id(each.weight) for each in module.modules() if getattr(each, "max_norm", None)}
+    owners = list(module.modules())
+    renormed = {id(each.weight) for each in owners if getattr(each, "max_norm", None)}
     copies: dict[int, Tensor] = {
         id(each): nn.Parameter(each.detach().clone(), each.requires_grad)
         for each in module.parameters()
         if each.is_inference() or id(each) in renormed
     }
     with ExitStack() as stack:
-        for owner in module.modules():
+        for owner in owners if copies else ():
             _swap(stack, owner._parameters, copies)
-        if any(isinstance(each, nn.RNNBase) for each in module.modules()):
+        if any(isinstance(each, nn.RNNBase) for each in owners):
             # cuDNN's recurrent layers have no backward pass in evaluation mode.
             stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
             torch.backends.cudnn.enabled = False
         named = dict(module.named_parameters())
-        for name in names:
-            stack.callback(named[name].requires_grad_, named[name].requires_grad)
-            named[name].requires_grad_()
+        for frozen in (named[name] for name in names if not named[name].requires_grad):
+            stack.callback(frozen.requires_grad_, False)
+            frozen.requires_grad_()
         yield {name: named[name] for name in names}
 
 
 @contextmanager
-def copied_buffers(module: nn.Module) -> Iterator[None]:
+def copied_buffers(owners: list[nn.Module]) -> Iterator[None]:
     """Each pass starts from the same state, even if it changes buffers as spectral norm does."""
-    with torch.no_grad():
-        copies = {id(each): each.clone() for each in module.buffers()}
+    buffers = (each for owner in owners for each in owner._buffers.values() if each is not None)
+    copies = {id(each): each.detach().clone() for each in buffers}
     with ExitStack() as stack:
-        for owner in module.modules() if copies else ():
+        for owner in owners if copies else ():
             _swap(stack, owner._buffers, copies)
         yield

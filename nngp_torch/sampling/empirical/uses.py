@@ -128,9 +128,10 @@ class RightMatrix(Product):
 
     @cached_property
     def activations(self) -> Tensor:
-        is_addmm = self.node.name() == "AddmmBackward0"
-        left = self.node._saved_mat1 * self.node._saved_alpha if is_addmm else self.node._saved_self
-        return self.by_input(left)
+        if self.node.name() != "AddmmBackward0":
+            return self.by_input(self.node._saved_self)
+        left, alpha = self.node._saved_mat1, self.node._saved_alpha
+        return self.by_input(left if alpha == 1 else left * alpha)
 
     def _at_argument(self, delta: Tensor) -> Tensor:
         return self.activations.mT @ self.deltas(delta)
