@@ -121,8 +121,6 @@ def test_hidden_layers_need_no_rule_for_the_output(last):
             of_the_output(net, X)
 
 
-<<<<<<< Updated upstream
-=======
 def zeroed(layer):
     nn.init.zeros_(layer.weight)
     return layer
@@ -148,7 +146,6 @@ def test_a_readout_that_starts_at_zero_leaves_the_hidden_layers_their_limit():
         nngp.ntk(net, X)
 
 
->>>>>>> Stashed changes
 def scaled_by_hand(p, x):
     h = F.linear(x / math.sqrt(3), p[0]) * 1.5**0.5 + 0.5 * p[1]
     h = torch.einsum("pi,ij->pj", h.clamp(min=0) * math.sqrt(1.5 / len(p[2])), p[2]) - p[3] / 2

@@ -184,12 +184,7 @@ def _require_wide_layers(program: Program) -> None:
             if source.random and not source.width.ratio and not is_linear:
                 raise refusal(
                     f"{node.name}: it acts on {source.name}, whose width stays {source.width}, "
-<<<<<<< Updated upstream
-                    "and such a bottleneck or output stays random at any width (layers= can name "
-                    "earlier ones alone)"
-=======
                     f"and such a bottleneck or output stays random at any width {_EARLIER_LAYERS}"
->>>>>>> Stashed changes
                 )
 
 
