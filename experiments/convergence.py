@@ -138,14 +138,14 @@ class Convergence(Experiment):
         """The leading finite-width terms of a dense chain, or a note on why there are none."""
         x, feature = self.job.inputs(), "them"
         try:
-            own = nngp.dense_chain(self.job.net, x, feature)[0]
+            own = nngp.dense_chain(self.job.net, x, feature, readout=False)[0]
         except ValueError:
             return {}, []
         try:
             own.program.require_limit()
             if not own.program.gaussian_weights:
                 raise ValueError("those of other laws than the Gaussian differ")
-            chain = nngp.dense_chain(self.theory, x, feature)[0]
+            chain = nngp.dense_chain(self.theory, x, feature, readout=False)[0]
             tested = self.measurement.reference.tested
             if len(x) <= _MOST_PREDICTED_INPUTS:
                 return theory.leading_terms(chain, x, tested), []

@@ -232,3 +232,20 @@ def test_a_module_is_swept_against_an_equal_mlp(cli):
 def test_other_experiments_take_a_module_with_a_formula(cli, experiment):
     result = cli(f"experiment={experiment} network=module {GAUSSIAN_CHAIN}")
     assert result.code == 0, result.err
+
+
+def test_a_chain_with_its_output_has_the_predictions_of_relu_layers(cli):
+    Path("relus.py").write_text(
+        "from torch import nn\ndef build(n):\n"
+        "    dense = [nn.Linear(*sizes, bias=False) for sizes in ((64, n), (n, n), (n, 1))]\n"
+        "    for each in dense:\n        nn.init.kaiming_normal_(each.weight)\n"
+        "    return nn.Sequential(dense[0], nn.ReLU(), dense[1], nn.ReLU(), dense[2])"
+    )
+    command = "network=module network.build=relus.py:build data.points=1 widths=[16,32] draws=50"
+    assert cli(f"{command} out=run").code == 0
+    table = lab.load("run").tables["convergence"].query("width == 32")
+    predicted = table.set_index(["quantity", "layer"]).predicted
+    # Each ReLU layer adds 5/N to the relative variance of the kernel.
+    assert list(predicted["excess_kurtosis"]) == pytest.approx([0, 15 / 32, 30 / 32])
+    errors = [math.sqrt(5 / 32), math.sqrt(10 / 32), math.nan]
+    assert list(predicted["kernel_rms_error"]) == pytest.approx(errors, nan_ok=True)

@@ -58,7 +58,7 @@ def corrections(net: Network, x: Inputs, covariance: bool = False) -> Correction
         )
     require_memory_for_corrections(len(x), chain.depth, covariance)
     limit = ChainLimit(chain, x, "corrections")
-    terms = _of_reported_layers(limit, chain_corrections(limit, covariance))
+    terms = of_reported_layers(limit, chain_corrections(limit, covariance))
     reported = {
         name: limit.for_all_inputs(values).to(x.device)
         for name, values in vars(terms).items()
@@ -67,7 +67,7 @@ def corrections(net: Network, x: Inputs, covariance: bool = False) -> Correction
     return Corrections(**reported)
 
 
-def _of_reported_layers(limit: ChainLimit, terms: Corrections) -> Corrections:
+def of_reported_layers(limit: ChainLimit, terms: Corrections) -> Corrections:
     rows = [
         _of_preactivations(limit, terms, layer)
         if is_before_activation

@@ -7,29 +7,34 @@ from ...networks.program.chain import DenseChain
 from ...workers import exact_arithmetic
 from ..gaussian.expectations import expectations
 from .chain_limit import ChainLimit
-from .corrections import chain_corrections, require_memory_for_corrections
+from .corrections import chain_corrections, of_reported_layers, require_memory_for_corrections
 
 
 def leading_terms(chain: DenseChain, x: Tensor, tested: Tensor) -> dict[str, Tensor]:
     """Coefficients [L] of 1/N, or of 1/√N for the error, for the reported layers 1 … L.
 
     The keys are the quantities' names in the tables. Those of neurons average over the inputs `tested`.
+    A module's layer has NaN for a quantity that doesn't fall at that rate.
     """
     require_memory_for_corrections(len(x), chain.depth)
     limit = ChainLimit(chain, x, "corrections")
-    terms, reported = chain_corrections(limit), list(chain.observed[1:])
+    terms = chain_corrections(limit)
+    reported = of_reported_layers(limit, terms)
     kernels, shift, variance = (
-        limit.for_all_inputs(each) for each in (limit.kernels, terms.mean, terms.variance)
+        limit.for_all_inputs(each)[1:]
+        for each in (limit.chain.reported_means(limit.kernels), reported.mean, reported.variance)
     )
-    size = kernels[reported].square().sum((1, 2))
+    size = kernels.square().sum((1, 2))
+    error = (variance.sum((1, 2)) / size).sqrt()
     squares, square_noise = (
-        each.diagonal(dim1=1, dim2=2)[:, tested.cpu()] for each in (kernels, variance)
+        limit.for_all_inputs(each).diagonal(dim1=1, dim2=2)[:, tested.cpu()]
+        for each in (limit.kernels, terms.variance)
     )
     with exact_arithmetic():
         within, between = _dependence(limit.chain, squares, square_noise)
     coefficients = {
-        "kernel_rms_error": (variance[reported].sum((1, 2)) / size).sqrt(),
-        "kernel_bias": (shift * kernels)[reported].sum((1, 2)) / size,
+        "kernel_rms_error": error.where(error.isfinite(), torch.nan),
+        "kernel_bias": (shift * kernels).sum((1, 2)) / size,
         "excess_kurtosis": 3 * within.mean(1),
         "neuron_dependence": within.mean(1),
         "layer_dependence": between.mean(1),
@@ -42,18 +47,31 @@ def _dependence(chain: DenseChain, squares: Tensor, square_noise: Tensor) -> tup
 
     First for two neurons of a reported layer; then for one of it and one of the reported layer below.
     """
-    within, between = [], []
-    with_kernel = torch.zeros_like(squares[0])  # N Cov(h² / Σ, K), for the last reported layer's h
-    for number, layer in enumerate(chain.layers, start=1):
+    gains, own, responses = {}, {}, {}
+    for number in range(1, chain.depth + 2):
         variance = chain.covariance(number, squares[number - 1])
-        gain = layer.weight_var / variance  # d log Σ / dK
-        own, inherited = gain.square() * square_noise[number - 1], gain * with_kernel
-        response = squares[number] * expectations(layer.activation, variance.sqrt()).elasticity
-        if number in chain.observed:
-            within.append(own)
-            between.append(inherited)
-            # K follows the mean square of h, which has the noise 2/n of a χ² as well as that of Σ.
-            with_kernel = response * (2 / layer.ratio + own)
-        else:
-            with_kernel = response * inherited
-    return torch.stack(within), torch.stack(between)
+        gains[number] = chain.affine(number).weight_var / variance  # d log Σ / dK
+        own[number] = gains[number].square() * square_noise[number - 1]
+        if number <= chain.depth:
+            moments = expectations(chain.layers[number - 1].activation, variance.sqrt())
+            responses[number] = squares[number] * moments.elasticity
+    unknown = torch.full_like(squares[0], torch.nan)
+
+    def inherited(lower: int | None, upper: int | None) -> Tensor:
+        if lower is None or upper is None or lower >= upper:
+            return unknown
+        if lower == 0:
+            return torch.zeros_like(unknown)
+        # K follows the mean square of h, which has the noise 2/n of a χ² as well as that of Σ.
+        covariance = 2 / chain.layers[lower - 1].ratio + own[lower]
+        for number in range(lower, upper):
+            covariance = gains[number + 1] * responses[number] * covariance
+        return covariance
+
+    # The neurons of a module's block may be those after its activation, which are not Gaussian.
+    layers = [
+        reported.layer if chain.source.nodes[observation.neurons].gaussian else None
+        for reported, observation in zip(chain.reported[1:], chain.source.observations[1:])
+    ]
+    within = [unknown if layer is None else own[layer] for layer in layers]
+    return torch.stack(within), torch.stack(list(map(inherited, [0, *layers], layers)))
