@@ -33,5 +33,5 @@ from .theory.limit.api import backward_kernels as backward_kernels
 from .theory.limit.api import kernel as kernel
 from .theory.limit.api import kernels as kernels
 from .theory.limit.api import ntk as ntk
-from .theory.limit.times import time_kernels as time_kernels
+from .theory.limit.time_kernels import time_kernels as time_kernels
 from .theory.prediction.api import gradient_flow as gradient_flow

@@ -22,6 +22,7 @@ _INTERVALS = 2**13
 _EQUAL = 1e-13  # relative spread of K⁰'s diagonal
 _STILL_EQUAL = 1e-11  # the same at later layers
 _LEAST_PAIRS = 2**16  # below this, the recursion itself is quicker
+_LEAST_CLOSED_FORMS = 3  # the same, for activations that all have one
 _TOLERANCE = 1e-10
 _NODES = (0.038, 0.309, 0.691, 0.962)  # Chebyshev points within an interval
 
@@ -31,7 +32,9 @@ def worth_a_table(rules: PairPass, pairs: int) -> bool:
     if pairs < _LEAST_PAIRS or rules.chain is None or len(rules.outputs) > 1:
         return False
     activations = [rule.activation for rule in rules.chain if isinstance(rule, Activate)]
-    is_cheap = len(activations) < 3 and all(phi.closed_form for phi in activations)
+    is_cheap = len(activations) < _LEAST_CLOSED_FORMS and all(
+        phi.closed_form for phi in activations
+    )
     variances = [rules.statistics.variances[rule.slot] for rule in rules.chain]
     if is_cheap or not variances[-1][0]:
         return False

@@ -14,13 +14,13 @@ from torch import Tensor
 from ...networks.activations import Activation
 from ...networks.program.program import Program
 from ..gaussian.expectations import expectations
+from .backward_plan import backward_plan
 from .limit_values import LimitValues
 from .pair_pass import PairPass
 from .pairs import Pairs
-from .probed_plan import probed_plan
+from .rules.backward import ActivationSlopes
 from .rules.base import Rule
 from .rules.nonlinear import Activate, Rescale
-from .rules.probes import ActivationSlopes
 from .statistics import Moments, Statistics
 
 
@@ -28,7 +28,7 @@ def backward_limit(program: Program, x: Tensor) -> Tensor:
     """G¹ … Gᴸ [L, P, P]."""
     program = program.unmerged().with_numbers()
     program = program.with_affines(lambda affine: replace(affine, trainable=False))
-    plan = probed_plan(program)
+    plan = backward_plan(program)
     values = LimitValues(program, plan.rules, [plan.readout], x.detach())
     result = values.matrices(_BackwardTiles(values.pair_pass), program.depth)
     if not math.isfinite(result.sum()):
@@ -45,12 +45,14 @@ class _BackwardTiles:
     def __call__(self, pairs: Pairs) -> Tensor:
         shape = torch.broadcast_shapes(pairs.rows.shape, pairs.columns.shape)
         zeros = self._statistics.x.new_zeros(shape)
-        probes = {place: zeros.detach().requires_grad_() for place in self._places}
+        added_variances = {place: zeros.detach().requires_grad_() for place in self._places}
         with torch.enable_grad():
-            tangent = self._pass.tangent(pairs, replace(self._statistics, probes=probes))[0]
+            tangent = self._pass.tangent(
+                pairs, replace(self._statistics, added_variances=added_variances)
+            )[0]
             if not tangent.requires_grad:  # no layer reaches the readout
                 return zeros.expand(len(self._places), *shape)
-            wanted = [probes[place] for place in self._places]
+            wanted = [added_variances[place] for place in self._places]
             return torch.stack(torch.autograd.grad(tangent.sum(), wanted, materialize_grads=True))
 
 

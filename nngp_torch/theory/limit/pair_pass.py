@@ -30,6 +30,7 @@ from .tiling import BYTES_FOR_AN_ENTRY
 
 _CLOSE_PAIR_ENTRIES = 2**20  # of inputs gathered at once
 _NTK_BUDGET = 1e-8
+_BYTES_FOR_ATTENTION = 16  # for each entry of its matrices, which are copied when chunks are joined
 
 
 def _amplified(what: str) -> AccuracyError:
@@ -72,16 +73,17 @@ def _statistics(own: OwnPass, program: Program, x: Tensor) -> Statistics:
     rules, bytes_each = own.schedule.rules, BYTES_FOR_AN_ENTRY * own.schedule.entries_each
     require_memory(bytes_each, x.device, "the size of the images")
     attention = sum(math.prod(r.sites) ** 2 for r in rules if isinstance(r, TiedAttention))
-    require_memory(16 * len(x) * attention, x.device, "the number of inputs or of tokens")
+    attention_bytes = _BYTES_FOR_ATTENTION * len(x) * attention
+    require_memory(attention_bytes, x.device, "the number of inputs or of tokens")
 
     def of_chunk(chunk: Tensor) -> Statistics:
         check = partial(_require_variance_range, program)
         return own.run(program, chunk, _ExpectationsOf(program), check)
 
     chunks = own.chunks(x)
-    parts: list[Statistics] = []
     if len(chunks) == 1:
         return of_chunk(x)
+    parts: list[Statistics] = []
 
     def receive(part: Statistics) -> None:
         # Its series are large, and are made again for all inputs together.
@@ -144,7 +146,10 @@ class PairPass:
     def kernels(self, pairs: Pairs, gram: Tensor | None = None) -> Tensor:
         """[outputs, *pairs], to the accuracy."""
         kernels, error = self.estimate(pairs, gram)
-        if error is None or not len(doubtful := (~(error < BUDGET)).nonzero()):
+        if error is None:
+            return kernels
+        doubtful = (~(error < BUDGET)).nonzero()  # which includes NaN
+        if not len(doubtful):
             return kernels
         if self.chain is None:
             raise _amplified("the kernel")
@@ -160,7 +165,7 @@ class PairPass:
         return kernels
 
     def tangent(self, pairs: Pairs, statistics: Statistics | None = None) -> Tensor:
-        """The NTK [1, *pairs] of the last output. Other `statistics` may add probes to our own."""
+        """The NTK [1, *pairs] of the last output. Other `statistics` are ours with added variances."""
         tracker = self._tracker()
         for _, result in self.schedule.run(
             statistics or self.statistics, pairs, self.tolerance, tangent=True, tracker=tracker

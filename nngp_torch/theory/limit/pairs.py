@@ -52,9 +52,8 @@ class Pairs:
         return self._identical[masked]
 
     def _find_identical(self, masked: bool) -> Places:
-        if (
-            self.rows.device.type == "cpu" and self.rows.max() < self.columns.min()
-        ):  # as in most tiles
+        is_on_cpu = self.rows.device.type == "cpu"
+        if is_on_cpu and self.rows.max() < self.columns.min():  # as in most tiles
             return ()
         same = self.same_position if masked else None
         places = (self.rows == self.columns if same is None else same).nonzero(as_tuple=True)

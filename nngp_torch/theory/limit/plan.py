@@ -1,14 +1,8 @@
-"""From a program to the rules of its limit, or to a refusal that names the layer.
-
-A wide value is a few groups of channels, each with one law and one rule. `Concatenate` lists groups,
-and `Flatten` leaves each group its sites, which from then on count as channels.
-"""
+"""From a program to the rules of its limit, or to a refusal that names the layer."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 import torch
 
@@ -17,13 +11,12 @@ from ...networks.program import operations
 from ...networks.program.program import Node, Program
 from ...networks.program.program import NoFormula as NoFormula
 from ...networks.program.window import Sites
+from .groups import Channels, Group, concatenated, overlaps
 from .rules.base import Rule
 from .rules.channels import ChannelAverage, Gram, Sum, TokenGram, Weights
 from .rules.nonlinear import Activate, Centre, Drop, Rescale
 from .rules.sites import CentralSite, FixedMap, Repeat, SiteAverage, TiedAttention
 from .summands import Factor, independent_summands
-
-_SAME_SHARE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -36,30 +29,6 @@ class Plan:
     first_weights: int  # the first layer's Σ, averaged over its sites
     features: int  # what feeds the readout
     readout: int
-
-
-class _Group(NamedTuple):
-    rule: Rule
-    share: float  # of the value's channels
-
-
-@dataclass(frozen=True)
-class Channels:
-    """A value's groups. They follow one another, unless `interleaving` describes another order."""
-
-    groups: tuple[_Group, ...]
-    interleaving: Hashable = None
-
-    @property
-    def shares(self) -> tuple[float, ...]:
-        return tuple(group.share for group in self.groups)
-
-    @property
-    def is_uniform(self) -> bool:
-        return len(self.groups) == 1 and self.interleaving is None
-
-    def with_rules(self, rules: Sequence[Rule]) -> "Channels":
-        return replace(self, groups=tuple(map(_Group, rules, self.shares)))
 
 
 def plan_of(program: Program) -> Plan:
@@ -92,16 +61,16 @@ class Planner:
         kernels = {place: self._without_sites(SiteAverage, place) for place in hidden}
         observed = [each.neurons for each in observations[1:]]
         neurons = {p: self._without_sites(CentralSite, p) for p in observed if p != last}
-        first = [self._without_sites(SiteAverage, place) for place in list(self.values)[:1]]
+        first_weights = self._without_sites(SiteAverage, min(self.values)) if self.values else None
         self.place = last
         kernels[last] = neurons[last] = readout = self._readout(kernels[source])
         return Plan(
-            tuple(self.rules),
-            tuple(kernels[each.kernel].slot for each in observations),
-            tuple(neurons[place].slot for place in observed),
-            first[0].slot if first else readout.slot,
-            kernels[source].slot,
-            readout.slot,
+            rules=tuple(self.rules),
+            layers=tuple(kernels[each.kernel].slot for each in observations),
+            neurons=tuple(neurons[place].slot for place in observed),
+            first_weights=(first_weights or readout).slot,
+            features=kernels[source].slot,
+            readout=readout.slot,
         )
 
     def _readout(self, features: Rule) -> Rule:
@@ -131,7 +100,7 @@ class Planner:
             case operations.Affine():
                 source = [self._whole(first)]
                 rule = self._add(Weights, source, sites=node.sites, gaussian=True, centred=True)
-                return Channels((_Group(rule, 1.0),))
+                return Channels((Group(rule, 1.0),))
             case operations.Concatenate():
                 return self._concatenated(node)
             case operations.Mask() if first not in self.values:
@@ -200,18 +169,9 @@ class Planner:
 
     def _concatenated(self, node: Node) -> Channels:
         # Beside wide groups, a fixed number of channels has no share.
-        parts = [
-            (self.values[place], self.program.nodes[place].width.ratio / node.width.ratio)
-            for place in node.operation.sources
-            if place in self.values
-        ]
-        groups = tuple(
-            _Group(rule, share * weight) for value, weight in parts for rule, share in value.groups
-        )
-        if all(value.interleaving is None for value, _ in parts):
-            return Channels(groups)
-        order = tuple((value.interleaving, value.shares, weight) for value, weight in parts)
-        return Channels(groups, order)
+        wide = [place for place in node.operation.sources if place in self.values]
+        shares = [self.program.nodes[place].width.ratio / node.width.ratio for place in wide]
+        return concatenated([self.values[place] for place in wide], shares)
 
     def _sum(self, rules: Sequence[Rule], coefficients: tuple[float, ...]) -> Rule:
         sites = max((rule.sites for rule in rules), key=len)
@@ -248,9 +208,7 @@ class Planner:
             raise self._refusal(
                 "it adds channels that were flattened in different ways, which has no formula here"
             )
-        groups = (
-            _Group(self._sum(rules, coefficients), share) for rules, share in _overlaps(values)
-        )
+        groups = (Group(self._sum(rules, coefficients), share) for rules, share in overlaps(values))
         return Channels(tuple(groups), next(iter(orders), None))
 
     def _attended(self, operation: operations.Attend) -> Channels:
@@ -326,14 +284,3 @@ class Planner:
     def _centred(self, rule: Rule, whole: Rule) -> Rule:
         matching = self._at_sites(whole, rule.sites)
         return self._add(Centre, [rule], whole=matching.slot, gaussian=False, centred=rule is whole)
-
-
-def _overlaps(values: Sequence[Channels]) -> Iterator[tuple[list[Rule], float]]:
-    """The stretches of channels within which each value has one rule: those rules, and the share."""
-    ends = [list(accumulate(value.shares)) for value in values]
-    edges = sorted({0.0, *(end for each in ends for end in each)})
-    for start, stop in pairwise(edges):
-        if stop - start > _SAME_SHARE:
-            middle = (start + stop) / 2
-            numbers = [sum(end < middle for end in each) for each in ends]
-            yield [value.groups[n].rule for value, n in zip(values, numbers)], stop - start

@@ -56,4 +56,5 @@ class Statistics:
     gains: dict[int, Tensor] = field(default_factory=dict)  # of normalisations
     attention: dict[int, Tensor] = field(default_factory=dict)  # [inputs, all sites, all sites]
     moments: dict[int, Moments] = field(default_factory=dict)  # of activations
-    probes: dict[int, Tensor] = field(default_factory=dict)  # [*pairs], by place; see `Probe`
+    # [*pairs], of `AddedParameters`, by the place of their h in the program.
+    added_variances: dict[int, Tensor] = field(default_factory=dict)

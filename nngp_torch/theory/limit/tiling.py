@@ -13,6 +13,7 @@ from ...workers import exact_arithmetic, run_in_order
 Tile = tuple[slice, slice]
 
 _CPU_SIDE, _GPU_SIDE = 448, 4096
+_LAYERS_AT_FULL_TILE = 128  # a tile holds every layer's result, so with more it shrinks
 BYTES_FOR_AN_ENTRY = 80  # about ten arrays are alive at a time
 
 
@@ -56,7 +57,8 @@ def fill(
             result[:, across, down] = values.mT
         result[:, down, across] = values
 
-    parts = tiles(*shape[1:], symmetric, rows.device, entries_each * max(1, layers / 128))
+    weight = entries_each * max(1, layers / _LAYERS_AT_FULL_TILE)
+    parts = tiles(*shape[1:], symmetric, rows.device, weight)
     if len(parts) == 1:  # starting a thread would take longer than a small kernel
         with exact_arithmetic():
             work(parts[0])

@@ -20,11 +20,12 @@ from .bounds import ErrorBounds
 from .growth import BUDGET, ActivationErrors
 
 _PLAIN_ERROR = 4e-12  # the relative error of a gap that may be taken from ρ
+_SPLITTER = 2**27 + 1  # Veltkamp's, which cuts a float64 into two halves of 26 bits
 
 
 def _exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """a·b as its rounded value and the exact remainder (Dekker)."""
-    a_high, b_high = (v * (2**27 + 1) - (v * (2**27 + 1) - v) for v in (a, b))
+    a_high, b_high = (v * _SPLITTER - (v * _SPLITTER - v) for v in (a, b))
     a_low, b_low, product = a - a_high, b - b_high, a * b
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
@@ -107,11 +108,11 @@ def _with_bias(
     minus, plus = (au * av * each for each in _both_gaps(angles.gap, angles.rho))
     minus = minus + _half_square_difference(au, av) + _half_square_difference(bu, bv)
     plus = plus + _half_square_difference(au, av) + _half_square_difference(bu, -bv)
-    twins = angles.exactly_parallel & (au == av)
+    identical = angles.exactly_parallel & (au == av)
     mismatch = (_half_square_difference(au, av) + _half_square_difference(bu, bv)).sqrt()
     norm_error = bounds.root_error(rule.sources[0])
-    wobble = (au * bu + av * bv) / 2 * (norm_error[rows] + norm_error[columns])
-    from_norms = torch.where(twins, 0.0, wobble * (2 * mismatch + wobble))
+    uncertainty = (au * bu + av * bv) / 2 * (norm_error[rows] + norm_error[columns])
+    from_norms = torch.where(identical, 0.0, uncertainty * (2 * mismatch + uncertainty))
     return _Angles(
         gap=torch.minimum(minus, plus),
         rho=(plus - minus) / 2,
@@ -153,11 +154,11 @@ def _activated(angles: _Angles, errors: ActivationErrors, tolerance: float) -> _
     rho = torch.where(is_plain, rho, side * (1 - gap))
     # Elsewhere the gap went through ρ, and took on its rounding.
     angles = angles._replace(error=angles.error + rounding * is_plain)
-    twins = angles.exactly_parallel & (su == sv)
+    identical = angles.exactly_parallel & (su == sv)
     if moments.activation.degree is not None:  # the norms of parallel inputs don't matter to it
         parallel = angles.exactly_parallel & (angles.rho > 0)
-        twins |= parallel
+        identical |= parallel
         gap, rho = gap.masked_fill(parallel, 0), rho.masked_fill(parallel, 1)
         fresh = fresh.masked_fill(parallel, 0)
-    fresh += errors.from_scales(gap).masked_fill(twins, 0)
+    fresh += errors.from_scales(gap).masked_fill(identical, 0)
     return _Angles(gap, rho, errors.grown(angles.error, angles.gap, gap) + fresh)

@@ -40,7 +40,7 @@ class ActivationErrors:
         """
         rows, columns, scale = self.rows, self.columns, self.moments.scale
         rate = torch.maximum(self.moments.drift[rows], self.moments.drift[columns])
-        wobble = rate * (self.scale_error[rows] + self.scale_error[columns])
+        uncertainty = rate * (self.scale_error[rows] + self.scale_error[columns])
         mismatch = rate * (scale[rows] - scale[columns]).abs()
         mismatch = (mismatch / torch.maximum(scale[rows], scale[columns])).nan_to_num()
-        return wobble * (torch.minimum(mismatch, (2 * gap).sqrt()) + wobble)
+        return uncertainty * (torch.minimum(mismatch, (2 * gap).sqrt()) + uncertainty)

@@ -1,4 +1,4 @@
-"""The rules that make G an NTK: a probe adds one parameter to each entry of a layer's h."""
+"""The rules that make G an NTK: one parameter is added to each entry of a layer's h."""
 
 import math
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from .nonlinear import Activate
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Probe(Rule):
+class AddedParameters(Rule):
     """Leaves its first source's kernel alone, and adds the parameters of h to its NTK.
 
-    Their variance is `statistics.probes[probed]`. If the source is an entrywise function of h, and
+    Their variance is `statistics.added_variances[neurons]`. If the source is an entrywise function of h, and
     not h itself, the kernel of a second source is the mean product of that function's slopes.
     """
 
-    probed: int  # the place of h in the program
+    neurons: int  # the place of h in the program
 
     def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
         return changes[0]
@@ -35,7 +35,7 @@ class Probe(Rule):
         kernel: Tensor,
         at: Entries,
     ) -> Tensor:
-        variance = at.statistics.probes[self.probed]
+        variance = at.statistics.added_variances[self.neurons]
         own = variance[(..., *[None] * (kernel.ndim - variance.ndim))]
         if len(kernels) > 1:
             own = own * kernels[1]
@@ -46,7 +46,7 @@ class Probe(Rule):
 
 
 class ActivationSlopes(Activate):
-    """Its activation is a slope, of which a `Probe` reads only the kernel."""
+    """Its activation is a slope, of which `AddedParameters` reads only the kernel."""
 
     def tangent(
         self,
