@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .arguments import AccuracyError
 from .transforms import check_values
+
+Values = Tensor | ArrayLike  # what `as_float64` takes
 
 SMALLEST_KERNEL, LARGEST_KERNEL = 1e-305, 1e305
 
@@ -93,9 +96,9 @@ def as_inputs(name: str, values: Any, axes: dict[int, str] | None = None) -> Ten
 
 def _require_range(name: str, x: Tensor) -> None:
     squares = torch.linalg.vector_norm(x.flatten(1), dim=1).square() / x[0].numel()
-    if (squares > LARGEST_KERNEL).any() or (
-        (squares < SMALLEST_KERNEL) & x.flatten(1).any(1)
-    ).any():
+    overflows = squares > LARGEST_KERNEL
+    underflows = (squares < SMALLEST_KERNEL) & x.flatten(1).any(1)
+    if (overflows | underflows).any():
         raise AccuracyError(f"{name} gives a K⁰ outside float64's range; rescale the inputs")
 
 
@@ -139,6 +142,11 @@ def entry_sizes(kernels: Tensor) -> Tensor:
     norm = kernels.diagonal(dim1=-2, dim2=-1).sqrt()
     norm = torch.where(norm > 0, norm, 1.0)
     return norm[..., :, None] * norm[..., None, :]
+
+
+def correlations(covariance: Tensor) -> Tensor:
+    """K_μν / √(K_μμ K_νν) of covariances [..., P, P], and 0 for a silent input."""
+    return covariance / entry_sizes(covariance)
 
 
 def mirrored(square: Tensor) -> Tensor:

@@ -13,6 +13,11 @@ from .compiled import factors, products
 _TERMS = 2**13  # longer float32 sums drop their small terms, which biases a kernel
 
 
+def places_of(rows: Tensor, columns: Tensor) -> Tensor:
+    """Where entries with row ≥ column stand in a triangle."""
+    return rows * (rows + 1) // 2 + columns
+
+
 def entries_of(rows: int) -> int:
     return rows * (rows + 1) // 2
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..inputs import entry_sizes
+from ..inputs import correlations
 from ..networks.module import FromModule
 from ..networks.network import Network
 from ..networks.program.operations import Pointwise
@@ -32,7 +32,7 @@ _NEVER_DISTINGUISHED = 50.0  # ε of a pair that no trial network tells apart
 
 
 def _gaps(kernel: Tensor) -> Tensor:
-    return 1 - (kernel / entry_sizes(kernel)).abs()
+    return 1 - correlations(kernel).abs()
 
 
 def _telling_inputs(limit: Tensor) -> Tensor:

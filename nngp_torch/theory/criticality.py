@@ -4,20 +4,17 @@ import math
 from dataclasses import dataclass
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..arguments import positive_number
 from ..display import Displayed
-from ..inputs import as_float64
+from ..inputs import Values, as_float64
 from ..networks.activations import ActivationLike, as_activation
 from ..networks.layers.normalising import checked_rate
 from ..torch_settings import in_any_mode
 from ..workers import exact_arithmetic
 from .gaussian.expectations import Expectations
 from .variance_map import VarianceMap, mean_square_slope, roots
-
-Values = Tensor | ArrayLike
 
 _LEAST_NUDGE = 1e-7  # of a correlation, in a finite difference
 _TOLERANCE = 1e-13  # of the integrals

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...inputs import correlations
 from ...primitives.sums import power_sums
 from ...sampling.batch import Scaled
 from ...sampling.summaries import Summaries
 from . import characteristic
 from .neuron_moments import namesake_products
-from .reference import Reference, correlations
+from .reference import Reference
 
 ALL_SUMMARISED = 2**14  # networks, before any is passed over
 _QUICKLY_DRAWN = 2048  # activities in a layer, below which drawing takes less time than measuring

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from ...inputs import correlations as correlations  # for the public name `stats.correlations`
 from ...inputs import entry_sizes
 from ...networks.module import FromModule
 from ...networks.modules.obstacles import Outlook
@@ -39,15 +40,10 @@ class Entries(NamedTuple):
     @property
     def places(self) -> Tensor:
         """In a packed triangle."""
-        return self.rows * (self.rows + 1) // 2 + self.columns
+        return triangles.places_of(self.rows, self.columns)
 
     def of(self, kernels: Tensor) -> Tensor:
         return kernels[..., self.rows, self.columns]
-
-
-def correlations(covariance: Tensor) -> Tensor:
-    """Of covariances [..., P, P]."""
-    return covariance / entry_sizes(covariance)
 
 
 @dataclass(frozen=True)

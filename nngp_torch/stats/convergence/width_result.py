@@ -9,6 +9,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from ...inputs import correlations
 from ...primitives import triangles
 from ...sampling.accumulators import Moments, Tally
 from ..dependence import hsic_test, kernel_features
@@ -17,7 +18,7 @@ from . import characteristic
 from .layer_facts import LayerFacts
 from .measurement import KernelErrors, frobenius_norm
 from .neuron_moments import moment_statistics
-from .reference import Reference, correlations
+from .reference import Reference
 
 GAUSSIANITY, INDEPENDENCE = "gaussianity", "independence"
 _MOMENT_TESTS = {

@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ...inputs import as_float64, entry_sizes
+from ...inputs import Values, as_float64, correlations
 from ...networks.activations import ActivationLike, as_activation
 from ...networks.network import Inputs, Network, dense_chain
 from ...networks.program.chain import DenseChain
@@ -14,8 +13,6 @@ from ...networks.program.operations import Affine
 from ...torch_settings import in_any_mode
 from ...transforms import only_to_order
 from .tilted_law import source_factor, tilted_law
-
-Values = Tensor | ArrayLike
 
 MOST_INPUTS = 3
 _SECOND_ORDER = "log_single_site and action have derivatives of the first and second order only"
@@ -32,7 +29,7 @@ def symmetric(name: str, values: Values, shape: tuple[int, ...]) -> Tensor:
 
 
 def is_regular(covariance: Tensor) -> bool:
-    return bool(torch.linalg.eigvalsh((covariance / entry_sizes(covariance)).detach())[0] > 1e-9)
+    return bool(torch.linalg.eigvalsh(correlations(covariance).detach())[0] > 1e-9)
 
 
 def field_chain(net: Network, x: Inputs, feature: str) -> tuple[DenseChain, Tensor]:

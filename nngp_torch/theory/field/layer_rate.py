@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError
-from ...inputs import entry_sizes
+from ...inputs import correlations, entry_sizes
 from ...networks.activations import Activation
 from .tilted_law import OutsideDomain, TiltedLaw, tilted_law
 
 _MOST_INTEGRALS = 200  # for one tilt, so that a hopeless search ends
 _RESIDUAL = 1e-7  # the most that an answer may have
+_HALVINGS = 40  # of one step
+_UNBOUNDED = 1e3  # an activation whose samples reach this is taken to have no bound
+_SUSPECT_RATE = 20  # above it, we test whether the kernel can occur at all
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def square_range(activation: Activation) -> tuple[float, float]:
     values = activation.cached(_samples)
     low = 0.0 if values.min() <= 0 <= values.max() else float(values.square().min())
     high = float(values.square().max())
-    return low, high if high < 1e6 else math.inf
+    return low, high if high < _UNBOUNDED**2 else math.inf
 
 
 def rests_at(activation: Activation, square: float) -> bool:
@@ -49,7 +52,7 @@ def can_occur(activation: Activation, kernel: Tensor) -> bool:
     (low, high), squares = square_range(activation), kernel.diagonal()
     is_sign = low == high == 1
     inside = (squares - 1).abs() < 1e-12 if is_sign else (squares > low) & (squares < high)
-    if not inside.all() or torch.linalg.eigvalsh(kernel / entry_sizes(kernel))[0] < 1e-12:
+    if not inside.all() or torch.linalg.eigvalsh(correlations(kernel))[0] < 1e-12:
         return False
     if len(kernel) == 1:
         return True
@@ -61,7 +64,7 @@ def can_occur(activation: Activation, kernel: Tensor) -> bool:
 def _separates(activation: Activation, kernel: Tensor, tilt: Tensor) -> bool:
     """Whether no value of φ has φᵀλφ as large as tr λK, which proves that K can't occur."""
     values = activation.cached(_samples)
-    if len(kernel) == 1 or values.abs().max() > 1e3:
+    if len(kernel) == 1 or values.abs().max() > _UNBOUNDED:
         return False
     grid = torch.linspace(float(values.min()), float(values.max()), 61, dtype=torch.float64)
     phi = torch.cartesian_prod(*[grid] * len(kernel))
@@ -104,7 +107,7 @@ class _TiltSearch:
     def improved(self, best: _Trial) -> _Trial | None:
         """After one damped step; None if no step helps."""
         step, noise = self._newton_step(best), 1e-9 * (1 + abs(best.value))
-        for halvings in range(40):
+        for halvings in range(_HALVINGS):
             found = self.attempt(best.tilt + 0.5**halvings * step)
             if found and found.value > best.value - noise:
                 break
@@ -144,7 +147,7 @@ def layer_rate(
     if best is None or best.value < 0:
         best = replace(search.evaluate(torch.zeros_like(kernel)), value=0.0)  # log z is exactly 0
     while best.residual >= _RESIDUAL / 1000:
-        if best.value > 20 and _separates(activation, kernel, best.tilt):
+        if best.value > _SUSPECT_RATE and _separates(activation, kernel, best.tilt):
             return None
         better = search.improved(best)
         if better is None:

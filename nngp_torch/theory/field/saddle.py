@@ -9,14 +9,14 @@ from torch import Tensor
 
 from ...arguments import AccuracyError
 from ...display import KERNELS, Displayed
-from ...inputs import as_float64, entry_sizes
+from ...inputs import Values, as_float64, correlations
 from ...networks.network import Inputs, Network
 from ...networks.program.chain import DenseChain
 from ...torch_settings import in_any_mode
 from ...workers import exact_arithmetic
 from ..finite_width.fluctuations import places_in_triangle
 from ..limit.api import program_kernels
-from .action import Values, action, as_source, field_chain, is_regular, symmetric
+from .action import action, as_source, field_chain, is_regular, symmetric
 from .descent import descend
 from .layer_rate import can_occur, rests_at, square_range
 from .paths import RESIDUAL, KernelPath, PathCost
@@ -172,7 +172,7 @@ def refuse_an_edge_with_an_atom(name: str, chain: DenseChain, kernel: Tensor) ->
     """On the edge of its range a kernel has a finite rate only if φ is flat somewhere."""
     activation, squares = chain.layers[-1].activation, kernel.diagonal()
     low, high = square_range(activation)
-    semidefinite = torch.linalg.eigvalsh(kernel / entry_sizes(kernel))[0] > -1e-12
+    semidefinite = torch.linalg.eigvalsh(correlations(kernel))[0] > -1e-12
     squares_in_range = ((squares >= low) & (squares <= high)).all()
     wrong_sign = low == 0 and rests_at(activation, 0) and kernel.min() < 0
     on_the_edge = semidefinite and squares_in_range and not wrong_sign

@@ -11,6 +11,8 @@ from .descent import descend
 from .paths import RESIDUAL, KernelPath, PathCost
 
 _MOST_STARTS = 9
+_SAME_COST = 1e-8
+_SAME_KERNELS = 1e-3  # relative
 
 
 def deviation_shares(cost: PathCost) -> list[Tensor]:
@@ -62,15 +64,17 @@ def minima(cost: PathCost) -> list[KernelPath]:
         cost.evaluate(cost.free_part(cost.typical))  # for its message, if it has one
         return []
     converged = [path for path in found if path.residual < RESIDUAL]
-    if not converged or converged[0].cost > found[0].cost + 1e-8:
+    if not converged or converged[0].cost > found[0].cost + _SAME_COST:
         raise unconverged(found[0])
     distinct: list[KernelPath] = []
     for path in converged:
-        if not any(
-            torch.allclose(path.kernels, other.kernels, rtol=1e-3, atol=0) for other in distinct
-        ):
+        if not any(_are_the_same(path, other) for other in distinct):
             distinct.append(path)
     return distinct
+
+
+def _are_the_same(path: KernelPath, other: KernelPath) -> bool:
+    return torch.allclose(path.kernels, other.kernels, rtol=_SAME_KERNELS, atol=0)
 
 
 def unconverged(path: KernelPath | None) -> AccuracyError:

@@ -18,6 +18,11 @@ _ORDER = 12
 _TOLERANCES = {1: 1e-9, 2: 1e-7, 3: 1e-5}
 _MOST_POINTS = 2 * 10**7
 _NEGLIGIBLE = 36.0  # in the exponent
+_MOST_REFINEMENTS = 60
+_LEAST_REACH = 8  # of the grid, in standard deviations of the untilted law
+_LARGEST_FEATURE = 1e70  # its fourth power is within float64's range
+_POINTS_AT_ONCE = 2**14
+_DIVERGES = "tilt is outside the domain where z is finite"
 
 
 class OutsideDomain(ValueError):
@@ -59,7 +64,7 @@ class _Integrand:
         self.scales = covariance.diagonal().sqrt().tolist()
 
     def features(self, h: Tensor) -> Tensor:
-        return self.activation(h).clamp(-1e70, 1e70)
+        return self.activation(h).clamp(-_LARGEST_FEATURE, _LARGEST_FEATURE)
 
     def exponent(self, nodes: list[Tensor]) -> Tensor:
         count = len(nodes)
@@ -73,23 +78,23 @@ class _Integrand:
 
     def first_edges(self) -> list[Tensor]:
         radii = 2.0 ** torch.arange(-1, 24, dtype=torch.float64)
-        probe = torch.cat([-radii.flip(0), radii.new_zeros(1), radii])
-        exponent = self.exponent([scale * probe for scale in self.scales])
+        trial_points = torch.cat([-radii.flip(0), radii.new_zeros(1), radii])
+        exponent = self.exponent([scale * trial_points for scale in self.scales])
         matters, edges = (exponent >= exponent.max() - _NEGLIGIBLE).nonzero(), []
-        if matters.min() == 0 or matters.max() == len(probe) - 1:
-            raise OutsideDomain("tilt is outside the domain where z is finite")
+        if matters.min() == 0 or matters.max() == len(trial_points) - 1:
+            raise OutsideDomain(_DIVERGES)
         for axis, scale in enumerate(self.scales):
-            low, high = (2 * float(probe[f(matters[:, axis])]) for f in (torch.min, torch.max))
-            low, high = min(low, -8) * scale, max(high, 8) * scale
-            # A strong negative tilt squeezes the law into a sliver beside the zero of φ.
-            sliver = max(0.0, -float(self.tilt[axis, axis])) ** 0.5
-            near = (
-                [sign * k / sliver for k in (3, 9) for sign in (1, -1)]
-                if sliver * scale > 4
-                else []
-            )
+            reached = trial_points[matters[:, axis]]
+            low = min(2 * float(reached.min()), -_LEAST_REACH) * scale
+            high = max(2 * float(reached.max()), _LEAST_REACH) * scale
+            # A strong negative tilt squeezes the law into a narrow peak beside the zero of φ.
+            inverse_width, near = max(0.0, -float(self.tilt[axis, axis])) ** 0.5, []
+            if inverse_width * scale > 4:
+                near = [sign * k / inverse_width for k in (3, 9) for sign in (1, -1)]
             points = [0, low, high, *near, *self.activation.kinks, *self.activation.features]
-            coarse = torch.cat([probe[probe.abs() > 3] * scale, probe.new_tensor(points)])
+            coarse = torch.cat(
+                [trial_points[trial_points.abs() > 3] * scale, trial_points.new_tensor(points)]
+            )
             edges.append(coarse.clamp(low, high).unique())
         return edges
 
@@ -107,18 +112,20 @@ def _refined(edges: Tensor, density: Tensor, weights: Tensor, phi: Tensor, count
 
 
 def _on_a_grid(
-    activation: Activation, covariance: Tensor, tilt: Tensor, finest: float
+    activation: Activation, covariance: Tensor, tilt: Tensor, widest_panel: float
 ) -> tuple[list[Tensor], Tensor, Tensor]:
-    """Each axis's nodes, their probabilities [nodes, ...], and log z."""
+    """Each axis's nodes, their probabilities [nodes, ...], and log z.
+
+    widest_panel: in standard deviations, for an integrand that oscillates.
+    """
     integrand, count = _Integrand(activation, covariance, tilt), len(tilt)
     edges = integrand.first_edges()
-    for axis, each in enumerate(edges):
-        steps = (
-            torch.arange(-8, 8.1, min(8.0, max(finest, 0.05)), dtype=torch.float64)
-            * integrand.scales[axis]
-        )
-        edges[axis] = torch.cat([each, steps]).unique()
-    for _ in range(60):
+    spacing = min(_LEAST_REACH, max(widest_panel, 0.05))
+    steps = torch.arange(-_LEAST_REACH, _LEAST_REACH + 0.1, spacing, dtype=torch.float64)
+    edges = [
+        torch.cat([each, steps * scale]).unique() for each, scale in zip(edges, integrand.scales)
+    ]
+    for _ in range(_MOST_REFINEMENTS):
         if math.prod(_ORDER * len(each) for each in edges) > _MOST_POINTS:
             break
         nodes, weights = zip(
@@ -129,23 +136,14 @@ def _on_a_grid(
         mass = exponent.sub_(peak).exp_()
         for axis, each in enumerate(weights):
             mass *= _along(each, axis, count)
-        finer = [
-            _refined(
-                e,
-                mass.movedim(axis, 0).reshape(len(w), -1) / w[:, None],
-                w,
-                integrand.features(h),
-                count,
-            )
-            for axis, (e, h, w) in enumerate(zip(edges, nodes, weights))
-        ]
+        finer = []
+        for axis, (h, w) in enumerate(zip(nodes, weights)):
+            density = mass.movedim(axis, 0).reshape(len(w), -1) / w[:, None]
+            finer.append(_refined(edges[axis], density, w, integrand.features(h), count))
         if all(len(a) == len(b) for a, b in zip(edges, finer)):
             total = mass.sum()
-            return (
-                list(nodes),
-                mass.div_(total),
-                peak + total.log() - torch.logdet(2 * math.pi * covariance) / 2,
-            )
+            log_z = peak + total.log() - torch.logdet(2 * math.pi * covariance) / 2
+            return list(nodes), mass.div_(total), log_z
         edges = finer
     raise AccuracyError(
         "tilt: the single-site integral can't be resolved; the inputs are too nearly parallel, or "
@@ -156,7 +154,7 @@ def _on_a_grid(
 def _gaussian(covariance: Tensor, tilt: Tensor) -> TiltedLaw:
     root, info = torch.linalg.cholesky_ex(torch.linalg.inv(covariance) - tilt)
     if info:
-        raise OutsideDomain("tilt is outside the domain where z is finite")
+        raise OutsideDomain(_DIVERGES)
     tilted, size = torch.cholesky_inverse(root), len(tilt) ** 2
     wick = (
         torch.einsum("ac,bd->abcd", tilted, tilted) + torch.einsum("ad,bc->abcd", tilted, tilted)
@@ -172,7 +170,7 @@ def _two_half_gaussians(activation: Activation, covariance: Tensor, tilt: Tensor
     variance, gains = float(covariance), activation(covariance.new_tensor([-1, 1])).square().numpy()
     shrink = 1 - float(tilt) * variance * gains
     if shrink.min() <= 0:
-        raise OutsideDomain("tilt is outside the domain where z is finite")
+        raise OutsideDomain(_DIVERGES)
     masses, halves = shrink**-0.5, np.stack([gains, np.ones(2)]) * variance / shrink / 2
     mean, second = halves @ masses / masses.sum(), 3 * (halves * masses) @ halves.T / masses.sum()
     moments = (np.log(masses.mean()), mean.reshape(2, 1, 1), second - np.outer(mean, mean))
@@ -188,7 +186,7 @@ def tilted_law(activation: Activation, covariance: Tensor, tilt: Tensor) -> Tilt
     places = (mass > 1e-30).nonzero()
     mass, features = mass[tuple(places.T)], [activation(each) for each in nodes]
     sums = mass.new_zeros(2 * len(tilt) ** 2 + 1, 2 * len(tilt) ** 2 + 1)
-    for part, share in zip(places.split(2**14), mass.split(2**14)):
+    for part, share in zip(places.split(_POINTS_AT_ONCE), mass.split(_POINTS_AT_ONCE)):
         both = torch.stack(
             [torch.stack([axis[i] for axis, i in zip(of, part.T)]) for of in (features, nodes)]
         )

@@ -11,13 +11,12 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from scipy import special, stats
 from torch import Tensor
 
 from ...arguments import whole_number
 from ...display import Displayed
-from ...inputs import as_float64
+from ...inputs import Values, as_float64
 from ...networks.activations import NAMED
 from ...networks.network import Inputs, Network, dense_chain
 from ...networks.program.chain import DenseChain
@@ -25,6 +24,8 @@ from .mellin import invert
 
 _IS_RELU = {NAMED["identity"]: False, NAMED["abs"]: False, NAMED["relu"]: True}
 _NEGLIGIBLE = 45.0  # in the exponent
+_LARGEST_EXPONENT = 700  # float64 ends near exp(709)
+_STIRLING_FROM = 1e3
 
 
 def _active_neurons(width: int, relu: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +41,7 @@ def _active_neurons(width: int, relu: bool) -> tuple[np.ndarray, np.ndarray]:
 
 def _log_gamma_ratio(a: np.ndarray, p: np.ndarray) -> np.ndarray:
     """log Γ(a + p) − log Γ(a) − p log a, by Stirling's series where the two would cancel."""
-    if a.min() < 1e3:
+    if a.min() < _STIRLING_FROM:
         return special.loggamma(a + p) - special.loggamma(a) - p * np.log(a)
     return (a + p - 0.5) * special.log1p(p / a) - p - p / (12 * a * (a + p))
 
@@ -122,19 +123,19 @@ class ExactPrior(Displayed):
         if order % 2:
             return 0.0
         log = self._log_moment(np.array([complex(order)]))[0].real + order * self.log_variance / 2
-        if abs(log) > 700:
+        if abs(log) > _LARGEST_EXPONENT:
             raise ValueError(
                 f"order {order} gives a moment of exp({log:.0f}), outside float64's range"
             )
         return math.exp(log)
 
-    def _inverted(self, y: Tensor | ArrayLike, tail: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def _inverted(self, y: Values, tail: bool) -> tuple[Tensor, Tensor, Tensor]:
         y = as_float64("y", y, allow_infinite=True).detach()
         logs = y[_ordinary(y)].abs().log().cpu().numpy()
         log, upper = invert(self._log_moment, logs - self.log_variance / 2, tail)
         return y, torch.from_numpy(log).to(y.device), torch.from_numpy(upper).to(y.device)
 
-    def pdf(self, y: Tensor | ArrayLike) -> Tensor:
+    def pdf(self, y: Values) -> Tensor:
         """The density at each y, without the atom."""
         y, log, _ = self._inverted(y, tail=False)
         result = torch.full_like(y, self._density_at_zero())
@@ -150,14 +151,14 @@ class ExactPrior(Displayed):
             log += factor.log_moment(np.array([-0.5]))[0]
         return float(np.exp(log))
 
-    def sf(self, y: Tensor | ArrayLike) -> Tensor:
+    def sf(self, y: Values) -> Tensor:
         """Pr(readout > y)."""
         y, log, upper = self._inverted(y, tail=True)
         beyond = torch.full_like(y, (1 - self.atom) / 2).masked_fill(y.isinf(), 0.0)
         beyond[_ordinary(y)] = torch.where(upper, log.exp(), 1 - self.atom - log.exp()) / 2
         return torch.where(y < 0, 1 - beyond, beyond)
 
-    def cdf(self, y: Tensor | ArrayLike) -> Tensor:
+    def cdf(self, y: Values) -> Tensor:
         """Pr(readout ≤ y)."""
         y = as_float64("y", y, allow_infinite=True)
         return self.sf(-y) + self.atom * (y == 0)

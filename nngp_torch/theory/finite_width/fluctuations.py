@@ -11,7 +11,7 @@ from ..gaussian.series import Expansion, expect_product
 from .linearisation import Linearisation
 
 REPLICATES = 16
-_POINTS = 2**15
+_POINTS, _POINTS_AT_ONCE = 2**15, 2**12
 _TOLERANCE = 1e-12
 
 
@@ -32,12 +32,8 @@ class _Quartics:
 
 
 def _quartics(pairs: Linearisation) -> _Quartics:
-    activation, scale, u, v = (
-        pairs.moments.activation,
-        pairs.moments.scale,
-        pairs.rows,
-        pairs.columns,
-    )
+    activation, scale = pairs.moments.activation, pairs.moments.scale
+    u, v = pairs.rows, pairs.columns
     if activation.degree == 1:
         a, b = activation(scale.new_tensor([1, -1])).tolist()
         lopsided, even = two_slopes_quartics(a, b, pairs.rho)
@@ -72,10 +68,17 @@ def places_in_triangle(points: int) -> Tensor:
     return place
 
 
+def square_root_factor(covariance: Tensor) -> Tensor:
+    """F with F Fᵀ = covariance, which may be singular. Its columns rise in length."""
+    values, vectors = torch.linalg.eigh(covariance)
+    return vectors * values.clamp(min=0).sqrt()
+
+
 @cache
 def _normals(dimension: int, replicate: int) -> Tensor:
     sobol = torch.quasirandom.SobolEngine(dimension, scramble=True, seed=replicate)
-    return torch.special.ndtri(sobol.draw(_POINTS, dtype=torch.float64) + 2.0**-31).float()
+    half_cell = 2.0**-31  # of Sobol's grid of 30 bits, so that no point is 0
+    return torch.special.ndtri(sobol.draw(_POINTS, dtype=torch.float64) + half_cell).float()
 
 
 def full_noise(pairs: Linearisation, kernel: Tensor, exact: PairCovariances | None) -> Tensor:
@@ -89,10 +92,10 @@ def full_noise(pairs: Linearisation, kernel: Tensor, exact: PairCovariances | No
     estimates = kernel.new_zeros(REPLICATES, len(u), len(u))
     if points > 2 or exact is None:
         # Sobol's first coordinates are its best, so they get the largest eigenvalues.
-        values, vectors = torch.linalg.eigh(pairs.matrix(torch.ones_like(moments.scale), pairs.rho))
-        factor = (vectors * values.clamp(min=0).sqrt()).flip(1) * moments.scale[:, None]
+        correlations = pairs.matrix(torch.ones_like(moments.scale), pairs.rho)
+        factor = square_root_factor(correlations).flip(1) * moments.scale[:, None]
         for replicate, estimate in enumerate(estimates):
-            for z in _normals(points, replicate).split(4096):
+            for z in _normals(points, replicate).split(_POINTS_AT_ONCE):
                 phi = moments.activation(factor @ z.double().T)
                 deviations = phi[u] * phi[v] - kernel[u, v, None]
                 estimate.addmm_(deviations, deviations.T, alpha=1 / _POINTS)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError
-from ...inputs import entry_sizes
+from ...inputs import correlations
 from ...networks.program.chain import ChainLayer
 from ..gaussian.expectations import expectations
 
@@ -60,7 +60,7 @@ class Linearisation:
         scale = covariance.diagonal().sqrt()
         self.moments = expectations(layer.activation, scale)
         self.rows, self.columns = torch.triu_indices(points, points, 1)
-        self.rho = (covariance / entry_sizes(covariance))[self.rows, self.columns].clamp(-1, 1)
+        self.rho = correlations(covariance)[self.rows, self.columns].clamp(-1, 1)
         self._refuse_close_pairs_at_a_jump()
 
         # Σ_μν / (s_μ s_ν) changes by gain_μ gain_ν for each unit of K_μν.
@@ -108,9 +108,8 @@ class Linearisation:
 
         def cross_difference(i: int, j: int, size: int) -> Tensor:
             corners = product((1, -1), repeat=2)
-            return torch.stack([a * b * moved({i: a * size, j: b * size}) for a, b in corners]).sum(
-                0
-            )
+            terms = [a * b * moved({i: a * size, j: b * size}) for a, b in corners]
+            return torch.stack(terms).sum(0)
 
         for axis, step in enumerate(steps):
             line = {offset: moved({axis: offset}) for offset in _OFFSETS}

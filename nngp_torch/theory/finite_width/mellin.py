@@ -6,26 +6,36 @@ line Re s > −1. On the line through the saddle point the integrand doesn't can
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 LogMoment = Callable[[np.ndarray], np.ndarray]  # of complex orders that share their real part
-_UNDERFLOW = -800.0
+_UNDERFLOW = -800.0  # an exponent below float64's range
+_MOST_LINES = 400  # on either side of zero
+_MOST_NODES, _NODES_AT_ONCE = 2**24, 256  # along one line
 
 
-def _at(log_moment: LogMoment, order: float) -> tuple[float, float, float]:
-    """K, and the mean and deviation of log Y under the tilt Y^order."""
+class _Tilted(NamedTuple):
+    log_moment: float  # K
+    mean: float  # of log Y
+    deviation: float
+
+
+def _at(log_moment: LogMoment, order: float) -> _Tilted:
+    """Under the tilt Y^order, from one step along the imaginary axis."""
     step = 1e-3 * min(order + 1, max(1, order))
     value, moved = log_moment(np.array([order, order + 1j * step]))
     turn = (moved.imag + math.pi) % (2 * math.pi) - math.pi
-    return value.real, turn / step, math.sqrt(max(2 * (value.real - moved.real), 1e-30)) / step
+    deviation = math.sqrt(max(2 * (value.real - moved.real), 1e-30)) / step
+    return _Tilted(value.real, turn / step, deviation)
 
 
 def _lines(log_moment: LogMoment, low: float, high: float) -> Iterator[tuple[float, float, float]]:
     """Lines (order, K, deviation) close enough that every u in [low, high] has one near its saddle."""
     for side, end in ((1, high), (-1, low)):
-        order = side * min(0.5, 1 / _at(log_moment, 0)[2])
-        for _ in range(400):
+        order = side * min(0.5, 1 / _at(log_moment, 0).deviation)
+        for _ in range(_MOST_LINES):
             value, mean, deviation = _at(log_moment, order)
             yield order, value, deviation
             if side * (mean - end) > 0 or value - order * mean < 2 * _UNDERFLOW:
@@ -46,10 +56,12 @@ def invert(log_moment: LogMoment, u: np.ndarray, tail: bool) -> tuple[np.ndarray
         if not here.any():
             continue
         nearest_pole = min(order + 1, abs(order)) if tail else order + 1
+        # The trapezoid rule repeats the law with the period 2π / step. The copies must be beyond
+        # its Gaussian bulk, and beyond the exponential tail that the nearest pole gives it.
         step = 2 * math.pi / (14 * deviations[line] + 40 / nearest_pole)
         total = np.zeros(here.sum())
-        for start in range(0, 2**24, 256):
-            t = (np.arange(start, start + 256) + 0.5) * step
+        for start in range(0, _MOST_NODES, _NODES_AT_ONCE):
+            t = (np.arange(start, start + _NODES_AT_ONCE) + 0.5) * step
             terms = np.exp(log_moment(order + 1j * t) - values[line])
             if tail:
                 terms *= np.sign(order) / (order + 1j * t)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...arguments import AccuracyError
-from ...inputs import entry_sizes
+from ...inputs import correlations
 from ...networks.activations import Activation
 from ...networks.program.chain import ChainLayer
 from ..gaussian.expectations import expectations
@@ -36,7 +36,7 @@ def next_kernels(layer: ChainLayer, kernels: Tensor) -> Tensor:
     u, v = torch.triu_indices(points, points, 1, device=kernels.device)
     first = torch.arange(draws, device=u.device)[:, None] * points
     rows, columns = first + u, first + v
-    rho = (covariance / entry_sizes(covariance))[:, u, v].clamp_(-1, 1)
+    rho = correlations(covariance)[:, u, v].clamp_(-1, 1)
     close = (rho > math.cos(_WIDEST_ANGLE)) & (rho < math.cos(_NARROWEST_ANGLE))
     if layer.activation.closed_form or close.sum() < _PAIRS_WORTH_TABLES:
         products = moments.values(rho, rows, columns, _TOLERANCE)

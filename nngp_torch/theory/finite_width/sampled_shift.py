@@ -12,7 +12,7 @@ from torch import Tensor
 from ...workers import exact_arithmetic
 from .chain_limit import ChainLimit
 from .corrections import chain_corrections
-from .fluctuations import REPLICATES
+from .fluctuations import REPLICATES, square_root_factor
 
 _NEURONS_AT_ONCE = 1024
 _WORK = 2**29  # neurons × P², for one layer of one replicate
@@ -42,7 +42,7 @@ class SampledShift:
         """Estimates of the shifts of the kernels [replicates, M+1, P, P], the means and the variances."""
         shifts, gradients = chain_corrections(self._limit).mean, self.evidence_gradients()[1:]
         factors = [
-            _factor(layer.affine.covariance(below))
+            square_root_factor(layer.affine.covariance(below))
             for layer, below in zip(self._limit.chain.layers, self._limit.kernels)
         ]
         with exact_arithmetic():
@@ -98,8 +98,3 @@ class SampledShift:
         mean = -(white @ (fluctuations @ self._dual @ self._white.T)[..., None])[..., 0]
         variance = (moved @ self._dual).square() - white.square().sum(2)
         return torch.stack([mean.mean(0), variance.mean(0)])
-
-
-def _factor(covariance: Tensor) -> Tensor:
-    values, vectors = torch.linalg.eigh(covariance)
-    return vectors * values.clamp(min=0).sqrt()
