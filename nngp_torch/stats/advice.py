@@ -8,7 +8,7 @@ import numpy as np
 from .claims import Claim, FallsAs, IsZero, Measured, TendsToZero
 from .looks import is_repeated
 from .verdicts import NOT_RESOLVED, Shortfall, Verdict
-from .widths import LARGEST_EXPANSION, LEAST_DRAWS, Widths
+from .widths import ADVISED_EXPANSION, LARGEST_EXPANSION, LEAST_DRAWS, Widths
 
 
 def said(claim: Claim, status: str, reason: str) -> Verdict:
@@ -36,7 +36,9 @@ def without_a_fit(claim: IsZero | TendsToZero | FallsAs, widths: Widths) -> Verd
         return _obstructed(claim, widths)
     largest = widths.values[~small].max()
     reason = f"up to N = {largest:.0f} there is no expansion in 1/N: {widths.cause}"
-    return needs_widths(claim, reason, max(2 * widths.values[-1], widths.width_for(0.03)))
+    return needs_widths(
+        claim, reason, max(2 * widths.values[-1], widths.width_for(ADVISED_EXPANSION))
+    )
 
 
 def _obstructed(claim: Claim, widths: Widths) -> Verdict:

@@ -45,10 +45,8 @@ def fit_limit(
     noise[kept] = to_limit[:, None] * errors[kept]
     # The next order is taken to be ε times the last one.
     response = abs(to_limit @ (terms[:, -1] * widths.expansion[kept]))
-    last, last_error = (
-        np.abs(coefficients[-1]),
-        np.sqrt(to_coefficients[-1] ** 2 @ errors[kept] ** 2),
-    )
+    last = np.abs(coefficients[-1])
+    last_error = np.sqrt(to_coefficients[-1] ** 2 @ errors[kept] ** 2)
     return Fit(coefficients[0], noise, response * last.max(), response * last_error.max())
 
 

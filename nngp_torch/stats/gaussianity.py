@@ -7,6 +7,9 @@ import torch
 from scipy import special
 from torch import Tensor
 
+_LEAST_FOR_THE_LIMITING_LAW = 100  # samples, in a Kolmogorov-Smirnov test
+_LEAST_IN_A_CELL = 30  # expected draws
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -25,7 +28,7 @@ def _kolmogorov_smirnov(probabilities: Tensor) -> Outcome:
     count, ordered = len(probabilities), probabilities.sort().values
     below = ordered - torch.arange(count, dtype=ordered.dtype) / count
     distance = max(float(below.max()), 1 / count - float(below.min()))
-    if count < 100:
+    if count < _LEAST_FOR_THE_LIMITING_LAW:
         return Outcome(distance, float(scipy.stats.kstwo.sf(distance, count)))
     # The limiting law with Stephens's correction for the sample size.
     return Outcome(
@@ -53,7 +56,7 @@ def mahalanobis_test(white: Tensor) -> Outcome:
 def chi_square_test(observed: Tensor, expected: Tensor, count: int) -> Outcome:
     """Pearson's test of shares in cells. Those that expect few draws join the least of the others."""
     order = expected.argsort()
-    pooled = int((expected * count < 30).sum()) + 1
+    pooled = int((expected * count < _LEAST_IN_A_CELL).sum()) + 1
     seen, due = (
         count * torch.cat([t[order[:pooled]].sum()[None], t[order[pooled:]]])
         for t in (observed, expected)

@@ -79,9 +79,8 @@ def intervals_are_calibrated(residuals: dict[str, Tensor], training_rows: int) -
     for name, values in residuals.items():
         for level, (margin, not_gaussian) in _COVERAGES.items():
             z = half_width(level)
-            slope = (
-                2 * z * NormalDist().pdf(z)
-            )  # of the coverage, in the log of the intervals' size
+            # The coverage's slope in the log of the intervals' size.
+            slope = 2 * z * NormalDist().pdf(z)
             allowed = not_gaussian + _FIT_ERRORS * slope / math.sqrt(2 * training_rows)
             what = f"{level:.0%} intervals{f' of {name}' if len(residuals) > 1 else ''} cover"
             hits = int((values.abs() <= z).sum())

@@ -12,6 +12,7 @@ LEAST_DRAWS = 100
 # Beyond this expansion parameter no order is smaller than the one before it, and averages are so
 # heavy-tailed that their errors mislead. ReLU networks reach it where Σ 1/n is 0.15.
 LARGEST_EXPANSION = 0.75
+ADVISED_EXPANSION = 0.03  # advice on larger widths aims at this
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,8 @@ class Widths:
     draws: int  # the fewest at any width
     expansion: np.ndarray  # ε: the expected size of each order of the expansion beside the last
     power: float = 1.0  # the expansion is in powers of N^(-power)
-    cause: str = (
-        "the kernel is heavy-tailed, or few neurons tell close inputs apart"  # of a large ε
-    )
+    # Why ε is large, where it is.
+    cause: str = "the kernel is heavy-tailed, or few neurons tell close inputs apart"
     measured: np.ndarray | bool = True  # false where an estimate or its error can't be trusted
     obstacle: str = ""  # why not, and what to do about it
     cure: Cure = None  # of the obstacle

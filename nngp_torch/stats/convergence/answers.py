@@ -15,7 +15,7 @@ from .width_result import WidthResult
 THRESHOLDS = 0.1, 0.01
 MEASURED, EXTRAPOLATED, ALREADY = "measured", "extrapolated", "already"
 NO_LIMIT, LEVELS_OFF, UNKNOWN = "no limit", "levels off", "unknown"
-_LEVEL = -0.3  # a distance that falls with a power of N above this may be levelling off
+_SLOWEST_FALL = -0.3  # a distance that falls with a power of N above this may be levelling off
 
 
 class Value(NamedTuple):
@@ -77,7 +77,7 @@ def crossing(
         drift = found.estimate - _by_power_law(widths[pair], distances[pair], threshold)
     else:
         slope = math.log(distances[last] / distances[last - 1], widths[last] / widths[last - 1])
-        if slope > _LEVEL:
+        if slope > _SLOWEST_FALL:
             return Crossing(UNKNOWN)
         found, how = through([last - 1, last]), EXTRAPOLATED
         if last > 1:
@@ -139,7 +139,7 @@ def layer_answers(
                 distances[result.width] = Value(*(float(each[layer - 1]) for each in found))
             values, errors = np.array(list(distances.values())).T
             has_a_floor = facts.outlook.stays_random or layer >= first_fixed or layer in refuted
-            is_doubtful = facts.moments <= 8 or not claims.widths[layer - 1].usable[-1]
+            is_doubtful = not facts.has_eighth_moment or not claims.widths[layer - 1].usable[-1]
             for threshold in THRESHOLDS:
                 crossings[threshold] = own = crossing(widths, values, errors, threshold)
                 if own.how in (EXTRAPOLATED, UNKNOWN) and has_a_floor:

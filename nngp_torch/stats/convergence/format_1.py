@@ -19,7 +19,7 @@ from .neuron_moments import mean_squares, unit_changes
 from .neuron_summary import NeuronSummariser
 from .reference import Reference
 
-_ERRORS_STILL_READ = [0, 1, 4]
+_ERRORS_STILL_READ = [0, 1, 4]  # the rows of format 1's errors that are those of `KernelErrors`
 _UNIT_DRAWS = 256  # their noise changes the pooled kurtosis by 1 / (4 · 256) of itself at most
 
 

@@ -37,6 +37,16 @@ class LayerFacts:
     of_a_module: bool = False
 
     @property
+    def has_eighth_moment(self) -> bool:
+        """Of the weights. The error of a fourth moment needs it."""
+        return self.moments > 8
+
+    @property
+    def settles(self) -> bool:
+        """Whether its kernel stops being random as N → ∞."""
+        return self.outlook.has_limit and not self.outlook.stays_random
+
+    @property
     def neurons_are_tested(self) -> bool:
         """A module's are, since its user may want to see how far from Gaussian they stay."""
         return self.gaussian or self.of_a_module

@@ -52,14 +52,11 @@ class LimitClaims:
     """Iterate over it for the claims. `widths` says, by layer, where averages can be trusted."""
 
     def __init__(self, net: Network, x: Tensor, results: list[WidthResult]) -> None:
-        self._results, self._reference, self._facts = (
-            results,
-            results[0].reference,
-            results[0].facts,
-        )
+        self._results = results
+        self._reference, self._facts = results[0].reference, results[0].facts
         self._draws = min(result.draws for result in results)
         widths, limit = [result.width for result in results], self._reference.kernels
-        settles = [f.outlook.has_limit and not f.outlook.stays_random for f in self._facts]
+        settles = [facts.settles for facts in self._facts]
         self.widths = widths_by_layer(net, x, widths, self._draws, limit, settles)
         for layer, facts in enumerate(self._facts, start=1):
             if facts.of_a_module and facts.outlook.has_limit:
@@ -69,7 +66,7 @@ class LimitClaims:
                     np.nan_to_num(np.abs(bias) - 2 * error), "the mean kernel is far from its limit"
                 )
             # A bottleneck or heavy-tailed weights make the averages noisy at any width.
-            if facts.moments > 8 and settles[layer - 1] and not self.fixed_layers:
+            if facts.has_eighth_moment and facts.settles and not self.fixed_layers:
                 spread, error = self._series(_DISTANCE, layer)
                 steady = (error <= _NOISY * spread) | (spread < _ROUNDING)
                 why = "a few networks dominate the averages; use more draws"
@@ -93,7 +90,7 @@ class LimitClaims:
                 yield Decided("Kernel is zero", HOLDS, "the layer gives only zeros", layer=layer)
             elif not facts.outlook.has_limit:
                 yield Decided(_MEAN_KERNEL, NOT_APPLICABLE, "the layer has no limit", layer=layer)
-            elif facts.moments <= 8:  # the error of a fourth moment needs the eighth
+            elif not facts.has_eighth_moment:
                 yield self._on_the_bounded_error(layer)
                 yield from self._on_the_characteristic_function(layer)
             else:

@@ -28,9 +28,8 @@ def joint_moments(powers: Tensor, widths: list[int], namesakes: Tensor | None) -
     below = second.roll(1, 1)
     across, total = below * second, n * n.roll(1, 0)
     if namesakes is not None:
-        across = (total * across - namesakes) / (total - torch.minimum(n, n.roll(1, 0))).clamp(
-            min=1
-        )
+        others = (total - torch.minimum(n, n.roll(1, 0))).clamp(min=1)
+        across = (total * across - namesakes) / others
     extra = torch.stack([pairs, below, across], 2)
     return JointMoments.of(torch.cat([means, extra], 2).flatten(2))
 

@@ -8,6 +8,8 @@ from ...networks.modules.obstacles import Effect, Obstacle, Outlook
 from ..verdicts import Answers, with_error
 from .answers import ALREADY, EXTRAPOLATED, MEASURED, THRESHOLDS, Crossing, LayerAnswer, Value
 
+Table = list[list[str]]  # its first row has the headings
+
 _LAYERS_SHOWN, _WIDTHS_SHOWN = 12, 7
 _CONSEQUENCES = {
     Effect.NO_LIMIT: "No limit at {layers}, because of {cause}.",
@@ -67,9 +69,9 @@ def _on_obstacles(outlooks: list[Outlook], names: list[str]) -> Iterator[str]:
     for layer, outlook in enumerate(outlooks):
         of_the_kernel = outlook.first(Effect.STAYS_RANDOM) or outlook.first(Effect.FEW_NEURONS)
         own = [of_the_kernel, outlook.first(Effect.NOT_GAUSSIAN)]
-        for obstacle in filter(
-            None, own if outlook.has_limit else [outlook.first(Effect.NO_LIMIT)]
-        ):
+        if not outlook.has_limit:
+            own = [outlook.first(Effect.NO_LIMIT)]
+        for obstacle in filter(None, own):
             layers.setdefault(obstacle, []).append(layer)
     for obstacle in sorted(layers, key=lambda each: each.effect.value):
         which = "layer " if len(layers[obstacle]) == 1 else "layers "
@@ -91,30 +93,40 @@ def _headline(answer: LayerAnswer, name: str) -> str:
     return f"{start} That is {', and '.join(parts)}." if parts else start
 
 
-def opening(answers: list[LayerAnswer], outlooks: list[Outlook], names: list[str]) -> Answers:
-    sentences = list(_on_obstacles(outlooks, names))
-    with_limits = [each for each in answers if each.distances]
-    settling = [each for each in with_limits if not outlooks[each.layer - 1].stays_random]
-    if candidates := settling or with_limits:
-        farthest = max(candidates, key=lambda each: list(each.distances.values())[-1].estimate)
-        name = f"layer {names[farthest.layer - 1].removeprefix('layer ')}"
-        sentences.append(_headline(farthest, name + (", the farthest," * (len(candidates) > 1))))
-    shown = [answers[place] for place in spread_out(range(len(answers)), _LAYERS_SHOWN)]
-    layers = ["Layer", "Variance", "Scales as"]
-    tables = [
-        [layers + (["Limit", *(f"Below {t:.0%} at N" for t in THRESHOLDS)] if with_limits else [])]
-    ]
+def _variance_table(shown: list[LayerAnswer], names: list[str], with_limits: bool) -> Table:
+    table = [["Layer", "Variance", "Scales as"]]
+    if with_limits:
+        table[0] += ["Limit", *(f"Below {threshold:.0%} at N" for threshold in THRESHOLDS)]
     for answer in shown:
         row = [names[answer.layer - 1], _rounded(answer.variance), _power(answer.exponent)]
         if with_limits:
             row += [_rounded(answer.limit) or "none", *map(_width, answer.crossings.values())]
-        tables[0].append(row)
-    if with_limits:
-        widths = spread_out(with_limits[0].distances, _WIDTHS_SHOWN)
-        tables.append([["Distance", *(f"N = {width:,}" for width in widths)]])
-        tables[1] += [
-            [names[each.layer - 1], *(_percent(each.distances[width]) for width in widths)]
-            for each in shown
-            if each.distances
-        ]
-    return Answers(sentences, tables, _ON_VARIANCES + _ON_DISTANCES * bool(with_limits))
+        table.append(row)
+    return table
+
+
+def _distance_table(shown: list[LayerAnswer], names: list[str], widths: list[int]) -> Table:
+    rows = [
+        [names[each.layer - 1], *(_percent(each.distances[width]) for width in widths)]
+        for each in shown
+        if each.distances
+    ]
+    return [["Distance", *(f"N = {width:,}" for width in widths)], *rows]
+
+
+def opening(answers: list[LayerAnswer], outlooks: list[Outlook], names: list[str]) -> Answers:
+    sentences = list(_on_obstacles(outlooks, names))
+    shown = [answers[place] for place in spread_out(range(len(answers)), _LAYERS_SHOWN)]
+    with_limits = [each for each in answers if each.distances]
+    variances = _variance_table(shown, names, bool(with_limits))
+    if not with_limits:
+        return Answers(sentences, [variances], _ON_VARIANCES)
+    settling = [each for each in with_limits if not outlooks[each.layer - 1].stays_random]
+    candidates = settling or with_limits
+    farthest = max(candidates, key=lambda each: list(each.distances.values())[-1].estimate)
+    name = f"layer {names[farthest.layer - 1].removeprefix('layer ')}"
+    if len(candidates) > 1:
+        name += ", the farthest,"
+    sentences.append(_headline(farthest, name))
+    distances = _distance_table(shown, names, spread_out(with_limits[0].distances, _WIDTHS_SHOWN))
+    return Answers(sentences, [variances, distances], _ON_VARIANCES + _ON_DISTANCES)

@@ -78,7 +78,7 @@ def _for_a_module(facts: list[LayerFacts], index: int, quantity: str) -> dict[st
     if not own.of_a_module:
         return {}
     if quantity.startswith("kernel"):
-        return {"falls": own.outlook.has_limit and not own.outlook.stays_random}
+        return {"falls": own.settles}
     below = facts[index - 1 if quantity == "layer_dependence" else index]
     return {"falls": own.gaussian and below.gaussian}
 

@@ -95,9 +95,8 @@ class WidthResult:
             defined = _back_to([each.gaussian for each in self.facts], characteristic.LAYERS - 1)
             gap = z.mean[:, 0] - characteristic.predicted(len(self.widths))
             found["characteristic_real_gap"] = Estimate(gap, z.stderr[:, 0]).where(defined)
-            found["characteristic_imaginary"] = Estimate(z.mean[:, 1], z.stderr[:, 1]).where(
-                defined
-            )
+            imaginary = Estimate(z.mean[:, 1], z.stderr[:, 1])
+            found["characteristic_imaginary"] = imaginary.where(defined)
         return found
 
     @property
