@@ -20,6 +20,7 @@ from .smooth_forms import SmoothForm
 
 Value = TypeVar("Value")
 
+_AT_A_KINK = 0.003  # a few steps of the scan in `sharp_features`
 _IN_PLACE: dict[Function, Function] = {
     torch.relu: torch.relu_,
     torch.abs: torch.abs_,
@@ -41,7 +42,7 @@ class Activation:
     degree: int | None = None  # φ(s h) = s^degree φ(h) for s > 0, where known
 
     def __init__(self, fn: Function, kinks: Iterable[float] = (), name: str | None = None) -> None:
-        self.name = name or str(getattr(fn, "__name__", type(fn).__name__))
+        self.name = name or _name_of(fn)
         self.kinks = tuple(sorted({finite_number("kinks", kink) for kink in as_list(kinks)}))
         self._cache: dict[Callable[..., object], Any] = {}
         self.fn = self._checked(fn)
@@ -71,12 +72,24 @@ class Activation:
     def is_identity(self) -> bool:
         return self.fn is torch.positive
 
+    @property
+    def unit_values(self) -> list[float]:
+        """φ(−1) and φ(1), which settle a homogeneous activation."""
+        return self(torch.tensor([-1, 1], dtype=torch.float64, device="cpu")).tolist()
+
     @cached_property
     def unit_square(self) -> float:
         """E[φ(z)²] for a homogeneous activation, and otherwise 1."""
         if self.degree is None:
             return 1.0
-        return float(self(torch.tensor([-1, 1], dtype=torch.float64, device="cpu")).square().mean())
+        left, right = self.unit_values
+        return (left * left + right * right) / 2
+
+    @property
+    def square_noise(self) -> float:
+        """Var φ² / (E φ²)² for an activation of two slopes: 5 for ReLU, and 2 if it is linear."""
+        left, right = (value * value for value in self.unit_values)
+        return 3 * ((left * left + right * right) / 2) / self.unit_square**2 - 1
 
     @cached_property
     def derivative(self) -> "Activation":
@@ -145,10 +158,7 @@ class Activation:
         if isinstance(self.fn, partial) and self.fn.func is functional.leaky_relu:
             return call("leaky_relu", self.fn.keywords["negative_slope"])
         function = described_function(self._given)
-        if (
-            self.name == getattr(self._given, "__name__", type(self._given).__name__)
-            and not self.kinks
-        ):
+        if self.name == _name_of(self._given) and not self.kinks:
             return function
         return f"Activation({function}, kinks={list(self.kinks)}, name={self.name!r})"
 
@@ -165,10 +175,14 @@ class Activation:
         return Activation, (self._given, self.kinks, self.name)
 
 
+def _name_of(fn: Function) -> str:
+    return str(getattr(fn, "__name__", type(fn).__name__))
+
+
 def _undeclared_features(activation: Activation) -> tuple[float, ...]:
     declared = (0, *activation.kinks)
     found = sharp_features(activation)
-    return tuple(h for h in found if all(abs(h - kink) > 0.003 for kink in declared))
+    return tuple(h for h in found if all(abs(h - kink) > _AT_A_KINK for kink in declared))
 
 
 class KnownActivation(Activation):

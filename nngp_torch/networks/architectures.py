@@ -12,7 +12,7 @@ from .program.builder import Value
 from .program.chain import DenseChain
 from .program.operations import Variance
 from .program.window import Window
-from .sizes import for_each_layer
+from .sizes import for_each_layer, one_or_each
 
 
 class MLP(Layered):
@@ -43,8 +43,8 @@ def as_mlp(chain: DenseChain) -> MLP:
         chain.depth,
         activation=[layer.activation for layer in chain.layers],
         ratios=[layer.ratio or 1.0 for layer in chain.layers],
-        weight_var=_one_or_each([affine.weight_var for affine in affines]),
-        bias_var=_one_or_each([affine.bias_var for affine in affines]),
+        weight_var=one_or_each([affine.weight_var for affine in affines]),
+        bias_var=one_or_each([affine.bias_var for affine in affines]),
         weights=[affine.law for affine in hidden],
         fixed_widths={
             number: affine.width.fixed
@@ -52,10 +52,6 @@ def as_mlp(chain: DenseChain) -> MLP:
             if affine.width.fixed
         },
     )
-
-
-def _one_or_each(variances: list[Variance]) -> Variance | list[Variance]:
-    return variances[0] if len(set(variances)) == 1 else variances
 
 
 class ConvNet(Layered):

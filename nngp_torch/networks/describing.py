@@ -41,12 +41,12 @@ def described_function(function: object) -> str:
     if isinstance(function, partial):
         return call("partial", function.func, *function.args, **function.keywords)
     name = getattr(function, "__name__", type(function).__name__)
-    if hasattr(function, "__name__") and _is_a_library_s(function):
+    if hasattr(function, "__name__") and _is_from_a_library(function):
         return str(name)
     return f"<{name.strip('<>')} {_digest(function)}>"
 
 
-def _is_a_library_s(value: object) -> bool:
+def _is_from_a_library(value: object) -> bool:
     return str(getattr(value, "__module__", None) or "torch").partition(".")[0] in _LIBRARIES
 
 
@@ -96,7 +96,7 @@ def _references(value: Any) -> list[object]:
         case nn.Module():
             own = {k: v for k, v in vars(value).items() if not k.startswith("_")}
             return [type(value), repr(value), own, value.state_dict(), *value.children()]
-        case FunctionType() | type() if _is_a_library_s(value):
+        case FunctionType() | type() if _is_from_a_library(value):
             return []
         case FunctionType():
             used = [value.__globals__.get(name) for name in _names(value.__code__)]

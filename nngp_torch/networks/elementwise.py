@@ -14,6 +14,10 @@ from ..transforms import check_values
 
 Function = Callable[[Tensor], Tensor]
 
+_SCANNED, _NEAR_ZERO = 2**17, 2048  # points in all, and on either side up to |h| = 1.25
+_SMOOTH = 1e-9  # the largest fourth difference of a smooth function, relative to its size
+_MOST_FEATURES = 128  # a function with more is rough everywhere, as a fast wave is
+
 
 class _CopyingInferenceTensors(TorchFunctionMode):
     """Autograd refuses a tensor that was made in inference mode, as one in a closure may be."""
@@ -110,11 +114,11 @@ def sharp_features(fn: Function) -> tuple[float, ...]:
 
     An adaptive rule would step over a narrow bump that lies between its nodes.
     """
-    h = torch.linspace(-40, 40, 2**17, dtype=torch.float64, device="cpu")
+    h = torch.linspace(-40, 40, _SCANNED, dtype=torch.float64, device="cpu")
     with torch.no_grad():
         values = fn(h)
-    rough = values.diff(n=4).abs() > 1e-9 * (
-        values[2:-2].abs() + values[2**16 - 2048 : 2**16 + 2048].abs().max()
-    )
+    middle = _SCANNED // 2
+    size_near_zero = values[middle - _NEAR_ZERO : middle + _NEAR_ZERO].abs().max()
+    rough = values.diff(n=4).abs() > _SMOOTH * (values[2:-2].abs() + size_near_zero)
     ends = h[2:-3][rough[1:] != rough[:-1]]
-    return tuple(ends.tolist()) if len(ends) <= 128 else ()
+    return tuple(ends.tolist()) if len(ends) <= _MOST_FEATURES else ()

@@ -129,16 +129,13 @@ class Layered(Network):
                 )
 
     def _arguments(self) -> dict[str, object]:
-        def one_or_each(values: Sequence[object]) -> object:
-            return values[0] if all(value == values[0] for value in values) else values
-
         shared = {
             "depth": self.depth,
-            "activation": one_or_each([layer.activation for layer in self.layers]),
-            "ratios": one_or_each([layer.ratio for layer in self.layers]),
+            "activation": sizes.one_or_each([layer.activation for layer in self.layers]),
+            "ratios": sizes.one_or_each([layer.ratio for layer in self.layers]),
             "weight_var": self.weight_var,
             "bias_var": self.bias_var,
-            "weights": one_or_each([layer.law for layer in self.layers]),
+            "weights": sizes.one_or_each([layer.law for layer in self.layers]),
             "fixed_widths": self.fixed_widths or None,
         }
         # A subclass keeps each argument of its own as an attribute of the same name.

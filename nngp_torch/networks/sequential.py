@@ -87,10 +87,8 @@ class Sequential(Network):
         changed = copy.copy(self)
         changed._everywhere = dict(self._everywhere)
         for name, value in changes.items():
-            if (
-                choice("an argument of replace", name, ("weight_var", "bias_var", "weights"))
-                == "weights"
-            ):
+            argument = choice("an argument of replace", name, ("weight_var", "bias_var", "weights"))
+            if argument == "weights":
                 changed._everywhere["law"] = as_law(value)
             else:
                 changed._everywhere[name] = variances.checked(name, value)  # type: ignore[arg-type]

@@ -39,6 +39,11 @@ def for_each_layer(
     return [check(each) for each in values]
 
 
+def one_or_each(values: list[Checked]) -> Checked | list[Checked]:
+    """The inverse of `for_each_layer`. Tensors count as one only if they are the same object."""
+    return values[0] if len(set(values)) == 1 else values
+
+
 def layer_ratios(ratios: Any, depth: int) -> list[float]:
     if isinstance(ratios, str):
         profile = PROFILES[choice("ratios", ratios, PROFILES)]

@@ -1,6 +1,6 @@
 """Large arrays, and the elementwise functions in which NumPy is faster than torch on the CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -39,6 +39,11 @@ def tanh(values: Tensor, out: Tensor | None = None) -> Tensor:
     out = torch.empty_like(values) if out is None else out
     np.tanh(values.numpy(), out=out.numpy())
     return out
+
+
+def joined(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """`torch.cat`, which for one part makes no copy."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
 
 
 def is_large(side: int) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .arrays import joined
 from .compiled import normals as compiled_normals
 from .compiled import products as compiled_products
 
@@ -99,7 +100,7 @@ class Stream(ABC):
             shape = a.shape[-1], min(across, columns - start)
             source = self.source(shape, a.dtype)
             parts.append(a @ (entries(source) if entries else source.normals()))
-        sums = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        sums = joined(parts, -1)
         # Scaled last, so that sums of ±1 that cancel are exactly zero, as sign must see them.
         return sums if deviation == 1 else sums.mul_(deviation)
 

@@ -103,6 +103,11 @@ class Moments(Displayed):
     def stderr(self) -> Tensor:
         return self.spread / (self.count * (self.count - 1)) ** 0.5
 
+    @property
+    def effective_count(self) -> Tensor:
+        """(Σ w)² / Σ w², if the values are importance weights w."""
+        return self.count / (1 + (self.spread / self.mean) ** 2 / self.count)
+
 
 @dataclass(frozen=True)
 class JointMoments:

@@ -69,8 +69,9 @@ def sample(
     def store(chunk: Chunk) -> None:
         rows = slice(chunk.start, chunk.start + len(chunk))
         matrices[rows] = chunk.matrices
-        for layer, target in fields.items() if neurons else ():
-            target[rows] = chunk.neurons(layer, neurons)
+        if neurons:
+            for layer, target in fields.items():
+                target[rows] = chunk.neurons(layer, neurons)
 
     ensemble.keep(neurons)
     ensemble.run(store, lambda _: None, range(draws))

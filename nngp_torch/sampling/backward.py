@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..networks.program.window import central_site
 from ..primitives import triangles
+from ..primitives.arrays import joined
 from .batch import Batch
 from .plan import Plan, Step
 from .tangents import tangent_of
@@ -50,7 +51,7 @@ class BackwardPass:
         of_deltas = {}
         for layer, (place, scale) in enumerate(zip(self._observed, self._scales), start=depth + 1):
             own = deltas[place]
-            if self._plan.inputs_interact:
+            if self._plan.program.inputs_interact:
                 own = own.diagonal(dim1=1, dim2=2).movedim(-1, 1)
             batch.keep(layer, central_site(own, 2, own.ndim - 3), scale)
             of_deltas[place] = batch.record_gram(layer, own.flatten(2))
@@ -74,7 +75,7 @@ class BackwardPass:
             wanted = [arrays[place] for place in places]
             return torch.autograd.grad(last, wanted, of_last, again, materialize_grads=True)
 
-        if not self._plan.inputs_interact:  # one pass then serves every input's output
+        if not self._plan.program.inputs_interact:  # one pass then serves every input's output
             return dict(zip(places, gradients(weights.expand_as(last), again=False)))
         points = last.shape[1]
         one_hot = torch.eye(points, dtype=last.dtype, device=last.device)
@@ -102,7 +103,7 @@ class BackwardPass:
                 return
             rows = plan.rows(a.to(delta.dtype)) * plan.gain
             results.append(delta.reshape(*delta.shape[:2], -1, plan.neurons))
-            if self._plan.inputs_interact:
+            if self._plan.program.inputs_interact:
                 inputs.append(rows[:, None].expand(-1, delta.shape[1], -1, -1))
             else:
                 inputs.append(rows.unflatten(1, (delta.shape[1], -1)))
@@ -110,10 +111,6 @@ class BackwardPass:
                 of_bias.append(results[-1].sum(2) * plan.bias)
         draws = max(map(len, inputs))
         inputs = [each.expand(draws, -1, -1, -1) for each in inputs]
-        yield tangent_of(_joined(inputs), _joined(results))
+        yield tangent_of(joined(inputs, 2), joined(results, 2))
         if of_bias:
             yield triangles.grams(torch.stack(of_bias).sum(0))
-
-
-def _joined(uses: list[Tensor]) -> Tensor:
-    return uses[0] if len(uses) == 1 else torch.cat(uses, 2)

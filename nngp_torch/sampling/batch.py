@@ -43,12 +43,8 @@ class Batch:
         self, stream: Stream, precision: Precision, kept: int, packed: Tensor, group: int = 1
     ) -> None:
         """It holds `kept` neurons of each layer. `packed` takes their Gram matrices, summed by `group`."""
-        self.stream, self.precision, self.dtype, self.kept = (
-            stream,
-            precision,
-            precision.dtype,
-            kept,
-        )
+        self.stream, self.kept = stream, kept
+        self.precision, self.dtype = precision, precision.dtype
         self.draws, self._packed, self._group = len(stream.networks), packed, group
         self.neurons: dict[int, Scaled] = {}  # by layer
         # The least share of a variance that a pivot kept, which says how much rounding has grown.

@@ -1,5 +1,6 @@
 """All the networks of one width."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,16 +16,17 @@ from ..networks.module import FromModule
 from ..networks.network import Inputs, Network, prepared
 from ..networks.program.program import Program
 from ..options import DTYPES, METHODS
-from ..primitives.arrays import empty_result
+from ..primitives.arrays import empty_result, joined
 from ..primitives.streams import NetworkSequence
 from ..workers import exact_arithmetic
+from . import stream_keys
 from .batch import Batch, Precision, Scaled
 from .blocks import Blocks
 from .chunk import ALL_NEURONS, Block, Chunk
 from .interpreter import ProgramSampler
 from .modules.choice import module_sampler, program_to_sample
 from .packing import Packing
-from .precision import require_range, summary
+from .precision import precision_losses, require_range
 from .sampler import Sampler
 from .sizing import Sizing, group_for
 from .summaries import Summaries
@@ -32,6 +34,7 @@ from .summaries import Summaries
 _PILOT_DRAWS = 32  # at most
 _PILOT_NUMBERS = 2**19  # in all their arrays
 _WIDEST_IN_FLOAT32 = 2**24
+_BYTES_FOR_AN_ENTRY = 48  # of one network's kernels: six float64 copies
 
 
 class _Attempt(NamedTuple):
@@ -65,7 +68,7 @@ class Ensemble(Blocks):
         x = x.detach().to(self.device)
         self.points = len(x)
         reduce = "the depth or the number of inputs"
-        require_memory(48 * self.matrices * self.points**2, self.device, reduce)
+        require_memory(_BYTES_FOR_AN_ENTRY * self.matrices * self.points**2, self.device, reduce)
         self._sampler: Sampler
         with exact_arithmetic():
             if isinstance(net, FromModule) and not (program or backward) and method == "auto":
@@ -89,7 +92,7 @@ class Ensemble(Blocks):
         normal_dtype = torch.float64 if dtype == "float64" else torch.float32
         size = sampler.largest_array + sampler.weights
         self._sequence = NetworkSequence(
-            self.seed, (self.width, 0), self.device, size, normal_dtype
+            self.seed, (self.width, stream_keys.NETWORKS), self.device, size, normal_dtype
         )
         is_compiled = self.device.type == "cpu" and dtype != "float64"
         holds_weights = not (is_compiled and program and program.gaussian_weights)
@@ -133,7 +136,7 @@ class Ensemble(Blocks):
         trials = np.arange(min(_PILOT_DRAWS, _PILOT_NUMBERS // self._sequence.size))
         if self._piloted or len(trials) < 4:
             return
-        sequence = replace(self._sequence, key=(self.width, 1))
+        sequence = replace(self._sequence, key=(self.width, stream_keys.PRECISION_PILOT))
         with exact_arithmetic():
             while len(self._precisions) > 1:
                 failed = self._attempt(
@@ -157,11 +160,11 @@ class Ensemble(Blocks):
         block, places, in_range = None, None, True
         for precision in precisions:
             chosen = numbers if places is None else numbers[places.cpu().numpy()]
-            part, failed, ordinary = self._attempt(
+            part, failed, part_in_range = self._attempt(
                 self._sequence, chosen, precision, kept, self.group
             )
             block = part if block is None or places is None else block.patched(places, part)
-            in_range &= ordinary
+            in_range &= part_in_range
             if failed is None:
                 break
             if self.group == 1:  # otherwise the whole block is drawn again
@@ -179,7 +182,7 @@ class Ensemble(Blocks):
         kept: int,
         group: int,
     ) -> _Attempt:
-        shape = (-(-len(networks) // group), *self.packing.shape)
+        shape = (math.ceil(len(networks) / group), *self.packing.shape)
         packed, batches = empty_result(shape, self.device, precision.dtype), []
         held, summaries = ALL_NEURONS if self.summariser else kept, []
         for start in range(0, len(networks), self._batch_size):
@@ -191,13 +194,13 @@ class Ensemble(Blocks):
                 summaries.append(self.summariser(stream.networks, self._fields(batches[-1])))
             batches[-1].finish(kept)
         fields = [
-            Scaled(_joined([batch.neurons[layer].values for batch in batches]), field.scale)
+            Scaled(joined([batch.neurons[layer].values for batch in batches]), field.scale)
             for layer, field in sorted(batches[0].neurons.items())
         ]
-        pivots, squares = _joined([b.least_pivots for b in batches]), self.packing.squares(packed)
+        pivots, squares = joined([b.least_pivots for b in batches]), self.packing.squares(packed)
         if group > 1:
             pivots = pivots.min().expand(len(packed))
-        failed, lowest, highest = summary(squares, pivots, precision, max(self.widths))
+        failed, lowest, highest = precision_losses(squares, pivots, precision, max(self.widths))
         if precision.dtype == torch.float32 and not self._sampler.fits_float32(lowest, highest):
             failed = torch.arange(len(packed), device=self.device)
         is_well_in_range = min(lowest) > SMALLEST_KERNEL and min(highest[1:]) > 0
@@ -209,7 +212,3 @@ class Ensemble(Blocks):
         """Its neurons by layer, with repeated inputs put back."""
         fields, index = [field for _, field in sorted(batch.neurons.items())], self.packing.index
         return fields if index is None else [Scaled(f.values[:, index], f.scale) for f in fields]
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)

@@ -21,9 +21,8 @@ class AffinePlan:
     gain: float
     bias: float
     conditional: bool  # factor Σ, and don't draw the weights
-    reads: (
-        Tensor | None
-    )  # with a window: the source's rows [taps, rows]; one past the last is zeros
+    # With a window, the source's rows [taps, rows]. The one after the last is zeros.
+    reads: Tensor | None
 
     def source_rows(self, a: Tensor) -> Tensor:
         """a [draws, P, *sites, n] as the rows that `reads` counts."""

@@ -25,7 +25,7 @@ from .running import RunningMean, draws_for
 DEFAULT_TARGET = 3e-3
 MODULE_WORK = 2**31  # numbers computed for a module's limit by default; some seconds
 _MULTIPLES = (1, STEP, STEP**2)
-# The weights that cancel b alone, and both b and c.
+# The weights that cancel b alone, and both b and c, for widths in the ratio STEP = 8.
 _LINEAR, _QUADRATIC = (0, -1 / 7, 8 / 7), (1 / 441, -72 / 441, 512 / 441)
 _LEAST_DRAWS = 50  # for an honest standard error
 _WIDENINGS = 4

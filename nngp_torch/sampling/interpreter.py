@@ -51,7 +51,7 @@ class ProgramSampler:
         self._backward = BackwardPass(plan) if backward else None
         if self._backward:
             self.multipliers += self._backward.multipliers
-            passes = len(x) if plan.inputs_interact else 1
+            passes = len(x) if program.inputs_interact else 1
             self.lasting += passes * sum(step.lasting + step.weights for step in plan.steps)
             self.needs_each_gram, self._factored = True, set()
 

@@ -11,13 +11,10 @@ from torch import Tensor
 from ..networks.program.chain import DenseChain
 from ..networks.weights import LAWS
 from ..primitives.streams import NetworkSequence
+from . import stream_keys
 from .batch import Batch, Precision
 from .lazy_matrix import Matrix
 
-_KEYS = {
-    "gaussian": 3,
-    "orthogonal": 4,
-}  # of the random streams; the kernels' ensembles have others
 _NUMBERS_AT_ONCE = 2**18  # in one vector for each layer of some networks
 
 
@@ -58,7 +55,9 @@ class JacobianEnsemble:
         return torch.linalg.eigvalsh(self._products(batch, identity, lazily=False)[0])
 
     def _batch(self, networks: range, device: torch.device) -> Batch:
-        sequence = NetworkSequence(self.seed, (self.width, _KEYS[self.law]), device, self.width)
+        sequence = NetworkSequence(
+            self.seed, (self.width, stream_keys.JACOBIANS[self.law]), device, self.width
+        )
         no_kernels = torch.empty(0, dtype=torch.float64, device=device)
         stream = sequence.stream(np.arange(networks.start, networks.stop))
         return Batch(stream, Precision(torch.float64, by_qr=True), 0, no_kernels)

@@ -56,11 +56,9 @@ class Packing:
     @cached_property
     def _places_with_repeats(self) -> Tensor:
         assert self.index is not None
-        down, across = self.index[
-            torch.tril_indices(*[len(self.index)] * 2, device=self.index.device)
-        ]
-        high, low = torch.maximum(down, across), torch.minimum(down, across)
-        return high * (high + 1) // 2 + low
+        points = len(self.index)
+        down, across = self.index[torch.tril_indices(points, points, device=self.index.device)]
+        return triangles.places_of(torch.maximum(down, across), torch.minimum(down, across))
 
     def kernels(self, packed: Tensor) -> Tensor:
         """K⁰ … Kᴸ [draws, L+1, P, P] in float64."""

@@ -36,14 +36,10 @@ class Plan:
         self, program: Program, x: Tensor, width: int, method: str, backward: bool
     ) -> None:
         self.backward = backward
-        operations = (node.operation for node in program.nodes)
-        self.inputs_interact = any(
-            isinstance(op, ops.Normalise) and op.over_batch for op in operations
-        )
         self.program, self._points, self._method = program, len(x), method
         self._device = x.device
         self.channels = program.channels(width)
-        self.fixed = fixed_values(program, x)
+        self.fixed = program.fixed_values(x)
         largest, self.least_fixed_squares = {}, {}
         for place, array in self.fixed.items():
             squares = array.square().mean(-1)
@@ -109,7 +105,9 @@ class Plan:
         # Sites pay extra for their Gram matrix, and a tied matrix for its basis. A Σ of barely full
         # rank is ill-conditioned, and would often have to be drawn again.
         has_sites = bool(self.program.nodes[affine.sources[0]].sites)
-        margin = 2.5 if has_sites or affine.tie else 1.5 if is_large(rows) else 2
+        margin = 1.5 if is_large(rows) else 2
+        if has_sites or affine.tie:
+            margin = 2.5
         return affine.law.gaussian and fan_in + bool(affine.bias_var) > margin * directions
 
     def _with_weights(self, step: Step, affine: ops.Affine) -> Step:
@@ -120,7 +118,7 @@ class Plan:
         directions = rows * self.program.depth if affine.tie else rows
         room = fan_in
         if self.backward and source not in self.fixed:  # so does its transpose, in every pass
-            directions *= self._points if self.inputs_interact else 1
+            directions *= self._points if self.program.inputs_interact else 1
             room = min(fan_in, neurons)
         plan = AffinePlan(
             affine,
@@ -144,14 +142,3 @@ class Plan:
             weights=max(rank * neurons, rows * fan_in if affine.window else 0),
             lasting=max(arrays, rank * (neurons + fan_in) if affine.tie or self.backward else 0),
         )
-
-
-def fixed_values(program: Program, x: Tensor) -> dict[int, Tensor]:
-    values: dict[int, Tensor] = {}
-    for place, node in enumerate(program.nodes):
-        operation = node.operation
-        if isinstance(operation, ops.Input):
-            values[place] = operation.features(x)[None]
-        elif not node.random and isinstance(operation, ops.Deterministic):
-            values[place] = operation.apply(*(values[each] for each in operation.sources))
-    return values

@@ -23,6 +23,7 @@ PRECISIONS = (
     Precision(torch.float64, by_qr=True),
 )
 _RANGE = 1e24  # of mean squares about their unit, well inside float32's 1e38
+_TINY = 1e-100  # only where all networks' kernels are below this does a zero mean underflow
 
 
 def float32_scales(activation: Activation) -> tuple[float, float]:
@@ -74,7 +75,7 @@ def _within(low: float, high: float, least: float, most: float) -> bool:
     return (low == 0 or low >= least) and high <= most
 
 
-def summary(
+def precision_losses(
     squares: Tensor, pivots: Tensor, precision: Precision, widest: int
 ) -> tuple[Tensor | None, list[float], list[float]]:
     """Which networks lost precision, if any; and the extremes of the others' nonzero diagonals.
@@ -88,9 +89,8 @@ def summary(
     # The others become zeros, and zeros become huge for the minimum. `where` would be slower.
     squares = (squares * sound).nan_to_num_(0.0).flatten(1)
     highest = squares.amax(1)
-    lowest = squares.add_(squares.sign().neg_().add_(1), alpha=torch.finfo(squares.dtype).max).amin(
-        1
-    )
+    is_zero = squares.sign().neg_().add_(1)
+    lowest = squares.add_(is_zero, alpha=torch.finfo(squares.dtype).max).amin(1)
     all_sound, low, high = torch.stack([sound.all().expand_as(lowest), lowest, highest]).tolist()
     return None if all_sound[0] else (~sound).nonzero()[:, 0], low, high
 
@@ -101,8 +101,8 @@ def require_range(squares: Tensor, depth: int) -> None:
     # One network's tiny value is negligible beside others of ordinary size: GELU far below zero.
     tiny = ((squares > 0) & (squares < SMALLEST_KERNEL)).any(2)
     largest = squares.amax(2)
-    vanished = (largest[1:] == 0) & (largest[:-1] > 0) & (largest[:-1] < 1e-100)
-    too_small = (tiny & (largest < 1e-100)).any(1)
+    vanished = (largest[1:] == 0) & (largest[:-1] > 0) & (largest[:-1] < _TINY)
+    too_small = (tiny & (largest < _TINY)).any(1)
     too_small[1 : depth + 1] |= vanished[:depth].any(1)
     outside = too_large | too_small
     if outside.any():

@@ -48,8 +48,7 @@ def typical_squares(program: Program, of_fixed: dict[int, float]) -> list[float]
             continue
         square = mean_square(node.operation, [squares[each] for each in node.operation.sources])
         if square and not SMALLEST_KERNEL < square < LARGEST_KERNEL:
-            layer = sum(each.kernel < place for each in program.observations)
-            raise out_of_range(layer, too_large=square > 1)
+            raise out_of_range(program.layer_of(place), too_large=square > 1)
         squares.append(square)
     return squares
 

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..networks.program.chain import DenseChain
@@ -17,14 +16,12 @@ def exact_gradient_errors(chain: DenseChain, width: int) -> np.ndarray | None:
 
     It is exact for Gaussian weights and one activation of two slopes, and otherwise None.
     """
-    points = torch.tensor([-1.0, 1.0], dtype=torch.float64, device="cpu")
-    slopes = {tuple(layer.activation(points).square().tolist()) for layer in chain.layers}
-    has_two_slopes = len(slopes) == 1 and all(x.activation.degree == 1 for x in chain.layers)
+    slopes = {tuple(np.square(layer.activation.unit_values)) for layer in chain.layers}
+    has_two_slopes = len(slopes) == 1 and all(each.activation.degree == 1 for each in chain.layers)
     if not (has_two_slopes and chain.source.gaussian_weights and chain.source.readout.law.gaussian):
         return None
     squares, n = np.array(slopes.pop()), np.array(chain.widths(width), float)
-    excess = 3 * np.mean(squares**2) / np.mean(squares) ** 2 - 1  # 5 for ReLU, 2 if linear
-    second_moments = np.cumprod((1 + excess / n)[::-1])[::-1]
+    second_moments = np.cumprod((1 + chain.layers[0].activation.square_noise / n)[::-1])[::-1]
     # After a ReLU layer that is all zero, h is zero until a bias comes, and so is its slope.
     alive = np.ones(chain.depth)
     for below, layer in enumerate(chain.layers[1:]):

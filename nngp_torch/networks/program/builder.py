@@ -41,9 +41,7 @@ class Builder:
     def input(self, features: Callable[[Tensor], Tensor]) -> "Value":
         """A value that `features` makes from the inputs, as [P, *sites, channels]."""
         *sites, channels = features(self.x[:1]).shape[1:]
-        operation = operations.Input((), features)
-        node = Node(operation, self.name, tuple(sites), Width(fixed=channels), False, False, True)
-        return self.append(node, 0)
+        return self._fixed(operations.Input((), features), tuple(sites), channels)
 
     def tokens(self, tokens: Callable[[Tensor], Tensor], names: Tensor) -> "Value":
         """One-hot features, with a channel for each of the `names` that `tokens` may give."""
@@ -51,9 +49,13 @@ class Builder:
         def one_hot(x: Tensor) -> Tensor:
             return (tokens(x)[..., None] == names.to(x)).to(x) * math.sqrt(len(names))
 
-        operation, sites = operations.Tokens((), one_hot, tokens), tokens(self.x[:1]).shape[1:]
-        width = Width(fixed=len(names))
-        return self.append(Node(operation, self.name, tuple(sites), width, False, False, True), 0)
+        sites = tuple(tokens(self.x[:1]).shape[1:])
+        return self._fixed(operations.Tokens((), one_hot, tokens), sites, len(names))
+
+    def _fixed(self, operation: operations.Input, sites: Sites, channels: int) -> "Value":
+        width = Width(fixed=channels)
+        node = Node(operation, self.name, sites, width, random=False, gaussian=False, uniform=True)
+        return self.append(node, draws=0)
 
     def append(self, node: Node, draws: int) -> "Value":
         self.nodes.append(node)
@@ -151,17 +153,16 @@ class Value:
             (self.place,), weight_var, bias_var, width, law, window, tie, trainable
         )
         sites = window.output if window else self.sites
-        node = Node(operation, self.builder.name, sites, width, True, True, True)
+        node = Node(
+            operation, self.builder.name, sites, width, random=True, gaussian=True, uniform=True
+        )
         return self.builder.append(node, self.builder.bit(tie))
 
     def pointwise(self, activation: Activation) -> "Value":
         self.builder.refresh(activation)
         earlier = self.node.operation
-        if (
-            self.node.random
-            and not self.node.gaussian
-            and isinstance(earlier, operations.Pointwise)
-        ):
+        is_not_gaussian = self.node.random and not self.node.gaussian
+        if is_not_gaussian and isinstance(earlier, operations.Pointwise):
             # Two in a row are one function of the first one's argument, which may be Gaussian.
             both = activation.after(earlier.activation)
             second = operations.Pointwise((self.place,), activation)

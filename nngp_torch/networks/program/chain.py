@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..activations import NAMED, Activation
-from .operations import Affine, Deterministic, Flatten, Pointwise, Variance
+from .operations import Affine, Flatten, Pointwise, Variance
 from .program import Observation, Program
 
 
@@ -116,11 +116,7 @@ class DenseChain:
 
     def features(self, x: Tensor) -> Tensor:
         """a⁰ [P, n₀]."""
-        a = self.source.features(x, 0)[None]
-        for node in self.source.nodes[1 : self.layers[0].places[0]]:
-            assert isinstance(node.operation, Deterministic)
-            a = node.operation.apply(a)
-        return a[0]
+        return self.source.fixed_value(x, self.layers[0].affine.sources[0])
 
     def affine(self, layer: int) -> Affine:
         """Of layer 1 … M+1."""
@@ -149,9 +145,8 @@ class DenseChain:
 
     def require_gaussian(self, feature: str, readout_too: bool = False) -> None:
         """Refuse other laws of the weights. The kernels don't depend on the readout's law."""
-        if not self.source.gaussian_weights or (
-            readout_too and not self.source.readout.law.gaussian
-        ):
+        has_other_readout = readout_too and not self.source.readout.law.gaussian
+        if not self.source.gaussian_weights or has_other_readout:
             raise ValueError(
                 f"weights must be gaussian for {feature}: other laws have other 1/N terms"
             )

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...arguments import whole_number
 from ...options import MAX_WIDTH
 from ..sizes import checked_variance
-from .operations import Affine, Input, Mask, Normalise, Operation, Pointwise
+from .operations import Affine, Deterministic, Input, Mask, Normalise, Operation, Pointwise
 from .width import Width
 from .window import Sites
 
@@ -90,13 +90,21 @@ class Program:
         channels = self.channels(width)
         return [channels[each.neurons] for each in self.observations[1:]]
 
+    def layer_of(self, place: int) -> int:
+        """The number of the reported layer that a node leads up to."""
+        return sum(each.kernel < place for each in self.observations)
+
+    @cached_property
+    def inputs_interact(self) -> bool:
+        """Whether an input's values depend on the other inputs."""
+        operations = (node.operation for node in self.nodes)
+        return any(isinstance(op, Normalise) and op.over_batch for op in operations)
+
     @cached_property
     def inputs_are_separate(self) -> bool:
         """Whether an input's values depend on it alone, so that equal inputs give equal ones."""
-        return not any(
-            isinstance(op, Mask) or (isinstance(op, Normalise) and op.over_batch)
-            for op in (node.operation for node in self.nodes)
-        )
+        has_masks = any(isinstance(node.operation, Mask) for node in self.nodes)
+        return not has_masks and not self.inputs_interact
 
     @cached_property
     def shares_neurons(self) -> bool:
@@ -105,11 +113,26 @@ class Program:
         repeated = len(set(observed)) < len(observed)
         return repeated or not all(isinstance(op, Affine) and not op.tie for op in observed)
 
-    def features(self, x: Tensor, place: int) -> Tensor:
-        """The value [P, *sites, channels] of an `Input`."""
-        operation = self.nodes[place].operation
-        assert isinstance(operation, Input)
-        return operation.features(x)
+    def fixed_value(self, x: Tensor, place: int) -> Tensor:
+        """A value [P, *sites, channels] that isn't random."""
+        return self._fixed(x, place, {})[0]
+
+    def fixed_values(self, x: Tensor) -> dict[int, Tensor]:
+        """All the values that aren't random, by place, as arrays [1, P, *sites, channels]."""
+        known: dict[int, Tensor] = {}
+        places = (place for place, node in enumerate(self.nodes) if not node.random)
+        return {place: self._fixed(x, place, known) for place in places}
+
+    def _fixed(self, x: Tensor, place: int, known: dict[int, Tensor]) -> Tensor:
+        if place not in known:
+            operation = self.nodes[place].operation
+            if isinstance(operation, Input):
+                known[place] = operation.features(x)[None]
+            else:
+                assert isinstance(operation, Deterministic)
+                sources = (self._fixed(x, source, known) for source in operation.sources)
+                known[place] = operation.apply(*sources)
+        return known[place]
 
     def with_affines(self, change: Callable[[Affine], Affine]) -> Self:
         """With other variances or laws in every `Affine`, the readout's too."""

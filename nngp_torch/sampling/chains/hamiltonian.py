@@ -18,6 +18,8 @@ _ACCEPTANCE = 0.65
 _MOST_STEPS = 512  # in a trajectory
 _MOST_RANDOM_STEPS = 64  # between recorded states, where there is no force
 _JITTER = 0.4  # of the step, so that no mode's period matches the trajectory
+_OWN_TUNING, _SHARED_TUNING = 48, 32  # iterations of the two stages of `warm_up`
+_TUNING_AT_A_LENGTH = 8  # iterations after which the first stage's trajectories double
 
 
 @dataclass(frozen=True)
@@ -104,14 +106,14 @@ def warm_up(state: State, target: Target, stream: Stream, most_steps: int) -> tu
     than the posterior. Then they share one, which settles as the gain falls.
     """
     step = torch.full_like(state.energy, 0.1)
-    for iteration in range(48):
-        longest = min(most_steps, 4 << iteration // 8)
+    for iteration in range(_OWN_TUNING):
+        longest = min(most_steps, 4 * 2 ** (iteration // _TUNING_AT_A_LENGTH))
         state, chance = advance(state, target, Tuning.of(step, target, longest), stream)
-        gain = 1.5 if iteration < 24 else 0.5
+        gain = 1.5 if iteration < _OWN_TUNING // 2 else 0.5
         step = (step * (gain * (chance - _ACCEPTANCE)).exp()).clamp(max=_QUARTER_TURN)
     step = step.log().mean().exp().expand_as(step)
     most_steps = min(most_steps, _MOST_STEPS)
-    for iteration in range(32):
+    for iteration in range(_SHARED_TUNING):
         state, chance = advance(state, target, Tuning.of(step, target, most_steps), stream)
         gain = 3 / (iteration + 4)
         step = (step * (gain * (chance.mean() - _ACCEPTANCE)).exp()).clamp(max=_QUARTER_TURN)

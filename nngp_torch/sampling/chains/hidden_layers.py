@@ -18,9 +18,7 @@ from ...networks.activations import Activation
 from ...networks.program.operations import Affine
 from ...primitives.bases import triangular_factor
 from ...primitives.streams import Stream
-from .problem import ChainProblem
-
-_ROOT_BEYOND = 4  # fan-in / P; below it, holding the weights is cheaper than an eigendecomposition
+from .problem import ROOT_BEYOND, ChainProblem
 
 
 class _SymmetricRoot(torch.autograd.Function):
@@ -90,7 +88,7 @@ class HiddenLayers:
         self._first_factor = self._first.inside[0, :points]
 
         fan_ins = [n + bool(layer.bias_var) for n, layer in zip(problem.widths, layers[1:])]
-        self._uses_root = [False, *(fan_in > _ROOT_BEYOND * points for fan_in in fan_ins)]
+        self._uses_root = [False, *(fan_in > ROOT_BEYOND * points for fan_in in fan_ins)]
         ranks = [rank, *(points if root else n for n, root in zip(fan_ins, self._uses_root[1:]))]
         self._shapes = list(zip(ranks, problem.widths))
         self.size = sum(map(math.prod, self._shapes))

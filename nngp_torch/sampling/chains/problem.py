@@ -12,6 +12,7 @@ from ...networks.program.chain import DenseChain
 
 MOST_TRAINING_INPUTS = 1000
 EFFECTIVE_DRAWS, MAX_STEPS = 400, 200_000
+ROOT_BEYOND = 4  # fan-in / P; below it, holding the weights is cheaper than an eigendecomposition
 _SMALL = 2**11  # activations of one network; below this, further chains cost almost nothing
 
 
@@ -66,7 +67,9 @@ class ChainProblem:
         sums = self.chain.depth * self.kernel_inputs**2 + 2 * tests * outputs
         sums += outputs * tests**2 if self.covariance else 0
         fan_ins = [points, *self.widths]
-        weights = sum(min(fan_in, 4 * points) * n for fan_in, n in zip(fan_ins, self.widths))
+        weights = sum(
+            min(fan_in, ROOT_BEYOND * points) * n for fan_in, n in zip(fan_ins, self.widths)
+        )
         activations = (points + tests) * (sum(self.widths) + points)
         return 8 * self.chains_on(device) * (24 * sums + 8 * weights + 6 * activations)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...arguments import AccuracyError
 from ...inputs import LARGEST_KERNEL, SMALLEST_KERNEL, out_of_range
 from ...primitives.streams import NetworkSequence, Stream
+from .. import stream_keys
 from .averages import LEAST_BATCHES, Averages, Batch, coarsened, traces_of
 from .hamiltonian import State, Target, advance, warm_up
 from .hidden_layers import HiddenLayers
@@ -61,10 +62,8 @@ def _start(
     noise = problem.noise_var
     position = stream.normals((layers.size,), torch.float64)
     activations = enumerate(layers.activations(position, stream), start=1)
-    sizes, features = (
-        [_checked_size(a, layer) for layer, a in activations],
-        layers.features(position),
-    )
+    sizes = [_checked_size(a, layer) for layer, a in activations]
+    features = layers.features(position)
     sizes.append(_checked_size(features, len(sizes) + 1))
     _require_an_evidence(features, y, noise)
     in_range = all(1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes)
@@ -101,7 +100,8 @@ def run_chains(
     problem.require_memory(device)
     layers, y = HiddenLayers(problem, device), problem.y.detach().to(device)
     chains = problem.chains_on(device)
-    sequence = NetworkSequence(seed, (problem.width, 3, number), device, layers.size)
+    key = problem.width, stream_keys.CHAINS, number
+    sequence = NetworkSequence(seed, key, device, layers.size)
     stream = sequence.stream(np.arange(chains))
     state, target = _start(problem, layers, y, stream, stop or Event())
     # The shortest run must fit in the allowance.

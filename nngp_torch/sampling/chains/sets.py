@@ -39,11 +39,9 @@ class ChainDraws:
             # Spreads add in quadrature when they merge, as these errors must.
             found[f"{name}/stderr"] = Moments(count, torch.zeros_like(value), stderr)
         found["draws"] = Moments(count, nothing, nothing)
-        rows = (
-            [[result.has_mixed, result.mixing.rhat, result.mixing.effective_draws]]
-            if result
-            else []
-        )
+        rows = []
+        if result:
+            rows.append([result.has_mixed, result.mixing.rhat, result.mixing.effective_draws])
         found["mixing"] = Prefix(_MOST_SETS, nothing.new_tensor(rows).view(-1, 3))
         return found
 

@@ -40,11 +40,9 @@ def log_mean(shares: Moments, log_unit: float) -> Tail:
     """The logarithm of the mean of `shares`, which are in units of exp(log_unit)."""
     if not shares.mean > 0:
         return Tail(-math.inf, math.inf, 0.0, shares.count)
-    spread = float(shares.spread / shares.mean) ** 2 / shares.count
+    log_probability = math.log(float(shares.mean)) + log_unit
     error = float(shares.stderr / shares.mean)
-    return Tail(
-        math.log(float(shares.mean)) + log_unit, error, shares.count / (1 + spread), shares.count
-    )
+    return Tail(log_probability, error, float(shares.effective_count), shares.count)
 
 
 def _paths(cost: PathCost) -> list[KernelPath]:

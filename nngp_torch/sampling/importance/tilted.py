@@ -16,11 +16,13 @@ from ...networks.activations import Activation
 from ...networks.program.chain import DenseChain
 from ...primitives.streams import NetworkSequence
 from ...theory.field.paths import KernelPath
+from .. import stream_keys
 from ..blocks import Blocks
 from .alias import DiscreteLaws
 
 _BIN_RATIO = 1.004  # of neighbouring edges; the weights' noise from binning is then 4e-6 a neuron
 _IRRELEVANT = 15.0  # nats by which a path may be less likely than the best, and still be drawn
+_BYTES_FOR_A_NEURON = 64  # about eight arrays are alive at a time
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,16 @@ class WeightedDraws:
         return len(self.shares)
 
 
+def _log_densities(activation: Activation, scale: Tensor, tilt: Tensor, z: Tensor) -> Tensor:
+    """[components, points], each up to a constant."""
+    return tilt[:, None] * activation(scale[:, None] * z).square() / 2 - z.square() / 2
+
+
 def _edges(activation: Activation, scale: Tensor, tilt: Tensor) -> Tensor:
     """Geometric on both sides of zero, as far as any component reaches."""
     radii = 2.0 ** torch.arange(0, 20, 0.25, dtype=torch.float64)
     z = torch.cat([-radii, radii, radii.new_zeros(1)])
-    log = tilt[:, None] * activation(scale[:, None] * z).square() / 2 - z * z / 2
+    log = _log_densities(activation, scale, tilt, z)
     reach = max(12.0, 1.2 * float(z.abs()[(log > log.amax(1, keepdim=True) - 60).any(0)].max()))
     finest = 1e-4 / max(1.0, float((tilt.abs().sqrt() * scale).max()))
     positive = torch.arange(
@@ -63,9 +70,7 @@ class _Histograms:
     ) -> None:
         edges = _edges(activation, scale, tilt)
         middles, sizes = (edges[1:] + edges[:-1]) / 2, edges.diff()
-        log = (
-            tilt[:, None] * activation(scale[:, None] * middles).square() / 2 - middles.square() / 2
-        )
+        log = _log_densities(activation, scale, tilt, middles)
         # The floor keeps every bin possible, and so the estimate unbiased.
         mass = (log + sizes.log()).softmax(1).clamp(min=1e-14)
         mass /= mass.sum(1, keepdim=True)
@@ -97,13 +102,13 @@ class TiltedEnsemble(Blocks):
             _Histograms(layer.activation, layer.affine.covariance(below).sqrt(), tilt, self.device)
             for layer, below, tilt in zip(chain.layers, kernels.T, tilts.T)
         ]
-        fitting = self._limits.tile // 2 // max(self._widths, default=1)
-        self.block_size = max(1, min(self._limits.draws, fitting))
         widest = max(self._widths, default=1)
-        self._sequence = NetworkSequence(self.seed, (self.width, 2), self.device, widest)
+        self.block_size = max(1, min(self._limits.draws, self._limits.tile // 2 // widest))
+        key = self.width, stream_keys.TILTED_NETWORKS
+        self._sequence = NetworkSequence(self.seed, key, self.device, widest)
 
     def bytes_for_a_block(self, kept: int) -> int:
-        return 64 * self.block_size * max(self._widths, default=1)
+        return _BYTES_FOR_A_NEURON * self.block_size * max(self._widths, default=1)
 
     def _chunk(self, networks: range) -> WeightedDraws:
         layers = self._proposal.chain.layers

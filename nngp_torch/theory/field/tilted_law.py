@@ -167,7 +167,7 @@ def _gaussian(covariance: Tensor, tilt: Tensor) -> TiltedLaw:
 
 def _two_half_gaussians(activation: Activation, covariance: Tensor, tilt: Tensor) -> TiltedLaw:
     """One input, and an activation that is linear on either side of zero."""
-    variance, gains = float(covariance), activation(covariance.new_tensor([-1, 1])).square().numpy()
+    variance, gains = float(covariance), np.square(activation.unit_values)
     shrink = 1 - float(tilt) * variance * gains
     if shrink.min() <= 0:
         raise OutsideDomain(_DIVERGES)

@@ -35,7 +35,7 @@ def _quartics(pairs: Linearisation) -> _Quartics:
     activation, scale = pairs.moments.activation, pairs.moments.scale
     u, v = pairs.rows, pairs.columns
     if activation.degree == 1:
-        a, b = activation(scale.new_tensor([1, -1])).tolist()
+        b, a = activation.unit_values
         lopsided, even = two_slopes_quartics(a, b, pairs.rho)
         su, sv = scale[u], scale[v]
         mixed = lopsided * su**3 * sv, even * (su * sv).square(), lopsided * su * sv**3

@@ -43,8 +43,7 @@ def _amplified(what: str) -> AccuracyError:
 def _require_range(program: Program, square: Tensor, nonzero: Tensor, place: int) -> None:
     too_large = not (square < LARGEST_KERNEL).all()
     if too_large or ((square < SMALLEST_KERNEL) & nonzero).any():
-        layer = sum(each.kernel < place for each in program.observations)
-        raise out_of_range(layer, too_large)
+        raise out_of_range(program.layer_of(place), too_large)
 
 
 def _require_variance_range(program: Program, rule: Rule, variance: Tensor) -> None:

@@ -61,7 +61,7 @@ def feature_scaling(program: Program, x: Tensor, is_table: bool) -> Scaling:
     if is_table:
         return Scaling.of(rows)
     columns = torch.arange(rows.shape[1]).to(rows).view_as(x[:1])
-    channels_last = program.features(columns, 0)
+    channels_last = program.fixed_value(columns, 0)
     if channels_last.sum() != columns.sum():  # an RNN reads one step at a time
         channels_last = columns
     channels = channels_last.shape[-1] if x.ndim > 2 else 1

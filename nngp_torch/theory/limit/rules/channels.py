@@ -7,30 +7,13 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from ....networks.program.operations import Affine, Deterministic, Input, Tokens
-from ....networks.program.program import Program
+from ....networks.program.operations import Affine, Tokens
+from ....primitives.arrays import joined
 from ..statistics import Statistics
 from .base import Entries, Rule
 
 _FEATURES_AT_ONCE = 2**20
 _FEW_CHANNELS = 4  # too few for a matrix product at each site
-
-
-def explicit_value(program: Program, place: int, x: Tensor) -> Tensor:
-    """A value [P, *sites, channels] that isn't random."""
-    values: dict[int, Tensor] = {}
-
-    def value(place: int) -> Tensor:
-        if place not in values:
-            operation = program.nodes[place].operation
-            if isinstance(operation, Input):
-                values[place] = operation.features(x)[None]
-            else:
-                assert isinstance(operation, Deterministic)
-                values[place] = operation.apply(*map(value, operation.sources))
-        return values[place]
-
-    return value(place)[0]
 
 
 def _crossed_products(left: Tensor, right: Tensor) -> Tensor:
@@ -63,7 +46,7 @@ class Gram(Rule):
 
     def features(self, statistics: Statistics, inputs: Tensor) -> Tensor:
         """[inputs, all sites, channels]."""
-        a = explicit_value(statistics.program, self.place, statistics.x[inputs])
+        a = statistics.program.fixed_value(statistics.x[inputs], self.place)
         return a.reshape(len(inputs), -1, a.shape[-1])
 
     def kernel(self, kernels: Sequence[Tensor], at: Entries) -> Tensor:
@@ -71,7 +54,7 @@ class Gram(Rule):
         if at.pairs.is_own:
             chunks = at.pairs.rows.split(max(1, _FEATURES_AT_ONCE // self.entries))
             parts = [self._own(inputs, at) for inputs in chunks]
-            return (torch.cat(parts) if len(parts) > 1 else parts[0]).view(-1, *sites)
+            return joined(parts).view(-1, *sites)
         left = self.features(at.statistics, at.pairs.rows[:, 0])
         right = self.features(at.statistics, at.pairs.columns[0])
         channels = left.shape[-1]
