@@ -15,6 +15,7 @@ from nngp_torch.lab import Experiment, Findings, Row, Study
 from nngp_torch.sampling import Tally
 
 from .figures.criticality import plot
+from .series import by_series
 
 MARGIN = 0.03
 Key = tuple[float, int]  # a study's weight_var and width
@@ -86,8 +87,7 @@ class Criticality(Experiment):
     def analyse(self, tallies: dict[Key, Tally]) -> Findings:
         rows: list[dict[str, float]] = []
         claims: list[stats.Claim] = []
-        for weight_var in dict.fromkeys(weight_var for weight_var, _ in tallies):
-            own = {(each, n): tally for (each, n), tally in tallies.items() if each == weight_var}
+        for weight_var, own in by_series(tallies).items():
             flow = self._flow(weight_var, own)
             rows += flow.rows()
             claims.append(

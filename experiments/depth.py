@@ -61,9 +61,9 @@ class Depth(Experiment):
                 f"network: {feature} needs one of identity, relu, leaky_relu and abs, no bias, and "
                 "a first input that isn't zero"
             )
-        ends = self.layer.activation(torch.tensor([-1.0, 1.0], dtype=torch.float64)).square()
-        self.gain = float(self.layer.weight_var) * float(ends.mean())  # of the limit, in one layer
-        self.noise = float(3 * ends.square().mean() / ends.mean() ** 2 - 1)  # c = Var φ² / (E φ²)²
+        phi = self.layer.activation
+        self.gain = float(self.layer.weight_var) * phi.unit_square  # of the limit, in one layer
+        self.noise = phi.square_noise  # c
 
     def studies(self) -> dict[int, Study]:
         layer, studies = self.layer, {}

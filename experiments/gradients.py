@@ -84,10 +84,8 @@ class Gradients(Experiment):
         _ = self.references, self.jacobians
 
     def measure(self, chunk: nngp.Chunk) -> dict[str, Tensor | Accumulator]:
-        reference, matrices = (
-            self.references[chunk.width],
-            stacked(chunk.backward_kernels, chunk.ntk),
-        )
+        reference = self.references[chunk.width]
+        matrices = stacked(chunk.backward_kernels, chunk.ntk)
         gaps = (matrices - reference.matrices.to(matrices)) / reference.sizes.to(matrices)
         measured: dict[str, Tensor | Accumulator] = {
             "gaps": gaps,

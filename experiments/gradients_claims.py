@@ -104,15 +104,14 @@ class Measurements:
         for place, (study, reference) in enumerate(zip(studies, self.references)):
             for row, column in torch.tril_indices(points, points).T.tolist():
                 entry = NTK, row, column
+                has_limit = reference.stderr is not None
                 yield {
                     "width": study.width,
                     "row": row,
                     "column": column,
                     "estimate": float(self.means[place][entry]),
                     "stderr": float(self.errors[place][entry]),
-                    "theory": np.nan
-                    if reference.stderr is None
-                    else float(reference.matrices[entry]),
+                    "theory": float(reference.matrices[entry]) if has_limit else np.nan,
                 }
 
     def arrays(self) -> dict[str, Tensor]:
@@ -150,7 +149,8 @@ class Measurements:
     def _on_a_mean(self, statement: str, matrix: int, layer: int | None) -> stats.Claim:
         reference = self.references[0]
         assert reference.stderr is not None
-        entries = (matrix, *torch.tril_indices(*[min(COMPARED_INPUTS, self.means.shape[-1])] * 2))
+        points = min(COMPARED_INPUTS, self.means.shape[-1])
+        entries = (matrix, *torch.tril_indices(points, points))
         theory_stderr = (reference.stderr[entries] / reference.sizes[entries]).numpy()
         return stats.TendsToZero(
             statement,

@@ -93,9 +93,7 @@ def _ratios(sums: Tensor) -> dict[str, Tensor]:
 def _effective_draws(tally: Tally) -> float:
     if tally["clipped"].mean:
         return 0.0
-    weight = tally["weight"]
-    relative_variance = (weight.spread / weight.mean) ** 2 / weight.count
-    return float((weight.count / (1 + relative_variance)).nan_to_num())
+    return float(tally["weight"].effective_count.nan_to_num())
 
 
 @dataclass(frozen=True)

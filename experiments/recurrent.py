@@ -14,6 +14,7 @@ from nngp_torch.lab import Experiment, Findings, Row, Study
 from nngp_torch.sampling import ALL_NEURONS, Tally
 
 from .figures.recurrent import plot
+from .series import by_series
 
 Key = tuple[str, int]  # "tied" or "untied", and the width
 
@@ -85,10 +86,8 @@ class Recurrent(Experiment):
         ]
 
     def _fluctuation_rows(self, kind: str, width: int, tally: Tally) -> list[Row]:
-        gap, square_size = (
-            tally["square_gap"],
-            nngp.entry_sizes(self.limits["tied"]).diagonal() ** 2,
-        )
+        gap = tally["square_gap"]
+        square_size = nngp.entry_sizes(self.limits["tied"]).diagonal() ** 2
         estimates, errors = width * gap.mean / square_size, width * gap.stderr / square_size
         return [
             {
@@ -104,8 +103,7 @@ class Recurrent(Experiment):
     def _on_the_limits(self, tallies: dict[Key, Tally]) -> Iterator[stats.Claim]:
         size = nngp.entry_sizes(self.limits["tied"])
         equal = torch.eye(len(size), dtype=torch.bool)
-        for kind in dict.fromkeys(kind for kind, _ in tallies):
-            own = {(each, n): tally for (each, n), tally in tallies.items() if each == kind}
+        for kind, own in by_series(tallies).items():
             kernels, widths = [t["kernel"] for t in own.values()], self.widths_by_layer(own)[-1]
             gaps = torch.stack([(kernel.mean - self.limits[kind]) / size for kernel in kernels])
             errors = torch.stack([kernel.stderr / size + ROUNDING for kernel in kernels])

@@ -81,9 +81,7 @@ class Regression(Experiment):
 
     def _require_exact_limit(self) -> None:
         try:
-            program = self.job.net.program(self.job.inputs()).with_numbers()
-            program.require_limit()
-            require_formula(program)
+            require_formula(self.job.net.program(self.job.inputs()).with_numbers())
         except ValueError as error:
             raise ValueError(
                 f"network must have an exact limit for experiment=regression ({error})"

@@ -42,11 +42,8 @@ def error_rows(split: Split, mean: Tensor) -> list[Row]:
 def _least_squares(split: Split) -> Tensor:
     """Its predictions for the test rows, with an intercept."""
     scaling, centre = Scaling.of(split.x_train), split.y_train.mean(0)
-    x, test, y = (
-        scaling.applied(split.x_train),
-        scaling.applied(split.x_test),
-        split.y_train - centre,
-    )
+    x, test = scaling.applied(split.x_train), scaling.applied(split.x_test)
+    y = split.y_train - centre
     is_tall = len(x) > x.shape[1]
     gram = x.T @ x if is_tall else x @ x.T
     gram.diagonal().add_(_RIDGE * (float(gram.diagonal().mean()) or 1.0))

@@ -15,6 +15,7 @@ from nngp_torch.lab import Experiment, Findings, Study
 from nngp_torch.sampling import Tally
 
 from .figures.universality import plot
+from .series import by_series
 
 FIXED, GROWING = "rademacher layer 1, n₀ = 1", "rademacher layer 1, n₀ = N"
 MARGIN = 0.02
@@ -83,8 +84,7 @@ class Universality(Experiment):
             for (name, width), tally in tallies.items()
         ]
         claims: list[stats.Claim] = []
-        for name in dict.fromkeys(name for name, _ in tallies):
-            own = {(law, n): tally for (law, n), tally in tallies.items() if law == name}
+        for name, own in by_series(tallies).items():
             claims += self._claims(name, own)
         note = (
             "Weights of infinite variance miss the Gaussian limit. So does a non-Gaussian layer 1 at "
