@@ -129,7 +129,7 @@ class Layered(Network):
                 )
 
     def _arguments(self) -> dict[str, object]:
-        shared = {
+        shared: dict[str, object] = {
             "depth": self.depth,
             "activation": sizes.one_or_each([layer.activation for layer in self.layers]),
             "ratios": sizes.one_or_each([layer.ratio for layer in self.layers]),

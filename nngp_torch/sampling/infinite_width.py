@@ -38,7 +38,6 @@ def has_formula(net: Network, x: Tensor, readout: bool = False) -> bool:
     """Whether `kernels` gives the limit, and if `readout`, whether the readout has one too."""
     try:
         program = net.program(x) if readout else net.program_of_layers(x)
-        program.require_limit()
         require_formula(program)
     except ValueError:
         return False
