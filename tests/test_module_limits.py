@@ -121,6 +121,17 @@ def test_hidden_layers_need_no_rule_for_the_output(last):
             of_the_output(net, X)
 
 
+@pytest.mark.parametrize("base_width", [64, 128])
+def test_a_multiplier_may_be_one_at_a_width_that_is_read(base_width):
+    def build(n):
+        first, _, last = drawn(*three(n))
+        factor = math.sqrt((n + base_width) / (2 * n))
+        return Written(lambda p, x: factor * p[1](p[0](x).relu()), first, last)
+
+    expected = nngp.kernel(nngp.MLP(1, "relu", **VARIANCES), X, readout=True) / 2
+    assert_equal(nngp.kernel(nngp.FromModule(build), X), expected)
+
+
 def zeroed(layer):
     nn.init.zeros_(layer.weight)
     return layer

@@ -1,3 +1,4 @@
+import copy
 from collections import OrderedDict
 from pathlib import Path
 
@@ -196,3 +197,16 @@ def test_convergence_with_a_readout_that_starts_at_zero(cli):
     verdicts = lab.load("run").verdicts
     assert list(verdicts.query("layer == 2").claim) == ["Kernel is zero"]
     assert "Kernel error falls as 1/√N" in set(verdicts.claim)
+
+
+def test_one_finished_model_is_no_build():
+    model = nn.Sequential(nn.Linear(4, 8), nn.Tanh())
+    for build in (lambda n: model, lambda n: copy.deepcopy(model)):
+        with pytest.raises(ValueError, match="build gave the same"):
+            nngp.sample(nngp.FromModule(build), torch.ones(2, 4), 8, 3)
+    assert model[0].weight.dtype == torch.float32
+
+
+def test_a_token_beyond_the_vocabulary_is_named():
+    with pytest.raises(ValueError, match="index out of range"):
+        nngp.sample(nngp.FromModule(lambda n: nn.Embedding(5, n)), torch.tensor([[1, 7]]), 8, 3)

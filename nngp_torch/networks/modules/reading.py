@@ -46,6 +46,8 @@ def recorded(survey: Survey, x: Tensor, width: int) -> Graph:
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise Unreadable(f"it fails at width {width} while it is read ({cause:.200})") from error
+    if not graph.draws:
+        raise Unreadable("it draws no random numbers")
     if not survey.layers.keys() <= graph.layers.keys():
         raise ValueError(
             f"layers: the module has other ones at width {width} than at {survey.width}"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .arguments import Signature
+from .recording import Recorder
 from .running import Runner, as_a_trial
 from .watching import OUTPUT
 
@@ -74,7 +75,10 @@ def _first_that_works(
                 if str(error).startswith(("layers:", "build must")):
                     raise
                 errors.append(error)
-    cause = " ".join(f"{type(errors[0]).__name__}: {errors[0]}".split())
+    # Whole numbers were tried as floats and as integers, and either error may be the telling one.
+    firsts = errors[: len(runners) // 2]
+    causes = dict.fromkeys(" ".join(f"{type(each).__name__}: {each}".split()) for each in firsts)
+    cause = "; as integers, ".join(causes)
     raise ValueError(
         f"build: its module failed at width {widths[0]} on inputs of shape {list(x.shape)} ({cause}); "
         "check the inputs' size and flat_inputs"
@@ -91,6 +95,7 @@ def survey(
 ) -> Survey:
     """`known_widths` are tried where the usual ones fail."""
     x = x.detach().cpu()
+    _require_fresh_modules(build)
     runners = [
         Runner(build, layers, variant, in_float64)
         for in_float64 in (True, False)
@@ -116,6 +121,16 @@ def survey(
     chosen = dict(_neuron_axes(own, growing, neuron_axis))
     axes = {name: Axes(inputs_axes[name], chosen[name], bool(growing[name])) for name in names}
     return Survey(runner, width, axes, inputs_axes.get(_RETURNED))
+
+
+def _require_fresh_modules(build: Callable[[int], nn.Module]) -> None:
+    """Before anything converts or runs a module that the user has kept."""
+    is_kept = False
+    with suppress(Exception), as_a_trial(), Recorder():  # build may refuse a width in any way
+        first, second = (build(_TRIAL_WIDTHS[0]) for _ in range(2))
+        is_kept = isinstance(first, nn.Module) and first is second
+    if is_kept:
+        raise ValueError("build gave the same module twice; it must make a new one at each call")
 
 
 def _moved_to_the_front(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:

@@ -78,6 +78,8 @@ def watched(
     """
     known = dict(module.named_modules(remove_duplicate=False))
     if missing := [name for name in names or () if name not in known and name != OUTPUT]:
+        if missing[0].partition("#")[0] in known:
+            raise ValueError(f"layers: drop the # from {missing[0]!r}; a name gives all its calls")
         listed = ", ".join(list(filter(None, known))[:40])
         raise ValueError(f"layers: the module has no {missing[0]!r}; it has {listed}")
     inputs: dict[str, tuple[Seen, Any] | None] = {}

@@ -18,10 +18,18 @@ from .checking import check
 from .converter import Conversion, converted, refusal
 from .far_widths import require_lasting_trends, unrounded_width
 from .layouts import POINTS
-from .limits import Undecided, limit_program, require_one_structure, with_its_own_readout
+from .limits import (
+    OtherOperations,
+    Undecided,
+    limit_program,
+    require_one_structure,
+    with_its_own_readout,
+)
 
 TRIAL_INPUTS = 2 * POINTS + 1
 _WIDTH_COUNTS = 3, 4, 6  # enough for a power of N, and for ratios of degrees 1 and 2
+
+_UNUSUAL = 7  # a factor that few chosen widths have
 
 
 class Programs:
@@ -61,14 +69,17 @@ class Programs:
 
     @cached_property
     def _checked(self) -> Conversion:
+        return self._checked_at(self._survey.width)
+
+    def _checked_at(self, width: int) -> Conversion:
         """On other inputs than those recorded, and on more of them unless each has its own mask."""
         survey, x = self._survey, self._x
-        graph = self._recorded(survey.width)
-        conversion = converted(graph, survey, x[:POINTS], survey.width)
+        graph = self._recorded(width)
+        conversion = converted(graph, survey, x[:POINTS], width)
         others = x[-POINTS:] if conversion.writer.masks else x[POINTS:]
         check(conversion, graph, survey, others)
         if self._match_width is None and not self._gaussian:
-            self._conversions[survey.width] = conversion
+            self._conversions[width] = conversion
         return conversion
 
     def _at(self, width: int) -> Conversion:
@@ -86,6 +97,14 @@ class Programs:
         base = unrounded_width(build, self._survey.width)
         if self._match_width is None:
             require_lasting_trends(build, base)
+        try:
+            return self._limit_from(base)
+        except OtherOperations:
+            # A factor such as μP's base_width / width leaves no operation where it is 1.
+            self._checked_at(_UNUSUAL * base)
+            return self._limit_from(_UNUSUAL * base)
+
+    def _limit_from(self, base: int) -> Program:
         for count in _WIDTH_COUNTS[:-1]:
             with suppress(Undecided):
                 return limit_program([self._at(base * n) for n in range(1, count + 1)])

@@ -25,11 +25,15 @@ class Undecided(NoFormula):
     """More widths may show where a number tends."""
 
 
+class OtherOperations(NoFormula):
+    """The programs at some widths differ in their operations."""
+
+
 def require_one_structure(conversions: Sequence[Conversion]) -> None:
     first, *others = (each.program for each in conversions)
     for other in others:
         if len(other.nodes) != len(first.nodes) or other.observations != first.observations:
-            raise refusal("it has other operations at other widths")
+            raise OtherOperations(str(refusal("it has other operations at other widths")))
         for own, node in zip(first.nodes, other.nodes):
             if own.sites != node.sites or not _are_alike(
                 own.operation, node.operation, conversions[0].writer.builder.x
