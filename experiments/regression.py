@@ -10,6 +10,7 @@ from torch import Tensor
 import nngp_torch as nngp
 from nngp_torch.arguments import as_list, flag, whole_number
 from nngp_torch.lab import Experiment, Findings, Row, Study
+from nngp_torch.networks import UpToTheReadout
 from nngp_torch.sampling import Tally, require_memory
 from nngp_torch.stats import FallsAs, exponent_rows, scores
 from nngp_torch.theory import (
@@ -127,7 +128,10 @@ class Regression(Experiment):
 
     def as_drawn(self, study: Study) -> Study:
         x = torch.cat([self.small.x, self.x_few]).cpu()
-        return replace(study, net=self.small.prior.net.for_inputs(x), x=x)
+        net = self.small.prior.net
+        if isinstance(self.job.net, nngp.FromModule):
+            net = UpToTheReadout(net)
+        return replace(study, net=net.for_inputs(x), x=x)
 
     @cached_property
     def readout_covariance(self) -> Callable[[Tensor], Tensor]:

@@ -249,3 +249,16 @@ def test_a_chain_with_its_output_has_the_predictions_of_relu_layers(cli):
     assert list(predicted["excess_kurtosis"]) == pytest.approx([0, 15 / 32, 30 / 32])
     errors = [math.sqrt(5 / 32), math.sqrt(10 / 32), math.nan]
     assert list(predicted["kernel_rms_error"]) == pytest.approx(errors, nan_ok=True)
+
+
+def with_a_readout(width):
+    return models.gaussian(chain(64, width, width, 1))
+
+
+@pytest.mark.parametrize("layers", ["null", "[1]"])
+def test_regression_draws_what_feeds_a_modules_readout(cli, layers):
+    command = "experiment=regression experiment.grid=0 data.points=40 experiment.sampled_train=8"
+    command += " widths=[256,4096] draws=40 network=module network.build=test_module_reports:"
+    assert cli(f"{command}with_a_readout network.layers={layers} out=run").code == 0
+    narrow, wide = lab.load("run").tables["finite_width"].estimate
+    assert wide < narrow / 2.5  # 1/√N gives 4, and another layer's kernel would level off

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .network import Network
 from .program.operations import Affine, Variance
-from .program.program import Program
+from .program.program import Observation, Program
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,21 @@ class Rescaled(Network):
 
     def for_inputs(self, x: Tensor) -> Self:
         return replace(self, net=self.net.for_inputs(x))
+
+
+@dataclass(frozen=True)
+class UpToTheReadout(Rescaled):
+    """`net` with what feeds its readout as its last layer. A module's may be any value instead."""
+
+    factor: Variance = 1.0
+    bias_var: Variance | None = None
+
+    def program(self, x: Tensor) -> Program:
+        program = super().program(x)
+        (feed,), readout = program.readout.sources, len(program.nodes) - 1
+        last = Observation(program.nodes[feed].name, feed, feed)
+        earlier = (last if each.kernel == readout else each for each in program.observations[:-1])
+        return replace(program, observations=(*earlier, last))
 
 
 def rescaled(net: Network, factor: Variance, bias_var: Variance | None) -> Network:
