@@ -155,3 +155,8 @@ def test_a_falling_error_does_not_prove_the_limit():
     result = findings(*wrong.split(), "draws=200", "widths=[32,64,128,256]")
     assert statuses(result, "tends to the recursion", 2) <= {"not resolved", "fails"}
     assert statuses(result, "Z (eq. 7)", 2) == {"fails"}
+
+
+def test_opposite_inputs_under_an_odd_activation_leave_the_widths_usable():
+    layers = stats.widths_by_layer(nngp.MLP(2, "tanh"), f64([[1, 2], [-1, -2]]), [256, 512], 1000)
+    assert layers[-1].usable.all()

@@ -28,6 +28,7 @@ _TRIAL_DRAWS = 100
 _TRIAL_INPUTS = 8
 _TRIAL_NEURONS = 2**16  # in one trial network; beyond this, ε is scaled from a narrower one
 _PARALLEL = 1e-11  # a gap this small is rounding
+_INTEGRATION_ERROR = 1e-8  # the limit may show such a gap where an odd activation leaves none
 _NEVER_DISTINGUISHED = 50.0  # ε of a pair that no trial network tells apart
 
 
@@ -35,13 +36,19 @@ def _gaps(kernel: Tensor) -> Tensor:
     return 1 - correlations(kernel).abs()
 
 
+def _are_distinct(kernels: Tensor) -> Tensor:
+    """Whether each of K⁰ … Kᴸ tells each pair of inputs apart."""
+    gaps = _gaps(kernels)
+    return gaps > torch.where(gaps[0] > _PARALLEL, _PARALLEL, _INTEGRATION_ERROR)
+
+
 def _telling_inputs(limit: Tensor) -> Tensor:
     """The first inputs, and the closest pairs in the first and the last hidden layer."""
     points = limit.shape[-1]
     chosen: list[int] = []
-    for kernel in (limit[1], limit[-1]):
-        gaps = _gaps(kernel)
-        chosen += divmod(int(torch.where(gaps > _PARALLEL, gaps, 1.0).argmin()), points)
+    ends = limit[[0, 1, -1]]
+    for gaps in torch.where(_are_distinct(ends), _gaps(ends), 1.0)[1:]:
+        chosen += divmod(int(gaps.argmin()), points)
     return torch.tensor(list(dict.fromkeys([*chosen, *range(points)]))[:_TRIAL_INPUTS])
 
 
@@ -61,7 +68,7 @@ def _trial(
     variances = _log_variance(draws.diagonal(dim1=-2, dim2=-1))
     variances *= typical.diagonal(dim1=-2, dim2=-1) > 0
     gaps = _gaps(draws)
-    of_gaps = _log_variance(gaps * (gaps > _PARALLEL / 100)) * (_gaps(typical) > _PARALLEL)
+    of_gaps = _log_variance(gaps * (gaps > _PARALLEL / 100)) * _are_distinct(typical)
     by_layer = torch.maximum(variances.amax(1), of_gaps.amax((1, 2)))[1:]
     # A kernel that stays random has a spread at any width, which is no term of the expansion.
     of_relu = 5 * torch.arange(1, len(by_layer) + 1) / width
