@@ -41,9 +41,10 @@ class Gradients(Experiment):
             raise ValueError("data.dimension_ratio doesn't apply to experiment=gradients")
         if not self.x.any():
             raise ValueError("data: every input is zero, so there is nothing to measure")
-        self.ideal, self.no_limit = net.idealised(), ""
         self.first = int(self.x.flatten(1).any(1).nonzero()[0])  # the first input that isn't zero
         self.is_module = isinstance(net, nngp.FromModule)
+        # A module is held against its own limit, which a uniform first layer changes.
+        self.ideal, self.no_limit = net if self.is_module else net.idealised(), ""
         if self.theory_weight_var is not None:
             if self.is_module:
                 raise ValueError("theory_weight_var doesn't apply to a module")
@@ -120,7 +121,19 @@ class Gradients(Experiment):
         note = f"{statement} Sizes are root mean squares of ‖∂f/∂h‖ at width {max(tallies):,}."
         if self.x.ndim > 2 and not isinstance(self.job.net, nngp.RNN):
             note += " An average over S sites by itself divides those before it by √S."
-        return Findings(tables, notes=[note], arrays=found.arrays(), claims=claims)
+        notes = [note, *self._on_the_limit()]
+        return Findings(tables, notes=notes, arrays=found.arrays(), claims=claims)
+
+    def _on_the_limit(self) -> Iterator[str]:
+        if self.is_module:
+            return
+        try:
+            self.job.net.program(self.x).require_limit()
+        except ValueError:
+            yield (
+                "The limit shown is that of the same network with wide Gaussian layers, "
+                "which isn't this network's own."
+            )
 
     def _forward_widths(self, tallies: dict[int, Tally]) -> stats.Widths:
         """The last layer's; for a module, whose last few may be narrow, the last that concentrates."""

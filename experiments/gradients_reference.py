@@ -24,8 +24,17 @@ class Reference:
     @classmethod
     def limit(cls, net: nngp.Network, x: Tensor, error: float) -> "Reference":
         """One without a formula is sampled, to the relative `error`."""
+        # No forward kernel is asked for: that of a single output would need 2 / error² networks.
         found = nngp.estimate(
-            net, x, math.inf, LIMIT_DRAWS, SEED, device="cpu", target_error=error, backward=True
+            net,
+            x,
+            math.inf,
+            LIMIT_DRAWS,
+            SEED,
+            device="cpu",
+            target_error=error,
+            layers=0,
+            backward=True,
         )
         backward, ntk = found.backward_kernels, found.ntk
         assert backward

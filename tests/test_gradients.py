@@ -35,6 +35,7 @@ def test_a_bottleneck_keeps_the_ntk_random():
     result = findings(*SMALL, "draws=1500", "network.fixed_widths={1:12}")
     assert statuses(result, "spread") == {"fails"}
     assert "fails" not in statuses(result, "second moment")
+    assert "wide Gaussian layers" in result.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +118,19 @@ def test_a_module_with_a_narrow_output(tmp_path):
     result = findings("experiment=gradients", *module, "data.points=2", "draws=1000")
     assert nothing_fails(result, "Mean NTK")
     assert nothing_fails(result, "spread")
+
+
+def test_a_uniform_first_layer_has_a_limit_of_its_own(tmp_path):
+    source = tmp_path / "model.py"
+    source.write_text(
+        "from torch import nn\n"
+        "def build(n):\n"
+        "    first = nn.Linear(2, n, bias=False)\n"
+        "    nn.init.uniform_(first.weight, -3, 3)\n"
+        "    return nn.Sequential(first, nn.Tanh(), nn.Linear(n, 1))\n"
+    )
+    module = "network=module", f"network.build={source}:build", "data=circle", "data.points=3"
+    assert nothing_fails(findings("experiment=gradients", *module, "draws=500"), "Mean")
 
 
 def test_shards_draw_the_same_networks(cli):

@@ -49,7 +49,10 @@ def _gradients(tables: Tables) -> Plot:
     alive = table[table["estimate"] > 0]
     _by_layer(axes[0], alive)
     limit = table[(table["width"] == table["width"].max()) & (table["theory"] > 0)]
-    axes[0].plot(limit["layer"], limit["theory"], **style.THEORY)
+    if len(limit) == 1:  # a line through one point would not show
+        axes[0].axhline(limit["theory"].item(), **style.THEORY)
+    else:
+        axes[0].plot(limit["layer"], limit["theory"], **style.THEORY)
     style.log_scale(axes[0], [*alive["estimate"], *limit["theory"]])
     axes[0].set_ylabel(r"mean squared gradient $G^\ell = \|\partial f / \partial h^\ell\|^2$")
     if has_theory:

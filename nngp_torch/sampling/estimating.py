@@ -118,7 +118,7 @@ class Request:
             running.draw_until(self.draws or _DEFAULT_DRAWS)
             result = running.kernels
         else:
-            judged = slice(None) if self._backward else layers
+            judged = Parts.reported(layers, self.net.depth) if self._backward else layers
             result = _until(running, self.target_error, self.draws or _MOST_FOR_A_TARGET, judged)
         std = result.std if self._backward else None
         return Means(result.mean, result.stderr, result.count, std, layers, running.observed)

@@ -20,6 +20,7 @@ from ..networks.network import Network
 from ..theory.limit.api import require_formula
 from .ensemble import Ensemble
 from .modules.wide import STEP, WideModule
+from .packing import Parts
 from .running import RunningMean, draws_for
 
 DEFAULT_TARGET = 3e-3
@@ -168,11 +169,12 @@ def sampled_limit(
     """`options` are those of an `Ensemble`; the other arguments are those of `estimate`."""
     is_default = draws is None and target is None
     target = DEFAULT_TARGET if is_default else target
-    counted = slice(None) if options["backward"] else layers
+    counted = Parts.reported(layers, net.depth) if options["backward"] else layers
     if not isinstance(net, FromModule):
         ensemble_at = partial(Ensemble, net, x, **options)
         return extrapolated(ensemble_at, narrowest_width(net, x), draws, target, counted)
     wide = WideModule(net, partial(Ensemble, x=x, **options), options["backward"])
-    wide.require_limit(counted if isinstance(counted, list) else list(range(net.depth + 1)))
+    every_layer = list(range(net.depth + 1))
+    wide.require_limit(every_layer if options["backward"] or isinstance(layers, slice) else layers)
     most_work = MODULE_WORK if is_default else math.inf
     return extrapolated(wide.ensemble_at, wide.narrowest, draws, target, counted, most_work)

@@ -25,6 +25,11 @@ class Parts(NamedTuple):
             stacked[..., :forward, :, :], stacked[..., forward:-1, :, :], stacked[..., -1, :, :]
         )
 
+    @staticmethod
+    def reported(layers: list[int] | slice, depth: int) -> list[int] | slice:
+        """The places of the chosen layers' kernels, and of all that the backward pass gives."""
+        return [*layers, *range(depth + 1, 2 * depth + 2)] if isinstance(layers, list) else layers
+
 
 @dataclass(frozen=True)
 class Packing:
