@@ -63,6 +63,7 @@ class Corrections(Experiment):
         feature = "experiment=corrections"
         self.chain, self.x = nngp.dense_chain(self.job.net, self.job.inputs(), feature)
         self.chain.require_gaussian(feature)
+        self.chain.require_activations(feature)
         self.chain.source.require_limit()
         self.reported = torch.tensor(self.chain.observed[1:])
         points = whole_number("data.points", len(self.x), high=8)
@@ -78,17 +79,20 @@ class Corrections(Experiment):
 
     @cached_property
     def theory(self) -> Prediction:
-        limit = nngp.kernels(self.job.net, self.x)[1:]
-        terms = nngp.corrections(self.job.net, self.x, covariance=True)
+        # Of the network that is drawn, which has a module's limit variances at every width.
+        net, x, layers = nngp.as_mlp(self.chain), self.chain.features(self.x), self.reported
+        limit, terms = nngp.kernels(net, x)[layers], nngp.corrections(net, x, covariance=True)
         assert terms.covariance is not None
         assert terms.covariance_error is not None
         mu, nu, a, b = self.mu, self.nu, self.first, self.second
         size = nngp.entry_sizes(limit)[:, mu, nu]
         covariance, error = (
-            each[1:, mu[a], nu[a], mu[b], nu[b]] / size[:, a] / size[:, b]
+            each[layers][:, mu[a], nu[a], mu[b], nu[b]] / size[:, a] / size[:, b]
             for each in (terms.covariance, terms.covariance_error)
         )
-        return Prediction(limit[:, mu, nu], size, terms.mean[1:, mu, nu] / size, covariance, error)
+        return Prediction(
+            limit[:, mu, nu], size, terms.mean[layers][:, mu, nu] / size, covariance, error
+        )
 
     def prepare(self) -> None:
         _ = self.theory

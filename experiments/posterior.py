@@ -113,6 +113,7 @@ class Posterior(Experiment):
         feature = "experiment=posterior"
         self.chain, self.x = nngp.dense_chain(self.job.net, self.job.inputs(), feature)
         self.chain.require_gaussian(feature, readout_too=True)
+        self.chain.require_activations(feature)
         self.chain.source.require_limit()
         self.sampler = choice("sampler", self.sampler or "auto", ("auto", REWEIGHTING, CHAINS))
         most = MOST_TO_REWEIGHT if self.sampler == REWEIGHTING else MOST_INPUTS

@@ -262,3 +262,12 @@ def test_regression_draws_what_feeds_a_modules_readout(cli, layers):
     assert cli(f"{command}with_a_readout network.layers={layers} out=run").code == 0
     narrow, wide = lab.load("run").tables["finite_width"].estimate
     assert wide < narrow / 2.5  # 1/√N gives 4, and another layer's kernel would level off
+
+
+@pytest.mark.parametrize("experiment", ["corrections", "posterior"])
+def test_experiments_on_activations_say_which_layers_they_need(cli, experiment):
+    command = f"experiment={experiment} network=module widths=[16,32] draws=50"
+    command += " network.build=test_module_reports:with_a_readout"
+    assert "network.layers=[3]" in cli(f"{command} out=default").err
+    assert "up to the last" in cli(f"{command} network.layers=[1] out=first").err
+    assert cli(f"{command} network.layers=[3] out=last").code == 0

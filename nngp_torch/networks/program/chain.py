@@ -151,6 +151,19 @@ class DenseChain:
                 f"weights must be gaussian for {feature}: other laws have other 1/N terms"
             )
 
+    def require_activations(self, feature: str) -> None:
+        """Refuse a module's layers unless they are activations, in order and up to the last."""
+        layers = [each.layer for each in self.reported]
+        has_others = any(each.is_before_activation for each in self.reported)
+        if has_others or layers != sorted(set(layers)) or layers[-1] != self.depth:
+            observations = zip(self.source.observations[1:], self.reported[1:])
+            names = [own.name for own, each in observations if each == Reported(self.depth)]
+            example = f", such as network.layers=[{names[0]}]" if names else ""
+            raise ValueError(
+                f"network.layers must name only activations for {feature}, in order and up to "
+                f"the last hidden one{example}"
+            )
+
     def require_one_value(self, feature: str, *arguments: str) -> None:
         """Refuse hidden layers that differ in activation, ratios, weight_var or bias_var, as named."""
         # Two layers may wrap the same function separately, so activations are told by their values.
