@@ -18,7 +18,6 @@ def normals(*shape, device="cpu"):
 
 def statistics(settings):
     """Networks a second with all of `convergence`'s measurements, and through `estimate`."""
-    from nngp_torch.lab.running.in_memory import sampled_tally
     from nngp_torch.lab.running.setup import Setup
 
     setup, rows = Setup.of(nngp.lab.compose("widths=[32,256,2048]", "device=cpu")), []
@@ -27,7 +26,7 @@ def statistics(settings):
         plain = partial(nngp.estimate, setup.job.net, setup.job.inputs(), study.width, device="cpu")
         measured, estimated = (
             seconds_for_a_network(draw, settings.budget)
-            for draw in (partial(sampled_tally, setup, study), plain)
+            for draw in (partial(setup.sampled_tally, study), plain)
         )
         rates = [figure(1 / measured), figure(1 / estimated)]
         rows.append([f"{study.width:,}", *rates, f"{estimated / measured:.2f}×", "0.5×"])
@@ -55,12 +54,11 @@ def _seconds(call):
 
 def _seconds_to_analyse(*overrides):
     """Of an experiment's theory and analysis, without its sampling."""
-    from nngp_torch.lab.running.in_memory import sampled_tally
     from nngp_torch.lab.running.setup import Setup
 
     setup = Setup.of(nngp.lab.compose(*overrides, "draws=200", "device=cpu"))
     seconds = _seconds(setup.experiment.prepare)
-    tallies = {key: sampled_tally(setup, study, 200) for key, study in setup.studies.items()}
+    tallies = {key: setup.sampled_tally(study, 200) for key, study in setup.studies.items()}
     return seconds + _seconds(lambda: setup.experiment.analyse(tallies))
 
 

@@ -17,10 +17,10 @@ from pretend_gpu import pretend_gpu
 import nngp_torch as nngp
 from nngp_torch import lab
 from nngp_torch.lab.cli import launching, report_main
-from nngp_torch.lab.config.composing import Composer, argument_parser, as_plain
-from nngp_torch.lab.config.sweeping import JobConfigs
+from nngp_torch.lab.config.composing import Composer, argument_parser
+from nngp_torch.lab.config.plain import as_plain
+from nngp_torch.lab.config.sweeping import JobConfigs, swept_jobs
 from nngp_torch.lab.report.rendering import all_rendered
-from nngp_torch.lab.running.in_memory import sampled_tally
 from nngp_torch.lab.running.notices import showing_notices
 from nngp_torch.lab.running.setup import Setup
 from nngp_torch.lab.running.slots import Slots
@@ -59,7 +59,7 @@ def test_a_tally_is_that_of_the_networks_themselves(inputs, monkeypatch):
     monkeypatch.setattr(neuron_summary, "ALL_SUMMARISED", 50)
     setup = Setup.of(lab.compose(*inputs.split(), "widths=12", "network.depth=3", "device=cpu"))
     study = setup.studies[12]
-    tally = sampled_tally(setup, study, 400)
+    tally = setup.sampled_tally(study, 400)
     drawn = nngp.sample(study.net, study.x, 12, 400, neurons=12, device="cpu")
     limit = nngp.kernels(study.net, study.x)
     errors = (drawn.kernels - limit).square().sum((2, 3)) / limit.square().sum((1, 2))
@@ -181,7 +181,7 @@ def test_a_large_sweep_leaves_its_runs_figures_until_asked(cli):
 )
 def test_a_sweep_s_configs_are_those_that_hydra_composes(sweep):
     composer = Composer(argument_parser().parse_args(sweep.split()))
-    jobs = composer.jobs(composer.master(True)[0])
+    jobs = swept_jobs(composer, composer.master(True)[0])
     configs = JobConfigs(composer, jobs[0][1])
     for (overrides, _), quick in zip(jobs, [configs.job(each, Path("o")) for each, _ in jobs]):
         assert quick.config == as_plain(composer.compose(overrides), out=Path("o"))

@@ -65,6 +65,11 @@ def legend(
         place.set_figheight(place.get_figheight() + (lines + bool(title)) * line_height)
 
 
+def kept_in_legends(label: str) -> str:
+    """matplotlib would leave out a label that starts with an underscore."""
+    return f" {label}" if label.startswith("_") else label
+
+
 def has_own_size() -> bool:
     """Whether the user's settings give figures a size."""
     settings, default = matplotlib.rcParams, matplotlib.rcParamsDefault

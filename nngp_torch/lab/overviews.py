@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..display import Overview
 from ..stats.verdicts import HOLDS, STATUSES
-from .report.outcome import condensed
+from .report.outcome import verdicts_by_run, worst_first
 from .store.files import Record
 
 
@@ -33,7 +33,6 @@ def run_overview(
     title: str, verdicts: list[Record], notes: Sequence[str], tables: Iterable[str]
 ) -> Overview:
     """The worst verdicts first, with the reasons of those that don't hold."""
-    rank = {status: place for place, status in enumerate(STATUSES)}
     rows = [
         (
             row["verdict"],
@@ -41,22 +40,20 @@ def run_overview(
             row["layers"],
             "" if row["verdict"] == HOLDS else row["reason"],
         )
-        for row in sorted(condensed(verdicts), key=lambda row: rank.get(row["verdict"], 0))
+        for row in worst_first(verdicts)
     ]
     title = f"{title} ({_counted(verdicts) or 'no claims'})"
     return Overview(title, ("verdict", "claim", "layers", "why"), rows, _closing(notes, tables))
 
 
 def sweep_overview(title: str, summary: Record, tables: Iterable[str]) -> Overview:
-    by_run: dict[str, list[Record]] = {}
-    for verdict in summary["verdicts"]:
-        by_run.setdefault(verdict["run"], []).append(verdict)
+    by_run = verdicts_by_run(summary)
     rows = [
         (
             job["run"],
             job["label"],
             job["status"],
-            job["error"] or _counted(by_run.get(job["run"], [])),
+            job["error"] or _counted(by_run[job["run"]]),
         )
         for job in summary["jobs"]
     ]

@@ -19,7 +19,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 from numpy.typing import ArrayLike
 
 from ..listing import spread_out
-from .legends import OPEN_POINTS, has_own_size, legend
+from .legends import OPEN_POINTS, has_own_size, kept_in_legends, legend
 
 __all__ = [
     "COLOURS",
@@ -146,8 +146,7 @@ def layer_label(rows: pd.DataFrame, layer: int) -> str:
     names = rows.loc[rows["layer"] == layer, "name"].dropna().unique() if "name" in rows else []
     if len(names) != 1:
         return f"layer {layer:g}"
-    label = plain(names[0])
-    return f" {label}" if label.startswith("_") else label  # a legend would leave that one out
+    return kept_in_legends(plain(names[0]))
 
 
 def by_layer(

@@ -10,6 +10,7 @@ import torch
 from ..arguments import whole_number
 from ..options import MAX_SEED
 from ..workers import pick_device, run_in_order
+from .accumulators import Tally
 from .sizing import limits_of
 from .summaries import Summariser
 
@@ -61,3 +62,16 @@ class Blocks(ABC):
             self.bytes_for_a_block(self.width),
             self._stop,
         )
+
+    def tally(
+        self, measure: Callable[[Any], Tally], networks: range, earlier: Tally | None = None
+    ) -> Tally:
+        """The measurements of these networks, merged in order after any `earlier` ones."""
+        total = earlier or Tally()
+
+        def receive(part: Tally) -> None:
+            nonlocal total
+            total = total.merged(part)
+
+        self.run(measure, receive, networks)
+        return total

@@ -19,6 +19,7 @@ from ..store.membership import require_job
 from .figure_options import add_figure_options, asks_for_a_figure, save_chosen_figure
 
 A_VERDICT_FAILS = 3  # the exit status under `strict`; 1 is an error, and 2 a wrong flag
+_INTERRUPTED = 128 + signal.SIGINT  # as a shell reports it
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -37,7 +38,7 @@ def _guarded(command: str, work: Callable[[], int]) -> int:
             f"{command}: interrupted; the same command with out=<its folder> continues",
             file=sys.stderr,
         )
-        return 130
+        return _INTERRUPTED
     except Exception as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise

@@ -13,10 +13,11 @@ from rich.text import Text
 from ...stats.verdicts import FAILS, HOLDS, NOT_RESOLVED
 from ..report.outcome import condensed
 from ..store.files import Record
-from ..store.folder import FINISHED, Folder
+from ..store.folder import FINISHED, REPORT, Folder
 
 _STYLES = {HOLDS: "green", FAILS: "bold red", NOT_RESOLVED: "yellow"}
-_RUNS_LISTED = 40
+_RUNS_LISTED, _INPUTS_DESCRIBED = 40, 3
+_COLUMNS_IN_A_LOG = 160
 
 
 def _console(stderr: bool = False) -> Console:
@@ -24,7 +25,7 @@ def _console(stderr: bool = False) -> Console:
         markup=False, highlight=False, emoji=False, stderr=stderr, force_jupyter=False
     )
     if not console.is_terminal:
-        console.width = 160
+        console.width = _COLUMNS_IN_A_LOG
     return console
 
 
@@ -38,7 +39,7 @@ def say(text: str, stderr: bool = False) -> None:
 
 
 def announce(descriptions: list[str], out: Path) -> None:
-    for description in list(dict.fromkeys(descriptions))[:3]:
+    for description in list(dict.fromkeys(descriptions))[:_INPUTS_DESCRIBED]:
         say(description)
     say(f"Writing to {out}")
 
@@ -85,7 +86,7 @@ def show_run(folder: Folder) -> None:
         _console().print(table)
     for note in summary["notes"]:
         say(note)
-    say(f"Report: {folder.path / 'report.html'}")
+    say(f"Report: {folder.path / REPORT}")
 
 
 def show_sweep(folder: Folder, summary: Record) -> None:
@@ -101,4 +102,4 @@ def show_sweep(folder: Folder, summary: Record) -> None:
     say(f"{sum(job['status'] == FINISHED for job in jobs)} of {len(jobs)} runs finished.")
     for job in (job for job in jobs if job["error"]):
         say(f"nngp: run {job['run']} ({job['label']}) failed: {job['error']}", stderr=True)
-    say(f"Report: {folder.path / 'report.html'}")
+    say(f"Report: {folder.path / REPORT}")

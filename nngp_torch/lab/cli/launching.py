@@ -9,13 +9,15 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ...stats.verdicts import FAILS
-from ..config.composing import Composer, as_plain, hydra_files
-from ..config.sweeping import JobConfigs
+from ..config.composing import Composer
+from ..config.plain import as_plain, hydra_files
+from ..config.sweeping import JobConfigs, swept_jobs
 from ..report.outcome import one_line
 from ..running import cluster
 from ..running.planning import Planner, ReadyJob, RefusedJob
 from ..running.slots import Slots, usable_cores
 from ..running.tasks import Task, attempt, run_launched, run_task
+from ..store.admission import require_same_sweep
 from ..store.damage import result_damage
 from ..store.files import Record
 from ..store.folder import FINISHED, Folder
@@ -51,8 +53,8 @@ def launch(composer: Composer, multirun: bool) -> Outcome:
     out = Path(str((master.hydra.sweep if is_sweep else master.hydra.run).dir)).expanduser()
     here = "Slurm" not in master.hydra.launcher._target_
     if is_sweep:
-        jobs = composer.jobs(master)
-        planner = Planner(JobConfigs(composer, jobs[0][1]), len(jobs), here)
+        jobs = swept_jobs(composer, master)
+        planner = Planner(JobConfigs(composer, jobs[0].values), len(jobs), here)
         plans = [planner.plan(*job, out / str(number)) for number, job in enumerate(jobs)]
     else:
         plans = [Planner(JobConfigs(composer), 1, here).plan(composer.overrides, {}, out)]
@@ -64,7 +66,7 @@ def launch(composer: Composer, multirun: bool) -> Outcome:
 
     def require_folders() -> None:
         if is_sweep:
-            folder.require_same_sweep(entries)
+            require_same_sweep(folder, entries)
         for each in plans:
             each.require_folder()
 
@@ -96,10 +98,10 @@ def launch(composer: Composer, multirun: bool) -> Outcome:
 
             summary = combine(folder, errors)
             is_whole = summary["status"] == FINISHED
-            return Outcome(folder, summary, _strict_failure(ready, True) if is_whole else None)
+            return Outcome(folder, summary, _strict_failure(ready, is_sweep) if is_whole else None)
         if errors:
             raise ValueError(*errors.values())
-        return Outcome(folder, None, _strict_failure(ready, False))
+        return Outcome(folder, None, _strict_failure(ready, is_sweep))
 
 
 def _strict_failure(finished: list[ReadyJob], is_sweep: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""All use of Hydra: from a command line to configs, and to its launchers.
+"""Hydra's own machinery: from a command line to configs, and to its launchers.
 
 `@hydra.main` would write into a folder before we could refuse it, and would hide every failure of
 a sweep but the first. So Hydra composes and launches, and the lab owns the order of events.
@@ -6,15 +6,12 @@ a sweep but the first. So Hydra composes and launches, and the lab owns the orde
 
 import argparse
 import copy
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from hydra import version
 from hydra._internal.callbacks import Callbacks
@@ -32,19 +29,17 @@ from omegaconf.errors import (
     ConfigAttributeError,
     ConfigIndexError,
     ConfigKeyError,
-    MissingMandatoryValue,
     OmegaConfBaseException,
 )
 
 from . import hydra_errors, network_files
+from .plain import as_plain
 from .schema import Config, is_layer_list
 
-MAX_JOBS = 10_000
-SweptValues = dict[str, str | int | float]  # by key
 Result = TypeVar("Result")
 
 _NO_SUCH_KEY = (ConfigAttributeError, ConfigIndexError, ConfigKeyError)
-_NETWORK_KEY = re.compile(r"network\.(\w+)[.=]")
+NETWORK_KEY = re.compile(r"network\.(\w+)[.=]")
 _NETWORK_DEFAULTS = "network_defaults"  # the group in which an experiment adjusts the network
 
 
@@ -73,12 +68,6 @@ def compose(*overrides: str) -> Config:
         return as_plain(Composer(argument_parser().parse_args([])).checked(list(overrides)))
 
 
-@dataclass(frozen=True)
-class Composed:
-    config: Config
-    hydra_files: Callable[[], dict[str, str]]  # written out only when the job begins
-
-
 class Composer:
     def __init__(self, arguments: argparse.Namespace) -> None:
         version.setbase("1.3")
@@ -92,8 +81,8 @@ class Composer:
         self.hydra = Hydra.create_main_hydra2("nngp", search_path)
         self.name: str = arguments.config_name or "config"
         self.overrides: list[str] = arguments.overrides
-        self._parser = OverridesParser.create(config_loader=self.hydra.config_loader)
-        self.parsed: Callable[[str], Override] = cache(self._parser.parse_override)
+        self.parser = OverridesParser.create(config_loader=self.hydra.config_loader)
+        self.parsed: Callable[[str], Override] = cache(self.parser.parse_override)
 
     def compose(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """Hydra's config, with its interpolations unresolved."""
@@ -121,7 +110,7 @@ class Composer:
         """network=my_net.yaml becomes the choice of a config that holds that file."""
         if not line.startswith("network="):
             return line
-        override = self._parser.parse_override(line)
+        override = self.parser.parse_override(line)
         file = "" if override.is_sweep_override() else str(override.value())
         if not file.endswith(network_files.SUFFIXES):
             return line
@@ -135,7 +124,7 @@ class Composer:
         groups = self.hydra.list_all_config_groups()
         return [
             line
-            for line, each in zip(overrides, self._parser.parse_overrides(overrides))
+            for line, each in zip(overrides, self.parser.parse_overrides(overrides))
             if each.key_or_group in groups and not each.is_sweep_override()
         ]
 
@@ -147,7 +136,7 @@ class Composer:
             )
         if isinstance(error, MissingConfigException) and error.options:
             return hydra_errors.no_such_choice(error)
-        parsed, cause = self._parser.parse_overrides(overrides), error.__cause__
+        parsed, cause = self.parser.parse_overrides(overrides), error.__cause__
         swept = [each for each in parsed if each.is_sweep_override()]
         if swept and mode == RunMode.RUN:
             return ValueError(
@@ -185,58 +174,21 @@ class Composer:
     def master(self, multirun: bool) -> tuple[DictConfig, bool]:
         """The config without the swept keys, and whether this is a sweep."""
         try:
-            parsed, shared = self._parser.parse_overrides(self.overrides), self.overrides
+            parsed, shared = self.parser.parse_overrides(self.overrides), self.overrides
         except OverrideParseException as error:
             raise self._explained(error, self.overrides, RunMode.MULTIRUN) from error
         if any(each.key_or_group == "network" and each.is_sweep_override() for each in parsed):
-            shared = [line for line in shared if not _NETWORK_KEY.match(line)]
+            shared = [line for line in shared if not NETWORK_KEY.match(line)]
         master = self.compose(shared, RunMode.MULTIRUN)
         sweep = multirun or master.hydra.mode == RunMode.MULTIRUN
         if not sweep and any(each.is_sweep_override() for each in parsed):
             self.compose(self.overrides)  # for its message
         return master, sweep
 
-    def jobs(self, master: DictConfig) -> list[tuple[list[str], SweptValues]]:
-        """Each job's overrides, and the values of the swept keys."""
-        preset = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
-        overrides = self._parser.parse_overrides([*preset, *self.overrides])
-        last = {each.get_key_element(): each for each in overrides}
-        swept = [key for key, each in last.items() if each.is_sweep_override()]
-        if "out" in swept:
-            raise ValueError("out can't be swept: a sweep has one folder")
-        count = math.prod(_choice_count(last[key]) for key in swept)
-        if not 0 < count <= MAX_JOBS:
-            raise ValueError(
-                f"a sweep must have from 1 to {MAX_JOBS:,} jobs; check {', '.join(swept)}"
-            )
+    def combinations(self, overrides: list[Override]) -> list[list[str]]:
+        """The overrides of each job that these sweep over."""
         (batch,) = BasicSweeper.split_arguments(overrides, None)
-        if "network" in swept:
-            batch = self._with_their_own_keys(batch, swept)
-        return [(each, self._values(each, swept)) for each in batch]
-
-    def _with_their_own_keys(self, jobs: list[list[str]], swept: list[str]) -> list[list[str]]:
-        """In a sweep over networks, a fixed network.* key goes only to those that have it."""
-        choices = [[line for line in job if line.startswith("network=")][-1] for job in jobs]
-        keys = {choice: set(self.compose([choice]).network) for choice in set(choices)}
-        known = set().union(*keys.values())
-
-        def is_for_others(line: str, choice: str) -> bool:
-            key = _NETWORK_KEY.match(line)
-            return bool(key and key[1] in known - keys[choice] and f"network.{key[1]}" not in swept)
-
-        return [
-            [line for line in job if not is_for_others(line, choice)]
-            for job, choice in zip(jobs, choices)
-        ]
-
-    def _values(self, overrides: list[str], swept: list[str]) -> SweptValues:
-        values: SweptValues = {}
-        for line in overrides:
-            key, _, text = line.partition("=")
-            if key in swept:
-                override = self.parsed(line)
-                values[override.key_or_group] = _as_cell(override.value(), text)
-        return values
+        return batch
 
     def launch(
         self,
@@ -274,53 +226,6 @@ def _has_layer_list(config: DictConfig) -> bool:
     return is_layer_list({"_target_": OmegaConf.select(config, "network._target_")})
 
 
-def _choice_count(override: Override) -> int:
-    """It stops beyond `MAX_JOBS`, since a range can be vast."""
-    return len(list(islice(override.sweep_string_iterator(), MAX_JOBS + 1)))
-
-
-def _as_cell(value: object, text: str) -> str | int | float:
-    """A swept value as a table and JSON can hold it: itself, or else the text that was typed."""
-    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    return text
-
-
 def quoted(text: str) -> str:
     """As the value of an override, which Hydra then takes literally."""
     return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
-
-
-def as_plain(config: DictConfig, resolve: bool = True, out: Path | None = None) -> Config:
-    """All but Hydra's own keys, with `out` in place of its own."""
-    plain: dict[object, object] = {}
-    try:
-        for key, node in config.items_ex(resolve=False):
-            if key == "out" and out:
-                plain[key] = str(out)
-            elif key != "hydra":
-                plain[key] = value = config[key] if resolve else node
-                if OmegaConf.is_config(value):
-                    plain[key] = OmegaConf.to_container(
-                        value, resolve=resolve, throw_on_missing=resolve
-                    )
-    except MissingMandatoryValue as error:
-        raise ValueError(f"{hydra_errors.dotted_key(error)} is required") from error
-    except OmegaConfBaseException as error:
-        key, problem = hydra_errors.dotted_key(error), hydra_errors.first_line(error)
-        raise ValueError(f"{key}: {problem}") from error
-    return cast(Config, plain)
-
-
-def hydra_files(composed: DictConfig, plain: Config, overrides: list[str]) -> dict[str, str]:
-    """Those that Hydra keeps beside a run. `composed` may be of a job with other swept values."""
-    own = cast(Config, OmegaConf.to_container(composed.hydra, enum_to_str=True))
-    typed = {line.partition("=")[0]: line for line in overrides}
-    task = [typed.get(line.partition("=")[0], line) for line in own["overrides"]["task"]]
-    own["overrides"]["task"] = task
-    own["job"]["override_dirname"] = ",".join(sorted(task))
-    return {
-        ".hydra/config.yaml": OmegaConf.to_yaml(plain),
-        ".hydra/hydra.yaml": OmegaConf.to_yaml({"hydra": own}),
-        ".hydra/overrides.yaml": OmegaConf.to_yaml(task),
-    }

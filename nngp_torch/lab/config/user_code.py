@@ -74,10 +74,8 @@ def forgetting_user_code() -> Iterator[None]:
         own = [module for name, module in new.items() if name.startswith(_USER_MODULE)]
         folders = {Path(str(module.__file__)).parent for module in own}
         for name, module in new.items():
-            file, top = (
-                Path(getattr(module, "__dict__", {}).get("__file__") or ""),
-                name.partition(".")[0],
-            )
+            file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+            top = name.partition(".")[0]
             is_beside = any(file == f / f"{top}.py" or f / top in file.parents for f in folders)
             if module in own or (is_beside and top not in _OURS):
                 del sys.modules[name]
@@ -96,12 +94,8 @@ def _run_file(path: Path, digest: str) -> ModuleType:
     for name in _imports(path.read_bytes()):
         loaded = getattr(sys.modules.get(name), "__file__", None)
         own = path.parent / f"{name}.py"
-        if (
-            loaded
-            and own.is_file()
-            and Path(loaded).resolve() != own
-            and name not in sys.stdlib_module_names
-        ):
+        is_shadowed = loaded and own.is_file() and Path(loaded).resolve() != own
+        if is_shadowed and name not in sys.stdlib_module_names:
             raise ImportError(
                 f"{own} has the name of {loaded}, which is already loaded; rename one"
             )

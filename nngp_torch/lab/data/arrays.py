@@ -41,7 +41,7 @@ def _named_arrays(path: Path) -> dict[str, np.ndarray]:
     }
 
 
-def read_arrays(
+def read_array_file(
     path: Path, key: str | None, columns: Columns, labels: Columns, like: Layout | None = None
 ) -> Contents:
     """Inputs are the array `key`, `x` or the only one; labels are an array, `y`, or columns.

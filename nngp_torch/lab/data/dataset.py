@@ -20,6 +20,7 @@ from ..store.files import Damaged, read_arrays
 
 Points = int | list[int] | None  # the first so many rows, those listed, or all
 Steps = str | list[str] | None  # keys of PREPROCESSING
+BYTES_FOR_A_FEATURE = 32  # of one input, while inputs are made: four float64 copies
 _NAMES = ("feature_names", "target_names")
 
 
@@ -75,7 +76,9 @@ class Dataset:
                 f"data.dimension_ratio gives n₀ = {dimension} at width {width}, too few for these "
                 f"inputs; it needs at least {rank}"
             )
-        require_memory(32 * dimension * len(self.x), self.x.device, "data.dimension_ratio")
+        require_memory(
+            BYTES_FOR_A_FEATURE * dimension * len(self.x), self.x.device, "data.dimension_ratio"
+        )
         with exact_arithmetic():
             noise = np.random.default_rng(dimension).standard_normal((dimension, rank))
             frame = torch.linalg.qr(torch.from_numpy(noise)).Q
@@ -142,8 +145,6 @@ def chosen(
     description = (
         f"{source}: {total:,} inputs × {inputs.shape[1]:,} features; {'; '.join(details)}."
     )
-    labels, new_x = (
-        None if y is None else y[rows],
-        None if new is None else as_inputs("data.predict", new),
-    )
+    labels = None if y is None else y[rows]
+    new_x = None if new is None else as_inputs("data.predict", new)
     return Dataset(inputs, labels, description, shape, dimension_ratio, new_x)

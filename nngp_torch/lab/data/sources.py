@@ -17,9 +17,9 @@ import numpy as np
 from ...arguments import ArgumentError, choice, finite_number, whole_number
 from ...memory import require_memory
 from ...workers import pick_device
-from .arrays import ARRAY_SUFFIXES, read_arrays
+from .arrays import ARRAY_SUFFIXES, read_array_file
 from .columns import Columns, Contents, Layout
-from .dataset import Dataset, Points, Steps, chosen
+from .dataset import BYTES_FOR_A_FEATURE, Dataset, Points, Steps, chosen
 from .errors import DataError
 from .table import TableOptions, read_table
 
@@ -43,9 +43,12 @@ def digits(points: Points, preprocess: Steps, dimension_ratio: float | None) -> 
     return chosen(*_digits(), "scikit-learn's digits", points, preprocess, dimension_ratio)
 
 
-def _synthetic_size(points: int, dimension: int, least_dimension: int = 1) -> tuple[int, int]:
-    size = whole_number("points", points), whole_number("dimension", dimension, least_dimension)
-    require_memory(32 * math.prod(size), pick_device("cpu"), "data.points or data.dimension")
+def _synthetic_size(
+    points: int, dimension: int, least_dimension: int = 1, key: str = "dimension"
+) -> tuple[int, int]:
+    size = whole_number("points", points), whole_number(key, dimension, least_dimension)
+    needed = BYTES_FOR_A_FEATURE * math.prod(size)
+    require_memory(needed, pick_device("cpu"), f"data.points or data.{key}")
     return size
 
 
@@ -76,8 +79,7 @@ def pair(correlation: float, dimension: int, dimension_ratio: float | None) -> D
 
 def tokens(points: int, length: int, vocabulary: int, seed: int) -> Dataset:
     """Sequences of independent tokens, uniform on 0 … vocabulary − 1."""
-    size = whole_number("points", points), whole_number("length", length)
-    require_memory(32 * math.prod(size), pick_device("cpu"), "data.points or data.length")
+    size = _synthetic_size(points, length, key="length")
     vocabulary = whole_number("vocabulary", vocabulary, high=2**53)  # float64 holds these exactly
     generator = np.random.default_rng(whole_number("seed", seed, low=0))
     return chosen(generator.integers(vocabulary, size=size), None, "Random tokens")
@@ -174,11 +176,12 @@ def _read(
     like: Layout | None = None,
 ) -> Contents:
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        return read_arrays(path, key, columns, labels, like)
+        return read_array_file(path, key, columns, labels, like)
     return read_table(path, columns, labels, text, like)
 
 
 @lru_cache(1)  # a sweep's jobs read the file once
 def _cached(path: Path, modified: int, options: str) -> Contents:
+    """The time at which it was `modified` serves only to tell the cache of a change."""
     columns, labels, key, *text = json.loads(options)
     return _read(path, columns, labels, key, TableOptions(*text))

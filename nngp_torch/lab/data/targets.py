@@ -23,11 +23,8 @@ def encode_targets(labels: np.ndarray | None, task: str) -> tuple[Tensor, bool]:
         classes, index = np.unique(labels.ravel(), return_inverse=True)
         whole = labels.dtype.kind != "f" or (labels == labels.round()).all()
         few = len(classes) <= min(_MOST_CLASSES, max(10, len(labels) / 10), len(labels) / 2)
-        if (
-            task == "classification"
-            or labels.dtype.kind in "US"
-            or (whole and few and len(classes) > 1)
-        ):
+        look_like_classes = labels.dtype.kind in "US" or (whole and few and len(classes) > 1)
+        if task == "classification" or look_like_classes:
             if not 2 <= len(classes) <= 10 * _MOST_CLASSES:
                 raise ArgumentError(
                     "task",

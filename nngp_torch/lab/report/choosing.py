@@ -5,13 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from matplotlib.figure import Figure
 
 from ...arguments import as_list, choice, positive_number
 from ..config.user_code import CodeLoader
-from ..experiment import Experiment
 from ..store.folder import Folder
 from ..store.results import Results, load
 from .appearance import ChosenStyle, styled
@@ -19,7 +17,7 @@ from .comparison import Selection, comparison_plots, key_across, varying_keys
 from .curves import Chart, draw, panel_rows
 from .labels import setting_label, value_text
 from .measurements import Measurements, measurements
-from .pages import run_plots
+from .pages import plotter_of, run_plots
 
 Source = Results | str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -36,8 +34,7 @@ def figures(results: Source, style: ChosenStyle = None) -> dict[str, Figure]:
         plots = comparison_plots(results.tables, results.summary["swept"])
     else:
         code = CodeLoader(Path(Folder(results.path).require_manifest()["working_folder"]))
-        experiment = code.load("experiment._target_", results.config["experiment"]["_target_"])
-        plots = run_plots(results.tables, cast(type[Experiment], experiment).plot)
+        plots = run_plots(results.tables, plotter_of(results.config, code))
     with styled(style):
         return {each.name: _laid_out(each.figure) for each in plots}
 
@@ -67,10 +64,8 @@ def plot(
     """
     results, quantities = _loaded(results), as_list([] if quantity is None else quantity)
     found = _measurements(results, quantities, table)
-    whole, kept = (
-        found,
-        {_column(found, key, "where"): as_list(each) for key, each in (where or {}).items()},
-    )
+    whole = found
+    kept = {_column(found, key, "where"): as_list(each) for key, each in (where or {}).items()}
     for column, values in kept.items():
         found = _where(found, column, values)
     across = _column(whole, x, "x") if x else _usual_x(found)
@@ -137,7 +132,8 @@ def _some_of(values: Sequence[object], most: int = 30) -> str:
 def _column(found: Measurements, name: str, argument: str) -> str:
     """A swept key may go by its last part."""
     known = [*found.dimensions, *found.swept]
-    known += [each for each in ("sum_inverse_width",) if each in found.rows]
+    if "sum_inverse_width" in found.rows:
+        known.append("sum_inverse_width")
     matches = [name] if name in known else [key for key in known if key.endswith(f".{name}")]
     if len(matches) != 1:
         options = ", ".join(matches or known) or "nothing, since nothing varies"

@@ -2,6 +2,7 @@
 
 import re
 
+from ..legends import kept_in_legends
 from ..style import plain
 
 # The words and the symbol of each.
@@ -93,10 +94,12 @@ def setting_label(key: str, value: object) -> str:
     if key == "source":
         return text.replace("_", " ").replace("gp", "Gaussian process")
     if key in _NAMED_BY_THEIR_VALUES:
-        return f" {text}" if text.startswith("_") else text  # a legend would leave that one out
-    if key not in _NUMBERED and _symbol(key):
+        return kept_in_legends(text)
+    if key in _NUMBERED:
+        return f"{plain(key_words(key))} {text}"
+    if _symbol(key):
         return f"{_symbol(key)} = {text}"
-    joint = " " if key in _NUMBERED else ": " if isinstance(value, str) else " = "
+    joint = ": " if isinstance(value, str) else " = "
     return f"{plain(key_words(key))}{joint}{text}"
 
 

@@ -41,11 +41,22 @@ def condensed(verdicts: list[Record]) -> list[Record]:
     return rows
 
 
-def worst_by_claim(verdicts: list[Record]) -> dict[str, Record]:
+def worst_first(verdicts: list[Record]) -> list[Record]:
+    """The rows of `condensed`. A status that an experiment has made up counts as the worst."""
     rank = {status: place for place, status in enumerate(STATUSES)}
+    return sorted(condensed(verdicts), key=lambda row: rank.get(row["verdict"], 0))
+
+
+def worst_by_claim(verdicts: list[Record]) -> dict[str, Record]:
+    """With the claims in the order in which they were made."""
     worst: dict[str, Record] = {}
-    for row in condensed(verdicts):
-        held = worst.setdefault(row["claim"], row)
-        if rank.get(row["verdict"], 0) < rank.get(held["verdict"], 0):
-            worst[row["claim"]] = row
-    return worst
+    for row in worst_first(verdicts):
+        worst.setdefault(row["claim"], row)
+    return {verdict["claim"]: worst[verdict["claim"]] for verdict in verdicts}
+
+
+def verdicts_by_run(sweep_summary: Record) -> dict[str, list[Record]]:
+    by_run: dict[str, list[Record]] = {job["run"]: [] for job in sweep_summary["jobs"]}
+    for verdict in sweep_summary["verdicts"]:
+        by_run[verdict["run"]].append(verdict)
+    return by_run

@@ -3,6 +3,7 @@
 import base64
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import cast
 
 import jinja2
 import pandas as pd
@@ -10,8 +11,9 @@ import torch
 from omegaconf import OmegaConf
 
 from ...stats.verdicts import FAILS, NOT_RESOLVED
-from ..config.schema import class_name
-from ..experiment import Tables
+from ..config.schema import Config, class_name
+from ..config.user_code import CodeLoader
+from ..experiment import Experiment, Tables
 from ..observables import plot_observables
 from ..store.files import Record
 from ..store.folder import REPORT
@@ -19,11 +21,12 @@ from ..store.ledger import Writer
 from ..store.results import output_name
 from ..style import Plot
 from .appearance import styled
-from .outcome import condensed, worst_by_claim
+from .outcome import condensed, verdicts_by_run, worst_by_claim
 from .rendering import all_rendered
 from .subject import command, facts, shared_random_numbers, swept_facts
 
 _ROWS_SHOWN = 40
+_PIXELS_PER_INCH = 105  # at which the page shows a figure
 Figures = list[dict[str, str]]
 Plotter = Callable[[Tables], Iterable[Plot]]  # an experiment's `plot`
 
@@ -41,6 +44,12 @@ _PAGES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _PAGES.filters["cell"] = _cell
+
+
+def plotter_of(config: Config, code: CodeLoader) -> Plotter:
+    """That of a stored run's experiment, which needn't be built for it."""
+    experiment = code.load("experiment._target_", config["experiment"]["_target_"])
+    return cast(type[Experiment], experiment).plot
 
 
 def run_plots(tables: Tables, plot: Plotter) -> Iterator[Plot]:
@@ -62,7 +71,10 @@ def save_plots(writer: Writer, plots: Iterable[Plot]) -> Figures:
         name = output_name(plot.name)
         writer.write(f"plots/{name}.png", png)
         writer.write(f"plots/{name}.pdf", pdf)
-        encoded, width = base64.b64encode(png).decode(), f"{plot.figure.get_figwidth() * 105:.0f}"
+        encoded, width = (
+            base64.b64encode(png).decode(),
+            f"{plot.figure.get_figwidth() * _PIXELS_PER_INCH:.0f}",
+        )
         figures.append({"name": name, "caption": plot.caption, "png": encoded, "width": width})
     return figures
 
@@ -112,14 +124,12 @@ def write_sweep_report(
     runs: list[Record],
 ) -> None:
     """`runs` are the summaries of those that have results."""
-    by_run: dict[str, list[Record]] = {job["run"]: [] for job in summary["jobs"]}
-    for verdict in summary["verdicts"]:
-        by_run[verdict["run"]].append(verdict)
+    by_run = verdicts_by_run(summary)
     jobs = [
         job
         | {
             "claims": worst_by_claim(by_run[job["run"]]),
-            "linked": (writer.path / job["run"] / "report.html").exists(),
+            "linked": (writer.path / job["run"] / REPORT).exists(),
         }
         for job in summary["jobs"]
     ]

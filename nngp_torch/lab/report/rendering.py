@@ -44,16 +44,16 @@ def all_rendered(figures: Sequence[Figure], cores: int) -> list[Rendered]:
     """
     may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     shares = max(1, min(cores, len(figures))) if may_fork else 1
-    helpers = [_Helper(figures[share::shares]) for share in range(1, shares)]
+    processes = [_RenderingProcess(figures[share::shares]) for share in range(1, shares)]
     try:
-        by_share = [list(map(rendered, figures[::shares])), *(each.results() for each in helpers)]
+        by_share = [list(map(rendered, figures[::shares])), *(each.results() for each in processes)]
     finally:
-        for helper in helpers:
-            helper.stop()
+        for process in processes:
+            process.stop()
     return [by_share[number % shares][number // shares] for number in range(len(figures))]
 
 
-class _Helper:
+class _RenderingProcess:
     """A process that renders some figures and ends. A pool's would outlive a killed command."""
 
     def __init__(self, figures: Sequence[Figure]) -> None:

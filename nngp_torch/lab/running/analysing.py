@@ -9,7 +9,6 @@ from ..config.schema import Config
 from ..experiment import Findings
 from ..store.arrays import Symmetric
 from ..store.folder import Folder
-from .in_memory import sampled_tally
 from .planning import begin_run
 from .resolving import Resolver, why_it_stopped
 from .setup import Setup
@@ -26,7 +25,7 @@ def analyse(config: Config) -> Findings:
     else:
         setup.experiment.prepare()
         tallies = {
-            key: sampled_tally(setup, study, setup.draws[key]).to("cpu")
+            key: setup.sampled_tally(study, setup.draws[key]).to("cpu")
             for key, study in setup.studies.items()
         }
         findings = setup.experiment.analyse(tallies)

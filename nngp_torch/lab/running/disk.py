@@ -8,7 +8,6 @@ from torch import Tensor
 from ...sampling.accumulators import Prefix, Tally
 from ..experiment import Study
 from ..store.folder import Folder
-from .in_memory import sampled_tally
 from .setup import Setup
 
 _FIGURES = 2e6  # bytes: the plots, the report and the small tables
@@ -93,7 +92,7 @@ def _measured_sizes(setup: Setup, pilots: dict[str, float]) -> list[float]:
 def _pilot_bytes(setup: Setup, study: Study) -> float:
     try:
         setup.experiment.prepare()
-        tally = sampled_tally(setup, study, _PILOT_DRAWS, str(setup.job.compute_device))
+        tally = setup.sampled_tally(study, _PILOT_DRAWS, str(setup.job.compute_device))
     except (Exception, SystemExit):  # the job itself will meet this error, and report it
         return 0
     return bytes_of(tally, max(setup.draws.values()))

@@ -15,7 +15,16 @@ from ..observables import observable_arrays, observable_rows
 from ..report.pages import Plotter, run_plots, save_plots, write_run_report
 from ..store.arrays import write_arrays
 from ..store.files import Record, as_json
-from ..store.folder import ARRAYS, FIGURES, FINISHED, FORMAT, RESULTS, UNFINISHED_RUN, Folder
+from ..store.folder import (
+    ARRAYS,
+    FIGURES,
+    FINISHED,
+    FORMAT,
+    RESULTS,
+    UNFINISHED_RUN,
+    Folder,
+    table_file,
+)
 from ..store.ledger import SUMMARY, Writer
 from ..store.results import parse_tables, read_tables, write_tables
 from ..store.timings import shard_timings
@@ -102,7 +111,7 @@ def redraw(folder: Folder, plot: Plotter) -> None:
     summary, writer = folder.require_summary(), Writer(folder.path)
     _publish(writer, summary, read_tables(folder, summary), plot)
     for name in summary["tables"]:
-        writer.ledger.adopt(f"tables/{name}.csv")  # format 1 has no checksums yet
+        writer.ledger.adopt(table_file(name))  # format 1 has no checksums yet
     writer.commit(replaces=FIGURES)
 
 

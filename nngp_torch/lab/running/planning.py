@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..config.composing import SweptValues
 from ..config.schema import Config, draws_plots, is_strict, normalised
-from ..config.sweeping import JobConfigs
+from ..config.sweeping import JobConfigs, SweptValues
 from ..report.outcome import one_line
+from ..store.admission import require_same_run
 from ..store.files import Record
 from ..store.folder import INPUTS, Folder, reference_width
 from ..store.progress import Progress
@@ -34,7 +34,7 @@ class RefusedJob:
         return {"run": self.folder.path.name, "values": self.values, "error": self.error}
 
     def require_folder(self) -> None:
-        self.folder.require_same_run(None, {})
+        require_same_run(self.folder, None, {})
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class ReadyJob:
         return {"run": self.folder.path.name, "values": self.values, "error": None}
 
     def require_folder(self) -> None:
-        self.folder.require_same_run(self.setup.identity, self.setup.sizes)
+        require_same_run(self.folder, self.setup.identity, self.setup.sizes)
 
     def task(self, shard: int) -> Task:
         path, setup = self.folder.path.resolve(), self.setup

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 from ..config.building import build_job
 from ..config.schema import SIZE_KEYS
 from ..config.user_code import CodeLoader
 from ..data.dataset import Dataset
-from ..experiment import Experiment
 from ..report.outcome import one_line
+from ..report.pages import plotter_of
 from ..store.checkpoints import DRAW_AGAIN, Store
 from ..store.damage import (
     found_by,
@@ -21,7 +20,7 @@ from ..store.damage import (
     verify_report,
 )
 from ..store.files import Damaged, as_json, is_temporary, notice, set_aside
-from ..store.folder import INPUTS, REPORT, RESULTS, Folder
+from ..store.folder import INPUTS, REPORT, RESULTS, Folder, table_file
 from ..store.identity import INPUTS_KEY
 from ..store.ledger import MANIFEST, Writer
 from ..store.timings import shard_timings
@@ -77,7 +76,7 @@ def _name_strays(folder: Folder, damage: Damage) -> None:
     summary, on_disk = folder.summary, _stores_on_disk(folder)
     names = table_names(folder, summary) if summary else []
     ours = {
-        *(folder.path / "tables" / f"{name}.csv" for name in names),
+        *(folder.path / table_file(name) for name in names),
         *(folder.path / name for name in folder.ledger.provisional),
         *(store.path / segment.name for store in on_disk for segment in store.segments()),
         *shard_timings(folder),
@@ -143,9 +142,7 @@ def rebuild(folder: Folder) -> None:
     _set_aside_timings(folder, damage)
     _restore_manifest(folder)
     if folder.finished_sizes and not damage.results:
-        target = folder.require_summary()["config"]["experiment"]["_target_"]
-        experiment = cast(type[Experiment], code.load("experiment._target_", target))
-        redraw(folder, experiment.plot)
+        redraw(folder, plotter_of(folder.require_summary()["config"], code))
         _restore_inputs(folder, damage)
     elif not damage.draws:
         _restore_inputs(folder, damage)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
@@ -82,7 +81,9 @@ class Resolver:
 
     def run(self, advance: Advance = lambda _: None) -> Findings:
         """The last look's findings. `setup` then has its widths and draws."""
-        return deque(self.looks(advance), maxlen=1).pop()
+        for findings in self.looks(advance):
+            last = findings
+        return last
 
     def looks(self, advance: Advance = lambda _: None) -> Iterator[Findings]:
         progress = self.progress
@@ -178,14 +179,11 @@ class Resolver:
         )
         setup.experiment.prepare()
         planned = setup.draws_from(progress.planned)
-        self._plan(
-            setup.in_whole_sets(
-                {
-                    key: min(MAX_DRAWS, max(planned[key], granted.get(study.width, 0)))
-                    for key, study in setup.studies.items()
-                }
-            )
-        )
+        draws = {
+            key: min(MAX_DRAWS, max(planned[key], granted.get(study.width, 0)))
+            for key, study in setup.studies.items()
+        }
+        self._plan(setup.in_whole_sets(draws))
 
     def _work_of(self, setup: Setup, key: StudyKey) -> float:
         width = setup.studies[key].width

@@ -179,6 +179,10 @@ class Setup:
         own = observed(self.experiment.measure, chunk)
         return Tally(own | measure_observables(self.observables, chunk))
 
+    def sampled_tally(self, study: Study, draws: int, device: str | None = None) -> Tally:
+        """The measurements of the study's first `draws` networks, which aren't stored."""
+        return self.ensemble_to_measure(study, device).tally(self.measure, range(draws))
+
     def check_resources(self, wanted: str | None = None) -> None:
         """Refuse now what would fail later for want of a device or of memory."""
         self.experiment.check_memory()

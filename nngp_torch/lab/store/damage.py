@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from .files import Damaged, Record, read_arrays
-from .folder import ARRAYS, FINISHED, INPUTS, REPORT, Folder
+from .folder import ARRAYS, FINISHED, INPUTS, REPORT, Folder, table_file
 from .identity import INPUTS_KEY
 from .ledger import LEDGER
 
@@ -97,7 +97,7 @@ def table_names(folder: Folder, summary: Record) -> list[str]:
 
 
 def verify_table(folder: Folder, summary: Record, name: str) -> None:
-    ledger, file = folder.ledger, f"tables/{name}.csv"
+    ledger, file = folder.ledger, table_file(name)
     path = folder.path / file
     if file in ledger.files:
         ledger.verify(file)

@@ -1,4 +1,4 @@
-"""A run's or a sweep's folder: what is in it, and who may write there."""
+"""A run's or a sweep's folder: what is in it, and the locks on it."""
 
 import hashlib
 import os
@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.schema import AUTO, FREE_KEYS, flatten, sizes_of
+from ..config.schema import FREE_KEYS, flatten, sizes_of
 from .files import (
     Damaged,
     Record,
@@ -18,8 +18,7 @@ from .files import (
     read_record,
     write_json,
 )
-from .identity import Identity
-from .ledger import LEDGER, MANIFEST, SUMMARY, Ledger, Writer, read_manifest
+from .ledger import MANIFEST, SUMMARY, Ledger, Writer, read_manifest
 from .progress import Progress
 
 FORMAT = 2
@@ -27,7 +26,9 @@ FINISHED, UNFINISHED_RUN, FAILED = "finished", "unfinished", "failed"
 INPUTS, ARRAYS, REPORT = "inputs.npz", "arrays.npz", "report.html"
 FIGURES = ("plots/", REPORT)
 RESULTS = ("tables/", ARRAYS, SUMMARY, *FIGURES)
-_ELSEWHERE = "choose another out="
+OWNER_LOCK, WORK_LOCK = ".lock", ".work.lock"
+ELSEWHERE = "choose another out="
+_FAILURE = "failure.json"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Folder:
         if manifest := self.manifest:
             return dict(manifest)
         if (self.path / MANIFEST).exists():
-            fix = f"restore it from a copy, or {_ELSEWHERE}"
+            fix = f"restore it from a copy, or {ELSEWHERE}"
             raise Damaged(self.path / MANIFEST, "is damaged, or another program's", fix)
         raise ValueError(f"{self.path} holds no run or sweep: it has no {MANIFEST}")
 
@@ -111,7 +112,7 @@ class Folder:
 
     @property
     def _failure(self) -> Record | None:
-        record = read_record(self.path / "failure.json", error=str, traceback=str)
+        record = read_record(self.path / _FAILURE, error=str, traceback=str)
         return record if record and len(record) == 2 else None
 
     @property
@@ -150,73 +151,9 @@ class Folder:
         writer.commit()
 
     def record_failure(self, error: str, trace: str) -> None:
-        path = self.path / "failure.json"
+        path = self.path / _FAILURE
         if self._failure or not os.path.lexists(path):  # otherwise it is a user's
             write_json(path, {"error": error, "traceback": trace})
-
-    def _require_ours(self) -> None:
-        """Ours, or empty but for what a command leaves when it is killed at its very start."""
-        if self.path.exists() and not self.path.is_dir():
-            raise ValueError(f"out: {self.path} is a file; {_ELSEWHERE}")
-        if self.manifest is None and self.path.exists():
-            if (self.path / MANIFEST).exists():
-                self.require_manifest()
-            others = sorted(path.name for path in self.path.iterdir() if not self._is_start(path))
-            if others:
-                raise ValueError(
-                    f"out: {self.path} is not empty and has no {MANIFEST}: it has a {others[0]} "
-                    f"that no run wrote; {_ELSEWHERE}"
-                )
-        if is_locked(self.path / ".work.lock"):
-            raise self._in_use()
-
-    def _is_start(self, path: Path) -> bool:
-        if path.name == ".lock":
-            return path.is_file() and path.stat().st_size == 0
-        return is_temporary(path) or (path.name == LEDGER and not self.ledger.damaged)
-
-    def require_same_run(self, identity: Identity | None, sizes: Record) -> None:
-        """Refuse to mix this folder's results with those of anything but the same job."""
-        if not os.path.lexists(self.path):
-            return
-        self._require_ours()
-        if not self.has_results:
-            return
-        if self.is_sweep or identity is None:
-            raise ValueError(f"out: {self.path} holds the results of another job; {_ELSEWHERE}")
-        if difference := identity.difference(self.require_manifest()["identity"]):
-            raise ValueError(f"out: {self.path} holds results, but {difference}; {_ELSEWHERE}")
-        self._require_no_less(sizes)
-
-    def _require_no_less(self, sizes: Record) -> None:
-        """A result is never replaced by one of fewer widths or draws."""
-        held, progress = self.finished_sizes or self.sizes, self.progress or Progress()
-        is_fixed = sizes["draws"] != AUTO
-        widths = sorted({*held["widths"], *(progress.added_widths if is_fixed else ())})
-        if not set(widths) <= set(sizes["widths"]):
-            listed = str(widths).replace(" ", "")
-            raise ValueError(
-                f"out: {self.path} was run with widths={listed}, which can only be added to; "
-                + _ELSEWHERE
-            )
-        least = max([0 if held["draws"] == AUTO else held["draws"], *progress.judged.values()])
-        if is_fixed and sizes["draws"] < least:
-            raise ValueError(
-                f"out: {self.path} was run with draws={least}, which can only be raised; "
-                + _ELSEWHERE
-            )
-
-    def require_same_sweep(self, jobs: list[Record]) -> None:
-        self._require_ours()
-        if not self.has_results:
-            return
-        stored = self.require_manifest().get(
-            "jobs", []
-        )  # a job that had a bad value may be corrected
-        if len(stored) != len(jobs) or any(
-            a["values"] != b["values"] and not a["error"] for a, b in zip(stored, jobs)
-        ):
-            raise ValueError(f"out: {self.path} holds the results of other jobs; {_ELSEWHERE}")
 
     @contextmanager
     def beginning(self, manifest: Record, hydra_files: dict[str, str]) -> Iterator[Writer]:
@@ -242,34 +179,39 @@ class Folder:
             for leftover in filter(is_temporary, list(self.path.glob(pattern))):
                 leftover.unlink()
         if self._failure:
-            (self.path / "failure.json").unlink()
+            (self.path / _FAILURE).unlink()
 
-    def _in_use(self) -> ValueError:
-        return ValueError(f"out: {self.path} is in use by another process; wait, or {_ELSEWHERE}")
+    def in_use(self) -> ValueError:
+        return ValueError(f"out: {self.path} is in use by another process; wait, or {ELSEWHERE}")
 
     @contextmanager
     def owned(self) -> Iterator[None]:
         """Held by the command that runs or rebuilds this folder."""
         parent = Folder(self.path.resolve().parent)
-        if "jobs" in (read_manifest(parent.path) or ()) and is_locked(parent.path / ".lock"):
-            raise self._in_use()
+        if "jobs" in (read_manifest(parent.path) or ()) and is_locked(parent.path / OWNER_LOCK):
+            raise self.in_use()
         self.path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
-                stack.enter_context(lock(self.path / ".lock"))
+                stack.enter_context(lock(self.path / OWNER_LOCK))
             except BlockingIOError:
-                raise self._in_use() from None
+                raise self.in_use() from None
             yield
 
     @contextmanager
     def worked_on(self) -> Iterator[None]:
         """Held by each worker, which on a cluster can outlive the command that launched it."""
-        with lock(self.path / ".work.lock", shared=True, wait=True):
+        with lock(self.path / WORK_LOCK, shared=True, wait=True):
             yield
 
     def wait_for_workers(self) -> None:
-        with lock(self.path / ".work.lock", wait=True):
+        with lock(self.path / WORK_LOCK, wait=True):
             pass
+
+
+def table_file(name: str) -> str:
+    """Its path within a folder."""
+    return f"tables/{name}.csv"
 
 
 def reference_width(manifest: Record) -> int:

@@ -15,7 +15,7 @@ from ..overviews import named_table, run_overview, sweep_overview
 from .arrays import unpacked
 from .damage import table_names, verify_arrays, verify_ledger, verify_table
 from .files import Record, read_arrays
-from .folder import ARRAYS, FORMAT, INPUTS, Folder
+from .folder import ARRAYS, FORMAT, INPUTS, Folder, table_file
 from .ledger import Writer
 
 # A spreadsheet may run such a cell as a formula; a leading apostrophe keeps it text. Apostrophes
@@ -59,7 +59,7 @@ def write_tables(writer: Writer, tables: Mapping[str, object]) -> list[str]:
         text = table.to_csv(index=False, lineterminator="\n")
         if "\r" in text:  # the csv module quotes only those line breaks that it writes itself
             text = table.to_csv(index=False, lineterminator="\r\n")
-        writer.write(f"tables/{output_name(name)}.csv", text.encode())
+        writer.write(table_file(output_name(name)), text.encode())
         names.add(output_name(name))
     return sorted(names)
 
@@ -69,7 +69,7 @@ def parse_tables(
 ) -> dict[str, pd.DataFrame]:
     def parse(name: str) -> pd.DataFrame:
         table = pd.read_csv(
-            folder / "tables" / f"{name}.csv",
+            folder / table_file(name),
             keep_default_na=False,
             na_values=[""],
             dtype=_TEXT_COLUMNS,

@@ -18,7 +18,7 @@ from ...theory.field.search import deviation_shares, minima, starts
 from ...torch_settings import in_any_mode
 from ...workers import exact_arithmetic
 from ..accumulators import Moments, Tally
-from .tilted import Proposal, TiltedEnsemble
+from .tilted import Proposal, TiltedEnsemble, WeightedDraws
 
 LEAST_EFFECTIVE = 20
 _PILOT_DRAWS = 4000
@@ -133,9 +133,8 @@ def tail(
         return Tail(-math.inf, 0.0, math.inf, 0)
     ensemble, total = TiltedEnsemble(proposal, width, seed, device), Tally()
 
-    def receive(part: Tally) -> None:
-        nonlocal total
-        total = total.merged(part)
+    def measure(chunk: WeightedDraws) -> Tally:
+        return Tally(shares=Moments.of(chunk.shares))
 
     def needed() -> int:
         if target_error is None:
@@ -150,9 +149,7 @@ def tail(
 
     drawn = 0
     while (wanted := min(most, needed())) > drawn:
-        ensemble.run(
-            lambda chunk: Tally(shares=Moments.of(chunk.shares)), receive, range(drawn, wanted)
-        )
+        total = ensemble.tally(measure, range(drawn, wanted), total)
         drawn = wanted
     result = log_mean(total["shares"], ensemble.log_unit)
     if result.effective_sample_size < LEAST_EFFECTIVE or result.stderr > target:

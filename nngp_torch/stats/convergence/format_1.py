@@ -1,7 +1,6 @@
 """Tallies that were stored in format 1, as they are measured now."""
 
 import math
-from functools import reduce
 
 import torch
 from torch import Tensor
@@ -50,10 +49,10 @@ def _against_the_limit(
 
     The errors' means follow from the stored `kernels`. Their spreads, and Z, come from new networks.
     """
-    ensemble, parts = Ensemble(net, x, width, MAX_SEED, device="cpu"), list[Tally]()
+    ensemble = Ensemble(net, x, width, MAX_SEED, device="cpu")
     ensemble.summariser, measure = NeuronSummariser(reference), LimitMeasurement(reference)
-    ensemble.run(lambda chunk: Tally(measure(chunk)), parts.append, range(_UNIT_DRAWS))
-    new, limit, count = reduce(Tally.merged, parts), reference.triangles[1:], kernels.count
+    new = ensemble.tally(lambda chunk: Tally(measure(chunk)), range(_UNIT_DRAWS))
+    limit, count = reference.triangles[1:], kernels.count
     size = frobenius_norm(limit)
     offset, spread = frobenius_norm(kernels.mean - limit), frobenius_norm(kernels.spread)
     square = (offset.square() + spread.square() / count) / size.square()
