@@ -252,3 +252,13 @@ def test_a_frozen_transformer_in_eval_mode_is_read_without_its_fused_path():
     assert found.backward_kernels.all()
     assert not found.ntk.any()
     assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_large_weights_that_are_set_to_zero_hold_zeros():
+    def build(n):
+        layer = nn.Linear(n, n, bias=False)
+        nn.init.ones_(layer.weight)
+        nn.init.zeros_(layer.weight)
+        return nn.Sequential(nn.Linear(2, n), layer)
+
+    assert not kernels(build, torch.ones(1, 2), 1024, draws=2, method="weights").any()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .laws import Draw, Kind, Piece, RandomTensor, Unreadable
-from .memory import dense_extent, extent_of, flat, is_dense, memory_of, untouched_zeros
+from .memory import dense_extent, extent_of, filled, flat, is_dense, memory_of, untouched_zeros
 
 Arguments = dict[str, Any]  # of an operation, by name, with their defaults
 
@@ -91,6 +91,9 @@ class Laws:
     def made_afresh(self, name: str, given: Arguments) -> Tensor | None:
         """The result of an operation that reads no numbers; None if it is of another kind."""
         filling = filling_of(name, given)
+        writes_zeros = name == "zero_" or (name == "fill_" and _is_zero(given["value"]))
+        if writes_zeros and self.is_building and is_dense(given["self"]):
+            return filled(self._put(given["self"], []), 0)
         if filling is None:
             return _blank(name, given) if name in _BLANK else None
         if given.get("generator") is not None or torch.initial_seed() != self._seed:
@@ -102,7 +105,7 @@ class Laws:
         draw = Draw(len(self.draws), filling.kind, size, filling.probability, self.is_building)
         self.draws.append(draw)
         if not filling.scale:
-            return self._put(target, []).fill_(filling.shift)
+            return filled(self._put(target, []), filling.shift)
         return self._put(target, [Piece(0, size, draw, 0, filling.shift, filling.scale)])
 
     def transformed(self, name: str, given: Arguments, run: Callable[[], Tensor]) -> Tensor | None:
@@ -159,13 +162,17 @@ class Laws:
         law = self.of(source)
         assert law is not None
         if not factor:
-            return self._put(target, []).fill_(addend)
+            return filled(self._put(target, []), addend)
         for gap in law.gaps():
             flat(target)[gap] = law.constants[gap] * factor + addend
         scaled = [
             replace(p, shift=p.shift * factor + addend, scale=p.scale * factor) for p in law.pieces
         ]
         return self._put(target, scaled)
+
+
+def _is_zero(value: object) -> bool:
+    return isinstance(value, int | float) and value == 0
 
 
 def _factor_and_addend(name: str, number: float, given: Arguments) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import math
 import mmap
 import sys
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from .laws import Unreadable
 
 LARGE = 2**20  # numbers
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # mmap names it from Python 3.13 on
+_MAPPINGS = WeakValueDictionary[int, mmap.mmap]()  # of the large tensors, by their addresses
 
 
 def memory_of(tensor: Tensor) -> int:
@@ -51,8 +53,19 @@ def untouched_zeros(
         numbers = torch.zeros(count, dtype=dtype, device="cpu")
     else:
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
-        numbers = torch.frombuffer(mmap.mmap(-1, count * dtype.itemsize, flags), dtype=dtype)
+        mapping = mmap.mmap(-1, count * dtype.itemsize, flags)
+        numbers = torch.frombuffer(mapping, dtype=dtype)
+        _MAPPINGS[numbers.data_ptr()] = mapping
     keeps_strides = like is not None and is_dense(like)
     strides = (like if keeps_strides else torch.empty(shape, device="meta")).stride()  # type: ignore[union-attr]
     # Not a view, which autograd would treat with more care than the factory's own result.
     return numbers.new_empty(0).set_(numbers.untyped_storage(), 0, shape, strides)
+
+
+def filled(tensor: Tensor, number: float) -> Tensor:
+    """In place, for a dense tensor. Linux clears a whole large one by taking back its pages."""
+    mapping = _MAPPINGS.get(tensor.data_ptr())
+    if number or sys.platform != "linux" or mapping is None or len(mapping) != tensor.nbytes:
+        return tensor.fill_(number)
+    mapping.madvise(mmap.MADV_DONTNEED)
+    return tensor
