@@ -22,6 +22,11 @@ def has_derivatives(*tensors: Tensor) -> bool:
     )
 
 
+def not_negative(values: Tensor) -> Tensor:
+    """For what only rounding can make negative. A plain clamp would also cut its derivatives."""
+    return values - values.detach().clamp(max=0)
+
+
 def members(size: int, axes: tuple[int | None, ...], batch: tuple[Any, ...]) -> list[list[Any]]:
     """The arguments of each call that `vmap` stands for."""
     return [

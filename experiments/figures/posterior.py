@@ -21,9 +21,8 @@ def plot(tables: Tables) -> Iterator[Plot]:
         axis.set_ylabel(f"predictive {name} − GP's")
     table = tables["posterior_kernel"]
     shown = style.spread_out(table["width"], 3)
-    width = shown[
-        (len(shown) - 1) // 2
-    ]  # wide enough for the first order, and the shift still shows
+    # Wide enough for the first order, and the shift still shows.
+    width = shown[(len(shown) - 1) // 2]
     table = table[table["width"] == width]
     for layer, colour in style.shades(style.spread_out(table["layer"], 5)).items():
         rows = table[table["layer"] == layer]

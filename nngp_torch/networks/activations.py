@@ -1,6 +1,6 @@
 """Activations: the named ones, and users' own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -44,7 +44,7 @@ class Activation:
     def __init__(self, fn: Function, kinks: Iterable[float] = (), name: str | None = None) -> None:
         self.name = name or _name_of(fn)
         self.kinks = tuple(sorted({finite_number("kinks", kink) for kink in as_list(kinks)}))
-        self._cache: dict[Callable[..., object], Any] = {}
+        self._cache: dict[Hashable, Any] = {}
         self.fn = self._checked(fn)
 
     def _checked(self, fn: Function) -> Function:
@@ -56,12 +56,15 @@ class Activation:
             self.fn.refresh()
             self._cache = {}
 
-    def cached(self, compute: Callable[["Activation"], Value]) -> Value:
-        """`compute(self)`, kept until the next `refresh`. Nothing else about φ may outlive a call."""
-        known = self._cache
-        if compute not in known:
-            known[compute] = compute(self)
-        return known[compute]
+    def cached(self, compute: Callable[..., Value], *arguments: Hashable) -> Value:
+        """`compute(self, *arguments)`, kept until the next `refresh`.
+
+        Nothing else about φ may outlive a call.
+        """
+        known, key = self._cache, (compute, *arguments)
+        if key not in known:
+            known[key] = compute(self, *arguments)
+        return known[key]
 
     @property
     def features(self) -> tuple[float, ...]:

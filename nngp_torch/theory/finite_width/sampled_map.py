@@ -71,20 +71,12 @@ def _from_tables(activation: Activation, rho: Tensor, first: Tensor, second: Ten
     larger, smaller = torch.maximum(first, second), torch.minimum(first, second)
     places = torch.stack([rho.acos().log2(), larger.log(), smaller.log()], 1)
     corners, result = places.floor(), torch.full_like(rho, math.nan)
-    tables = activation.cached(_no_tables_yet)
     for corner in set(map(tuple, corners.long().tolist())):
-        cell = _Cell(*corner)
-        if cell not in tables:
-            tables[cell] = _tabulated(activation, cell)
-        if (series := tables[cell]) is not None:
+        if (series := activation.cached(_tabulated, _Cell(*corner))) is not None:
             inside = (corners == corners.new_tensor(corner)).all(1)
             parts = (places - corners)[inside].split(_PAIRS_AT_ONCE)
             result[inside] = torch.cat([_evaluated(series.to(rho.device), part) for part in parts])
     return result
-
-
-def _no_tables_yet(activation: Activation) -> dict[_Cell, Tensor | None]:
-    return {}
 
 
 def _nodes(count: int) -> Tensor:

@@ -50,9 +50,8 @@ class ChebyshevBox:
         series, middle, half = (
             each.to(points.device) for each in (self._series, self._middle, self._half)
         )
-        places = (
-            (points.T.contiguous() - middle[:, None]) / half[:, None].clamp(min=1e-300)
-        ).clamp_(-1, 1)
+        places = (points.T.contiguous() - middle[:, None]) / half[:, None].clamp(min=1e-300)
+        places.clamp_(-1, 1)
         at_once = _POINTS_AT_ONCE * (1 if points.device.type == "cpu" else 2**9)
         values = []
         for large in places.split(16 * at_once, 1):

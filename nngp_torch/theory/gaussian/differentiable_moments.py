@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from ...networks.activations import Activation
+from ...transforms import not_negative
 from . import homogeneous_moments, integrated_moments
 
 
@@ -106,6 +107,4 @@ class DifferentiableMoments:
 
 
 def _determinant(q_u: Tensor, q_v: Tensor, c: Tensor) -> Tensor:
-    determinant = q_u * q_v - c * c
-    # Rounding can make it negative. A plain clamp would also cut its derivatives.
-    return determinant - determinant.detach().clamp(max=0)
+    return not_negative(q_u * q_v - c * c)

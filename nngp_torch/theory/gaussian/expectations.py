@@ -14,7 +14,8 @@ from ...primitives.arrays import is_worth_compiling
 from ...primitives.pair_factors import Factors, lines_of
 from . import differentiable_moments
 from .adaptive_quadrature import EPS
-from .series import Expansion, expect_product
+from .homogeneous_moments import refuse_sign
+from .series import Expansion, expect_product, no_slope
 from .single_integrals import JUMP
 
 _NUDGE = 1e-4  # relative change of scale in a finite difference
@@ -84,8 +85,7 @@ class Expectations(ABC):
         self, covariance: Tensor, rows: Tensor, columns: Tensor, tolerance: float
     ) -> Tensor:
         """`slopes`, from the covariance of u and v, for an NTK."""
-        if self.activation.degree == 0:
-            raise ValueError(f"activation {self.activation} jumps, so it has no NTK")
+        refuse_sign(self.activation)
         return self.slopes(self.correlation(covariance, rows, columns), rows, columns, tolerance)
 
 
@@ -203,10 +203,7 @@ class _NumericalExpectations(Expectations):
     def _derivative(self) -> Expansion:
         expansion = Expansion(self.activation.derivative, self.scale)
         if not self._phi.has_slope(expansion):
-            raise ValueError(
-                f"activation {self.activation} jumps, or autograd doesn't give its derivative, so "
-                "it has no NTK"
-            )
+            raise no_slope(self.activation)
         return expansion
 
     def slopes(self, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float) -> Tensor:

@@ -14,11 +14,11 @@ _PARALLEL = 1 - 1e-14  # beyond it, 1 − |ρ| is rounding
 
 
 def _odd_and_even(phi: Activation) -> tuple[float, float]:
-    left, right = phi(torch.tensor([-1, 1], dtype=torch.float64, device="cpu")).tolist()
+    left, right = phi.unit_values
     return (right - left) / 2, (right + left) / 2
 
 
-def _limit(
+def _order_limit(
     phi: Activation, order: int, where: str, at_zero: str | None, *tensors: Tensor
 ) -> Tensor:
     """A zero that refuses derivatives beyond `order`, or from `order` on for a variance at 0."""
@@ -34,7 +34,7 @@ def _power_of_scale(phi: Activation, q: Tensor, at_zero: str | None) -> Tensor:
     silent = q == 0
     safe = q.masked_fill(silent, 1)
     power = (safe.sqrt() if phi.degree else torch.ones_like(q)).masked_fill(silent, 0)
-    return power + _limit(phi, 1, "an input is zero", at_zero, q) if silent.any() else power
+    return power + _order_limit(phi, 1, "an input is zero", at_zero, q) if silent.any() else power
 
 
 def mean(phi: Activation, q: Tensor, at_zero: str | None) -> Tensor:
@@ -48,13 +48,13 @@ def mean_square(phi: Activation, q: Tensor, at_zero: str | None) -> Tensor:
     return phi.unit_square * (q if phi.degree else _power_of_scale(phi, q, at_zero))
 
 
-def _require_slope(phi: Activation) -> None:
-    if not phi.degree:
+def refuse_sign(phi: Activation) -> None:
+    if phi.degree == 0:
         raise ValueError(f"activation {phi} jumps, so it has no NTK")
 
 
 def mean_square_slope(phi: Activation, q: Tensor) -> Tensor:
-    _require_slope(phi)
+    refuse_sign(phi)
     return torch.full_like(q, phi.unit_square)
 
 
@@ -77,12 +77,14 @@ def _angles(
     parallel = rho.abs() > _PARALLEL
     side = rho.detach().sign() * parallel
     if any_silent:
-        side = side + _limit(phi, 1, "an input is zero", at_zero, q_u, q_v, c)
+        side = side + _order_limit(phi, 1, "an input is zero", at_zero, q_u, q_v, c)
     if any_parallel:
         # Equal inputs stay equal when a variance changes; other parallel ones part.
         unequal = (rho < 0) | ~torch.isclose(q_u, q_v, rtol=1e-12, atol=0)
         parting = at_zero if (parallel & unequal).any() else None
-        side = side + _limit(phi, parallel_order, "two inputs are parallel", parting, q_u, q_v, c)
+        side = side + _order_limit(
+            phi, parallel_order, "two inputs are parallel", parting, q_u, q_v, c
+        )
     singular = parallel | silent_u | silent_v
     return _Angles(scales, rho.masked_fill(singular, 0), singular, side)
 
@@ -98,7 +100,7 @@ def _sign_product(
 def slope_product(
     phi: Activation, q_u: Tensor, q_v: Tensor, c: Tensor, at_zero: str | None
 ) -> Tensor:
-    _require_slope(phi)
+    refuse_sign(phi)
     odd, even = _odd_and_even(phi)
     if not even:
         return torch.full_like(c, odd**2)

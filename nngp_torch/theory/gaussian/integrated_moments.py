@@ -15,7 +15,7 @@ from torch import Tensor
 from ...arguments import AccuracyError
 from ...networks.activations import Activation
 from ...transforms import only_to_order
-from .series import Expansion, expect_product
+from .series import Expansion, expect_product, no_slope
 
 _TOLERANCE = 1e-12
 _MOST_AMPLIFICATION = 1e6  # of that tolerance, by derivatives of the density
@@ -51,11 +51,9 @@ class _Variances:
     @cached_property
     def _raised_from_zero(self) -> "_Variances | None":
         q = self.scale.square()
-        return (
-            _Variances(q.clamp(min=_LEAST_TEST_VARIANCE))
-            if q.min() < _LEAST_TEST_VARIANCE
-            else None
-        )
+        if not q.min() < _LEAST_TEST_VARIANCE:
+            return None
+        return _Variances(q.clamp(min=_LEAST_TEST_VARIANCE))
 
     def has_slope(self, f: Activation) -> bool:
         """Whether f is the integral of what autograd gives as f′."""
@@ -96,9 +94,7 @@ def mean_square_slope(phi: Activation, q: Tensor, at_zero: str | None) -> Tensor
 
 def _require_slope(phi: Activation, *sides: _Variances) -> None:
     if not all(side.has_slope(phi) for side in sides):
-        raise ValueError(
-            f"activation {phi} jumps, or autograd doesn't give its derivative, so it has no NTK"
-        )
+        raise no_slope(phi)
 
 
 class _Mean(torch.autograd.Function):

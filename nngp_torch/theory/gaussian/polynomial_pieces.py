@@ -6,7 +6,6 @@ They end at its kinks, declared or not, so a fixed Gauss rule on them is right t
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -53,11 +52,7 @@ class Pieces:
 
 def pieces_of(activation: Activation, band: int) -> Pieces | None:
     """None for a pole, rounding noise, fast oscillation, or a norm that comes from the far tails."""
-    return activation.cached(_pieces_by_band)(band)
-
-
-def _pieces_by_band(activation: Activation) -> Callable[[int], Pieces | None]:
-    return cache(partial(_found_pieces, activation))
+    return activation.cached(_found_pieces, band)
 
 
 def _found_pieces(activation: Activation, band: int) -> Pieces | None:

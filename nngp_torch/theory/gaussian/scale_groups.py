@@ -5,8 +5,8 @@ The nodes lie on a fixed grid of cells, so that layers and calls share their int
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -97,10 +97,6 @@ def _resolved_cell(activation: Activation, width: float, number: int) -> _Cell |
     return cell if _resolved(cell.log_norm) else None
 
 
-def _cells(activation: Activation) -> Callable[[float, int], _Cell | None]:
-    return cache(partial(_resolved_cell, activation))
-
-
 class _InterpolatedIntegrals:
     """What `SingleIntegrals` gives, for scales in one cell."""
 
@@ -151,7 +147,7 @@ def scale_groups(activation: Activation, scales: Tensor, width: float = _WIDEST)
         return [SingleIntegrals(activation, some) for some in scales.split(_DIRECT)]
     groups: list[Group] = []
     for number, some in zip(numbers.tolist(), scales.split(counts.tolist())):
-        if cell := activation.cached(_cells)(width, int(number)):
+        if cell := activation.cached(_resolved_cell, width, int(number)):
             groups.append(_InterpolatedIntegrals(activation, some, cell))
         else:
             groups += scale_groups(activation, some, width / 2)

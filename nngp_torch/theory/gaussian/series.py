@@ -107,6 +107,13 @@ class Expansion:
         return series
 
 
+def no_slope(activation: Activation) -> ValueError:
+    """For one that fails `Expansion.has_slope`."""
+    return ValueError(
+        f"activation {activation} jumps, or autograd doesn't give its derivative, so it has no NTK"
+    )
+
+
 def expect_product(
     f: Expansion, g: Expansion, rho: Tensor, rows: Tensor, columns: Tensor, tolerance: float
 ) -> Tensor:

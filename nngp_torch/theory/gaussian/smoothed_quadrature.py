@@ -6,9 +6,8 @@ its kinks stay where they are, so one table for each octave of τ serves all pai
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import torch
@@ -69,6 +68,7 @@ def _smoothed(g: Activation, pieces: Pieces, means: Tensor, deviations: Tensor) 
 
 
 def _tabulated(g: Activation, band: int, octave: int) -> _Table | None:
+    """Bands and octaves are a fixed grid, so the order in which tables are made doesn't matter."""
     if (pieces := pieces_of(g, band)) is None:
         return None
     least, end = 2.0**octave, float(pieces.edges[-1])
@@ -102,11 +102,6 @@ def _tabulated(g: Activation, band: int, octave: int) -> _Table | None:
     return _Table(least, edges, series[order].transpose(0, 1).contiguous(), errors[order])
 
 
-def _tables(g: Activation) -> Callable[[int, int], _Table | None]:
-    """By band and octave: a fixed grid, so that the order in which they are made doesn't matter."""
-    return cache(partial(_tabulated, g))
-
-
 def is_worth_tables(g: Activation, scales: Tensor) -> bool:
     """Whether it has so few kinks, at all these scales, that its tables will be made."""
     bands = band_of(scales[scales > 0]).unique().tolist()
@@ -131,7 +126,7 @@ def integrate_smoothed(
         is_alike = (keys[waiting] == keys[waiting[0]]).all(1)
         alike, waiting = waiting[is_alike], waiting[~is_alike]
         outer, inner = pieces_of(f, band_u), pieces_of(g, band_v)
-        if outer and inner and (table := g.cached(_tables)(band_v, octave)):
+        if outer and inner and (table := g.cached(_tabulated, band_v, octave)):
             reach = max(outer.reach, inner.reach)
             at_once = max(1, _INTERVALS_AT_ONCE // (len(outer.edges) + len(table.edges)))
             for some in alike.split(at_once):

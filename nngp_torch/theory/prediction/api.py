@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ...arguments import as_list, finite_number, flag, positive_number
-from ...inputs import as_float64, distinct_rows, first_places, require_same_rows
+from ...inputs import Values, as_float64, distinct_rows, first_places, require_same_rows
 from ...memory import require_memory
 from ...networks.network import Inputs, Network, prepared
 from ...networks.program.program import Program
@@ -33,9 +32,7 @@ class Task(NamedTuple):
     test: Tensor
 
 
-def checked_task(
-    net: Network, x_train: Inputs, y_train: Tensor | ArrayLike, x_test: Inputs
-) -> Task:
+def checked_task(net: Network, x_train: Inputs, y_train: Values, x_test: Inputs) -> Task:
     if x_test is None:
         raise ValueError("x_test must be an array of inputs; got None")
     program, both, split = problem_of(net, x_train, x_test, ("x_train", "x_test"))
@@ -75,7 +72,7 @@ def _refusing_derivatives(*tensors: Tensor) -> Tensor:
 def posterior(
     net: Network,
     x_train: Inputs,
-    y_train: Tensor | ArrayLike,
+    y_train: Values,
     x_test: Inputs,
     noise_var: Tensor | float = 0.0,
     *,
@@ -155,9 +152,9 @@ def _on_plain_tensors(task: Task, noise_var: Tensor | float, covariance: bool) -
 def gradient_flow(
     net: Network,
     x_train: Inputs,
-    y_train: Tensor | ArrayLike,
+    y_train: Values,
     x_test: Inputs,
-    time: Tensor | ArrayLike = math.inf,
+    time: Values = math.inf,
     ridge: float = 0.0,
     *,
     variance: bool = False,
@@ -183,10 +180,8 @@ def gradient_flow(
     if flag("covariance", covariance):
         require_memory(32 * len(numbers) * len(test) ** 2, x.device, "x_test or the times")
     alone = Limit(program, x, tightest=True)
-    train, cross = (
-        alone.tangent(),
-        Limit(program, torch.cat([x, test]), tightest=True).tangent(len(x)),
-    )
+    train = alone.tangent()
+    cross = Limit(program, torch.cat([x, test]), tightest=True).tangent(len(x))
     # Autograd through eigenvectors fails where eigenvalues meet.
     no_gradients = only_to_order(0, "gradient_flow has no gradients; detach its inputs", cross)
     nullity = partial(zeros_are_exact, program=program, x=x, tangent=True)

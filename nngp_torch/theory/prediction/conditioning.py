@@ -47,9 +47,8 @@ class Spectrum:
         self.values, self.vectors = torch.linalg.eigh(kernel)
         # The decomposition's own error counts as if it were the entries'.
         own = EPS * self.values.detach()[..., -1:] / math.sqrt(kernel.shape[-1])
-        self.errors = (rounding * largest_entry(kernel)[..., None] + own[..., None]).expand_as(
-            kernel
-        )
+        errors = rounding * largest_entry(kernel)[..., None] + own[..., None]
+        self.errors = errors.expand_as(kernel)
         self.floor = 4 * _lengths(self.errors).amax(-1, keepdim=True)
         self.null = self.values <= self.floor
 

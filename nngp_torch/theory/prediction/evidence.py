@@ -25,7 +25,7 @@ _BOUNDS = {"weight_var": (1e-4, 1e4), "bias_var": (1e-6, 1e4), "noise_var": (1e-
 _SERIES_BOUNDS = {"weight_var": (1e-4, 16), "bias_var": (1e-6, 16)}
 _LEAST_NOISE = 1e-7  # as a share of the kernel's mean diagonal; rounding never decides above it
 _STEP = 1e-4  # in a variance's logarithm, for the kernel's slope
-_LEVEL = 0.02  # the slope at which to stop, in nats for each factor e in a variance
+_FLAT = 0.02  # the slope at which to stop, in nats for each factor e in a variance
 _LEAST_CURVATURE = 1e-6
 _NEWTON_STEPS, _LATER_STEPS = 12, 40
 _DIGITS = 4  # kept, so that machines that round differently draw the same networks
@@ -159,7 +159,7 @@ def most_evident(
         method="trust-exact",
         options={
             "maxiter": _NEWTON_STEPS,
-            "gtol": _LEVEL,
+            "gtol": _FLAT,
             "initial_trust_radius": 2,
             "max_trust_radius": 4,
         },
@@ -179,7 +179,7 @@ def most_evident(
             jac=True,
             method="L-BFGS-B",
             bounds=(search.bounds - start[:, None]) / unit[:, None],
-            options={"maxfun": _LATER_STEPS, "gtol": _LEVEL, "ftol": 1e-9},
+            options={"maxfun": _LATER_STEPS, "gtol": _FLAT, "ftol": 1e-9},
         )
     found = search.at(search.best)[0]
     return Variances(

@@ -128,11 +128,9 @@ class Fit:
     def columns(self) -> list[slice]:
         """The targets of each process. Each has its own, as one may be far noisier than another."""
         outputs = len(self.targets.centre)
-        return (
-            [slice(0, outputs)]
-            if self.settings.classes
-            else [slice(n, n + 1) for n in range(outputs)]
-        )
+        if self.settings.classes:
+            return [slice(0, outputs)]
+        return [slice(n, n + 1) for n in range(outputs)]
 
     @property
     def networks(self) -> list[Network]:
@@ -151,7 +149,9 @@ class Fit:
 
     def _distinct(self, rows: Tensor, y: Tensor) -> Tensor:
         """The places of the rows that say something new, which without noise no repeat does."""
-        return (_without_equal_rows if self.settings.noise_var == 0 else without_copies)(rows, y)
+        if self.settings.noise_var == 0:
+            return _without_equal_rows(rows, y)
+        return without_copies(rows, y)
 
     def evidence_data(self, rows: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """The scaled inputs and targets that decide the variances."""

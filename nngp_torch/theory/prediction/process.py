@@ -17,6 +17,7 @@ from .rounding import is_nearly_noiseless, kernel_rounding, zeros_are_exact
 KERNELS = ("nngp", "ntk")
 _ENTRIES_AT_ONCE = 2**24  # between training and test inputs
 _LARGEST_BLOCK = 2**14  # entries of inputs, in a block of the NTK that is made for its diagonal
+_LARGEST_PLAIN_BLOCK = 256  # inputs, if they have no sites
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Prior:
         if not self.is_tangent:
             return Limit(self.program(x), x).readout_variances()
         has_sites = x.ndim > 2  # a pair of inputs may then cost a number for each pair of sites
-        rows = _LARGEST_BLOCK // x[0].numel() ** 2 if has_sites else 256
+        rows = _LARGEST_BLOCK // x[0].numel() ** 2 if has_sites else _LARGEST_PLAIN_BLOCK
         return torch.cat([self.covariance(block).diagonal() for block in x.split(max(1, rows))])
 
 

@@ -47,8 +47,8 @@ def is_nearly_noiseless(program: Program, x: Tensor, noise_var: float) -> bool:
     return noise_var < _LITTLE_NOISE * float(variances.max())
 
 
-def takes_tokens(program: Program, x: Tensor) -> bool:
-    """Whether the entries of x are names, which become one-hot features, and not sizes."""
+def takes_tokens(program: Program) -> bool:
+    """Whether the inputs' entries are names, which become one-hot features, and not sizes."""
     return isinstance(program.nodes[program.observations[0].kernel].operation, Tokens)
 
 
@@ -106,7 +106,7 @@ def _spread_out(program: Program, x: Tensor) -> Tensor:
     """Inputs with the exact dependences of x, but of ordinary sizes and distances."""
     activations = _activations(program)
     affines = [affine for _, affine in program.affines()] + [program.readout]
-    if takes_tokens(program, x) or not x.any():
+    if takes_tokens(program) or not x.any():
         return x
     if all(phi.degree is not None for phi in activations):
         if not any(affine.bias_var for affine in affines):  # an input's size then only rescales it

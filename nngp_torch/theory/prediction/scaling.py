@@ -56,7 +56,7 @@ def feature_scaling(program: Program, x: Tensor, is_table: bool) -> Scaling:
     those are scaled by channel, or all together if the network sees no sites.
     """
     rows = x.flatten(1)
-    if takes_tokens(program, x):
+    if takes_tokens(program):
         return Scaling.none(rows)
     if is_table:
         return Scaling.of(rows)

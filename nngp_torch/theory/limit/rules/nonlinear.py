@@ -7,13 +7,9 @@ import torch
 from torch import Tensor
 
 from ....networks.activations import Activation
+from ....transforms import not_negative
 from ..statistics import Statistics
 from .base import Entries, Rule
-
-
-def _not_negative(variance: Tensor) -> Tensor:
-    """Cancellation can make a variance negative. A plain clamp would also cut its derivatives."""
-    return variance - variance.detach().clamp(max=0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,7 +21,7 @@ class Activate(Rule):
     has_statistics = True
 
     def record(self, statistics: Statistics, measured: Sequence[Tensor]) -> None:
-        variance = _not_negative(statistics.variances[self.sources[0]]).flatten()
+        variance = not_negative(statistics.variances[self.sources[0]]).flatten()
         statistics.moments[self.slot] = statistics.moments_of(self.activation, variance, self.place)
 
     def linear(self, changes: Sequence[Tensor], at: Entries) -> Tensor:
@@ -110,7 +106,7 @@ class Rescale(Rule):
         return {self.whole: False}
 
     def record(self, statistics: Statistics, measured: Sequence[Tensor]) -> None:
-        square = _not_negative(measured[0]) + self.eps
+        square = not_negative(measured[0]) + self.eps
         gain = torch.where(square > 0, square, 1.0).rsqrt()
         # What rounding leaves of a constant must not be scaled up. Its derivatives aren't zero.
         if self.argument is not None and not gain.requires_grad:
