@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test calibrate bench gpu offline wheels gallery
+.PHONY: run test calibrate bench gpu offline wheels gallery reference
 
 # A GPU's machine often has its own torch and no network. Then `gpu` uses that Python, and adds to it
 # only this package and what `wheels` has gathered elsewhere.
@@ -45,6 +45,9 @@ wheels: | $(BIN)/python
 
 gallery: .venv/.installed
 	$(BIN)/python docs/make_gallery.py
+
+reference: .venv/.installed-dev
+	$(BIN)/python docs/make_reference.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

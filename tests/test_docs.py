@@ -1,6 +1,7 @@
 """Runs every snippet and command of the manual, at a small size."""
 
 import re
+import runpy
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -88,3 +89,9 @@ def test_the_links(page):
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[[^]]*\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(page.name for page in PAGES[1:])
+
+
+def test_the_reference_is_current():
+    pytest.importorskip("gpytorch")
+    page = runpy.run_path(ROOT / "docs/make_reference.py")["page"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == page, "run `make reference`"
