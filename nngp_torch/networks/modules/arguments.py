@@ -50,6 +50,10 @@ class Signature:
         return [each for each in self.arguments if each.shape is not None]
 
     @property
+    def starts_with_tokens(self) -> bool:
+        return self.with_rows[0].dtype in (torch.int32, torch.int64)
+
+    @property
     def _is_single(self) -> bool:
         return len(self.arguments) == 1 and self.arguments[0].key == 0
 
@@ -112,7 +116,7 @@ class Signature:
     def first_kernel(self, x: Tensor) -> Tensor:
         """K⁰; for tokens, the share of the positions at which two inputs agree."""
         first = self.columns(x)[0].reshape(len(x), -1)
-        if self.with_rows[0].dtype in (torch.int32, torch.int64):
+        if self.starts_with_tokens:
             return 1 - torch.cdist(first, first, p=0) / first.shape[1]
         return first @ first.T / first.shape[1]
 

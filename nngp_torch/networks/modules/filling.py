@@ -28,6 +28,10 @@ class Filling(NamedTuple):
     probability: float = 0.0
 
 
+# These take only a shape or a dtype from their argument.
+FILLED = {"ones_like", "full_like", "new_ones", "new_full"}
+
+
 def name_of(operation: Any) -> str:
     return str(operation.overloadpacket.__name__)
 

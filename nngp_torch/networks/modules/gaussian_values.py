@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from .graph import Call, Variable
-from .growth import PRODUCTS, SLOW, Growth, factor_of, is_a_copy, is_a_matrix, kind_of
+from .graph import Call, Variable, kind_of
+from .growth import PRODUCTS, SLOW, Growth, factor_of, is_a_copy, is_a_matrix
 from .laws import Draw
 from .products import is_lookup, product_of
 

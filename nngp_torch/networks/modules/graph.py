@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .filling import name_of
 from .laws import Draw, Piece, RandomTensor
 from .watching import Layer
+
+aten = torch.ops.aten
 
 
 @dataclass(eq=False)
@@ -66,6 +69,31 @@ class Call:
     @property
     def sources(self) -> list[Variable]:
         return instances([self.args, self.kwargs], Variable)
+
+
+def kind_of(call: Call) -> str:
+    """The operation's name, which its in-place form shares."""
+    return "snapshot" if call.operation is snapshot else name_of(call.operation).rstrip("_")
+
+
+def in_float64(
+    operation: Any, arguments: list[Any], device: torch.device
+) -> tuple[Any, list[Any], dict[str, Any]]:
+    """An operation and its [args, kwargs], changed to run in float64 there, with any strides."""
+
+    def widened(dtype: torch.dtype) -> torch.dtype:
+        return torch.float64 if dtype.is_floating_point else dtype
+
+    args, kwargs = replaced(arguments, torch.dtype, widened)
+    if operation is snapshot:
+        return operation, args, kwargs
+    if any(each.name == "device" for each in operation._schema.arguments):
+        kwargs["device"] = device
+    if "memory_format" in kwargs:  # vmap keeps its own layouts
+        kwargs["memory_format"] = None
+    if operation in (aten.view.default, aten._unsafe_view.default):
+        operation = aten.reshape.default
+    return operation, args, kwargs
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,17 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from .filling import name_of
-from .graph import Call, Graph, Variable, snapshot
+from .graph import Call, Graph, Variable, kind_of, snapshot
 from .products import fan_in_of
 
 SLOW = 0.2  # a power of N below this comes from rounded sizes, or from a fixed part of a sum
 PRODUCTS = "mm", "addmm", "bmm", "baddbmm", "mv", "convolution"
 _COPIES = {"snapshot", "clone", "_to_copy", "contiguous", "expand", "reshape", "detach"}
-
-
-def kind_of(call: Call) -> str:
-    """The operation's name, which is the same for its in-place form."""
-    return "snapshot" if call.operation is snapshot else name_of(call.operation).rstrip("_")
 
 
 def is_a_copy(call: Call) -> bool:
@@ -57,8 +52,9 @@ class _Neighbours:
         self._makers = {result: call for call in graph.calls for result in call.results}
         self._readers: dict[Variable, list[Call]] = defaultdict(list)
         for call in graph.calls:
-            for source in call.sources if call.operation is not snapshot else ():
-                self._readers[source].append(call)
+            if call.operation is not snapshot:
+                for source in call.sources:
+                    self._readers[source].append(call)
 
     def factor_around(self, call: Call) -> float:
         """The fixed numbers by which a product's operands or its result are multiplied, as 1/√N."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from .gaussian_values import GaussianValues
-from .graph import Call, Variable
-from .growth import PRODUCTS, SLOW, Growth, is_a_matrix, kind_of
+from .graph import Call, Variable, kind_of
+from .growth import PRODUCTS, SLOW, Growth, is_a_matrix
 from .products import fan_in_of, is_lookup
 
 MATCH_WIDTH = "set match_width=N, which keeps every variance × fan-in as it is at that width"

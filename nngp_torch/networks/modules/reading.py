@@ -9,6 +9,7 @@ from .checking import check
 from .graph import Graph
 from .laws import Unreadable
 from .products import fan_in_of
+from .running import cause_of
 from .survey import Survey
 
 _CHECKED_NUMBERS = 2**20  # a larger module is checked at a small width, where that costs little
@@ -32,8 +33,8 @@ def adjusted(
     """The same graph, whose laws it changes."""
     if match_width not in (None, width):
         _match(graph, recorded(survey, x, match_width or width))
-    for draw in graph.draws if gaussian else ():
-        if draw.is_initial and draw.kind == "uniform":
+    for draw in graph.draws:
+        if gaussian and draw.is_initial and draw.kind == "uniform":
             draw.kind = "gaussian"
     return graph
 
@@ -44,7 +45,7 @@ def recorded(survey: Survey, x: Tensor, width: int) -> Graph:
     except Unreadable:
         raise
     except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        cause = cause_of(error)
         raise Unreadable(f"it fails at width {width} while it is read ({cause:.200})") from error
     if not graph.draws:
         raise Unreadable("it draws no random numbers")
@@ -60,7 +61,7 @@ def gains(graph: Graph) -> dict[tuple[int, bool], float]:
     found: dict[tuple[int, bool], float] = {}
     for call, source in graph.random_sources():
         fan_in = fan_in_of(call, source)
-        for piece in source.law.pieces if source.law else ():
+        for piece in source.pieces:
             if piece.draw.is_initial:
                 found.setdefault((piece.draw.number, fan_in > 1), piece.scale**2 * fan_in)
     return found

@@ -9,15 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from .filling import Arguments, Laws, by_name, name_of
+from .filling import FILLED, Arguments, Laws, by_name, name_of
 from .graph import Call, Variable, instances, replaced, snapshot
 from .laws import Unreadable
 from .memory import LARGE, memory_of
 
 aten = torch.ops.aten
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
-_READ_NO_NUMBERS = {"_has_compatible_shallow_copy_type", "is_same_size", "is_pinned"}
-_READ_NO_NUMBERS |= {"ones_like", "full_like", "new_ones", "new_full"}
+_READ_NO_NUMBERS = {"_has_compatible_shallow_copy_type", "is_same_size", "is_pinned", *FILLED}
 
 
 class Mode(TorchDispatchMode):

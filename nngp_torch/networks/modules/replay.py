@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .graph import Call, Graph, Variable, instances, replaced, snapshot
+from .graph import Call, Graph, Variable, in_float64, instances, replaced, snapshot
 from .laws import Unreadable
 
 aten = torch.ops.aten
@@ -46,21 +46,7 @@ class Replay:
         ]
 
     def _step(self, call: Call, finished: list[Variable]) -> _Step:
-        def widened(dtype: torch.dtype) -> torch.dtype:
-            return torch.float64 if dtype.is_floating_point else dtype
-
-        operation, (args, kwargs) = (
-            call.operation,
-            replaced([call.args, call.kwargs], torch.dtype, widened),
-        )
-        if operation is not snapshot and any(
-            a.name == "device" for a in operation._schema.arguments
-        ):
-            kwargs["device"] = self._device
-        if "memory_format" in kwargs:  # vmap keeps its own layouts
-            kwargs["memory_format"] = None
-        if operation in (aten.view.default, aten._unsafe_view.default):
-            operation = aten.reshape.default
+        operation, args, kwargs = in_float64(call.operation, [call.args, call.kwargs], self._device)
         if operation is aten.native_batch_norm.default and args[5]:  # in training
             args[3] = args[4] = None  # the running statistics, which no network should update
         is_constant = all(source.constant is not None for source in call.sources)

@@ -100,3 +100,8 @@ class Runner:
         if _other_generators() != before:
             raise Unreadable("it takes random numbers from Python or NumPy")
         return Graph(recorder.calls, recorder.laws.draws, inputs, layers, output)
+
+
+def cause_of(error: Exception) -> str:
+    """What the user's code raised, in one line."""
+    return " ".join(f"{type(error).__name__}: {error}".split())

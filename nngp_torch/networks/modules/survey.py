@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .arguments import Signature
 from .recording import Recorder
-from .running import Runner, as_a_trial
+from .running import Runner, as_a_trial, cause_of
 from .watching import OUTPUT
 
 # Tried in turn, since `build` may want a width that its heads divide, or the reverse.
@@ -77,7 +77,7 @@ def _first_that_works(
                 errors.append(error)
     # Whole numbers were tried as floats and as integers, and either error may be the telling one.
     firsts = errors[: len(runners) // 2]
-    causes = dict.fromkeys(" ".join(f"{type(each).__name__}: {each}".split()) for each in firsts)
+    causes = dict.fromkeys(map(cause_of, firsts))
     cause = "; as integers, ".join(causes)
     raise ValueError(
         f"build: its module failed at width {widths[0]} on inputs of shape {list(x.shape)} ({cause}); "

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from ...inputs import as_float64
 from ...networks.modules.arguments import Signature, are_several, by_key
+from ...networks.modules.running import cause_of
+from ...primitives.arrays import joined
 from .parameters import copied_buffers
 
 Output = Callable[[Any], Any] | None
@@ -89,7 +91,7 @@ class Function:
         try:
             alone, pair = self._results(x[:1]), self._results(x[[0, other]])
         except (RuntimeError, TypeError, LookupError) as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            cause = cause_of(error)
             raise ValueError(f"module fails on one or two rows of x ({cause:.200})") from error
         self._axes = [_axis_of_inputs(one, two) for one, two in zip(alone, pair)]
         self.outputs = sum(each.numel() for each in alone)
@@ -130,7 +132,7 @@ class Function:
             (each.movedim(axis, 0) if axis and count > 1 else each).reshape(count, -1)
             for each, axis in zip(results, self._axes)
         ]
-        return rows[0] if len(rows) == 1 else torch.cat(rows, 1)
+        return joined(rows, 1)
 
     def _require_independence(self, pair: Tensor, first_twice: Inputs, other_twice: Inputs) -> None:
         # Batches of one size are rounded alike, so even a chaotic network passes.

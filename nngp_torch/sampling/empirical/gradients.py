@@ -65,11 +65,13 @@ def gradients_of(
     room = max(room, 4 * function.parameter_bytes)
     step = max(1, min(room, 2**29) // (plan.passing * function.dtype.itemsize))
     step = step if plan.keeps_order else min(step, MOST_CHECKED_INPUTS)
-    for start in range(0, len(x), step) if plan.forms or plan.explicit else ():
-        rows = slice(start, start + step)
-        _fill_from_uses(gradients[rows], plan, Graph(function, x[rows]), outputs)
-    for row in range(len(x)) if plan.general else ():
-        _fill_by_autograd(gradients.explicit[row], plan, function, x[row : row + 1], outputs)
+    if plan.forms or plan.explicit:
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            _fill_from_uses(gradients[rows], plan, Graph(function, x[rows]), outputs)
+    if plan.general:
+        for row in range(len(x)):
+            _fill_by_autograd(gradients.explicit[row], plan, function, x[row : row + 1], outputs)
     return gradients
 
 

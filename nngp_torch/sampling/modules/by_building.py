@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...networks.modules.running import own_generators
+from ...networks.modules.running import cause_of, own_generators
 from ...networks.modules.survey import Survey
 from ...networks.modules.watching import Layer
 from ..batch import Batch
@@ -18,7 +18,7 @@ class BuildingSampler(ModuleSampler):
         try:
             (first, own), (second, others) = self._network(0), self._network(1)
         except Exception as error:  # build may refuse a width in any way
-            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            cause = cause_of(error)
             raise ValueError(
                 f"build: its module failed at width {width} on {x.device} ({cause}); it works at "
                 f"width {survey.width}, so try widths that are multiples of that"

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from ...program.builder import Value
-from ..graph import Call, instances, replaced
+from ..graph import Call, instances, kind_of, replaced
 from .expressions import Expression, Function, Writer, scaled, summed, unscaled
 from .functions import Formula
-from .kinds import kind_of
 from .layouts import Placed, aligned, mapped, whole
 from .weighted import Entries, with_summand
 

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..filling import Arguments, by_name
-from ..graph import Call, Variable, instances, replaced
+from ..filling import FILLED, Arguments, by_name
+from ..graph import Call, Variable, instances, kind_of, replaced
 from . import kinds
 from .arithmetic import elementwise, number_in, plus, times
-from .kinds import kind_of
 from .layouts import Placed, as_rows, mapped
 from .normalising import (
     Statistic,
@@ -35,7 +34,7 @@ def follow(operands: Operands, call: Call) -> None:
         operands.matrices[result] = weight.arranged(
             lambda w: kinds.run(call, [[w, *call.args[1:]], call.kwargs], kinds.CPU)
         )
-    elif kind in kinds.FILLED:
+    elif kind in FILLED:
         operands.fill(result, call.args[-1] if "full" in kind else 1.0)
     elif kind == "cat" and (joined := _joined(operands, call)):
         operands.store(call, joined)

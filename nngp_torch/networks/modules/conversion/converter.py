@@ -9,12 +9,11 @@ from torch import Tensor
 from ...program.builder import Builder, Value
 from ...program.program import NoFormula, Program
 from ...program.width import Width
-from ..graph import Graph, Variable
+from ..graph import Graph, Variable, kind_of
 from ..survey import Axes, Survey
 from .calls import follow
 from .expressions import Expression, Writer
 from .inputs import Inputs
-from .kinds import kind_of
 from .layouts import numbered, whole
 from .operands import Operands
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ...program.builder import Value
 from ..arguments import Signature
-from ..graph import Call, Graph, Variable, instances, replaced
+from ..graph import Call, Graph, Variable, instances, kind_of, replaced
 from .expressions import Writer
-from .kinds import MOVES, kind_of, run
+from .kinds import MOVES, run
 from .layouts import POINTS, Placed, Rows, numbered
 
 Features = Callable[[Tensor], Tensor]
@@ -182,10 +182,8 @@ class Inputs:
         def first(x: Tensor) -> Tensor:
             return signature.columns(x)[0].reshape(len(x), -1)
 
-        if signature.with_rows[0].dtype in (torch.int32, torch.int64):
-            return builder.tokens(
-                first, first(self._x).unique()
-            )  # only its kernel is ever asked for
+        if signature.starts_with_tokens:  # only their kernel is ever asked for
+            return builder.tokens(first, first(self._x).unique())
         for chosen, value in self._selections:
             if torch.equal(chosen.flatten().sort().values + 1, numbered(size).long()):
                 return value

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 
-from ..filling import name_of
-from ..graph import Call, replaced, snapshot
+from ..graph import Call, in_float64, kind_of
 
-aten, CPU = torch.ops.aten, torch.device("cpu")
+CPU = torch.device("cpu")
 
 # These keep every entry once.
 REARRANGEMENTS = {"view", "_unsafe_view", "permute", "transpose", "t", "squeeze", "unsqueeze"}
@@ -46,18 +45,11 @@ LINEAR = {
 }
 LINEAR |= {"upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"}
 LINEAR |= {f"upsample_nearest{n}d" for n in (1, 2, 3)}
-# These take only a shape or a dtype from their argument.
-FILLED = {"ones_like", "full_like", "new_ones", "new_full"}
 MATRIX_PRODUCTS = {"mm", "addmm", "bmm", "mv"}
 # Elementwise, though torch may not tag them so.
 _UNTAGGED = {"gelu", "hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "elu", "celu", "mish"}
 _UNTAGGED |= {"softplus", "softshrink", "hardshrink", "threshold", "log_sigmoid_forward", "silu"}
 _UNTAGGED |= {"_prelu_kernel", "where", "masked_fill", "heaviside", "rsub", "floor_divide"}
-
-
-def kind_of(call: Call) -> str:
-    """The operation's name, which its in-place form shares."""
-    return "snapshot" if call.operation is snapshot else name_of(call.operation).rstrip("_")
 
 
 def is_elementwise(call: Call) -> bool:
@@ -66,15 +58,5 @@ def is_elementwise(call: Call) -> bool:
 
 def run(call: Call, arguments: list[Any], device: torch.device) -> Any:
     """The call on other [args, kwargs], in float64 and with any strides."""
-    args, kwargs = replaced(
-        arguments, torch.dtype, lambda t: torch.float64 if t.is_floating_point else t
-    )
-    if call.operation is snapshot:
-        return snapshot(*args)
-    if any(each.name == "device" for each in call.operation._schema.arguments):
-        kwargs["device"] = device
-    if "memory_format" in kwargs:
-        kwargs["memory_format"] = None
-    if call.operation in (aten.view.default, aten._unsafe_view.default):
-        return aten.reshape.default(*args)
-    return call.operation(*args, **kwargs)
+    operation, args, kwargs = in_float64(call.operation, arguments, device)
+    return operation(*args, **kwargs)

@@ -199,8 +199,10 @@ def _require_continuity(program: Program) -> None:
         or (isinstance(op, Add) and not all(op.coefficients))
         for op in (node.operation for node in program.nodes)
     )
+    if not vanishes:
+        return
     near_zero = torch.tensor([-1e-200, 0, 1e-200], dtype=torch.float64, device="cpu")
-    for node in program.nodes if vanishes else ():
+    for node in program.nodes:
         operation = node.operation
         jumps = (
             isinstance(operation, operations.Pointwise)

@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph import Call, Variable, instances, replaced
+from ..graph import Call, Variable, instances, kind_of, replaced
 from . import kinds
 from .expressions import Expression, Writer
 from .inputs import Inputs
-from .kinds import kind_of
 from .layouts import Placed
 from .normalising import Statistic, with_statistic
 from .parameters import Parameter

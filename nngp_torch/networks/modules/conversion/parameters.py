@@ -41,7 +41,7 @@ class Parameter:
         gaps = [range(gap.start, gap.stop) for gap in law.gaps()]
         if (
             not is_one_law
-            or gaps != [zeros] * bool(zeros)
+            or gaps != ([zeros] if zeros else [])
             or law.constants[zeros.start : zeros.stop].any()
         ):
             raise ValueError(f"the entries of {name} are copies, or don't all have one law")
