@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .arrays import joined
 from .compiled import normals as compiled_normals
-from .compiled import products as compiled_products
+from .compiled import random_products
 
 _TILE = 2**18  # entries of one network's random matrix that are in memory at once
 _GROUP_NUMBERS, _MOST_IN_A_GROUP = 2**24, 2**16  # enough to fill a GPU
@@ -154,7 +154,7 @@ class CompiledStream(Stream):
         table = np.arange(a.shape[1])[None] if reads is None else reads.numpy()
         out = a.new_empty(len(self.networks), table.shape[1], columns)
         has_padding = reads is not None and not a[:, -1].any()
-        compiled_products.gaussian_product(
+        random_products.gaussian_product(
             a.contiguous().numpy(),
             table,
             a.shape[1] - 1 if has_padding else -1,
@@ -162,7 +162,7 @@ class CompiledStream(Stream):
             float(deviation),
             self._next_step(),
             self.networks,
-            a.new_empty(compiled_products.SCRATCH).numpy(),
+            a.new_empty(random_products.SCRATCH).numpy(),
             out.numpy(),
         )
         return out

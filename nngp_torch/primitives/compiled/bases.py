@@ -4,7 +4,7 @@ import math
 
 from . import vectors as v
 from .compiler import Array, Vector, compiled, inlined
-from .products import Four, four_places, four_rows, four_vectors, plus_products
+from .tiles import Four, four_places, four_rows, four_vectors, plus_products
 
 _NARROW, _WIDE = v.REGISTER_BYTES, 4 * v.REGISTER_BYTES
 

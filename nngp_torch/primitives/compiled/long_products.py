@@ -5,7 +5,7 @@
 
 from . import vectors as v
 from .compiler import Array, compiled
-from .products import dot_products, four_places, four_rows, row_tiles
+from .tiles import dot_products, four_places, four_rows, row_tiles
 
 _BAND, _TERMS = 64, 512  # a part of b that stays in the second cache
 SCRATCH = _BAND * (_TERMS + 1)  # a tile reads whole vectors

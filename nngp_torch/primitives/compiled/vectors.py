@@ -5,70 +5,27 @@ function here runs while compiling: it takes types, and returns a signature and 
 Arrays must be contiguous, and are indexed as if they were flat.
 """
 
-import operator
-
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
-Builder = ir.IRBuilder
+from .vector_type import (
+    Vector,
+    address_of,
+    as_vector,
+    call_llvm,
+    constants,
+    define_operators,
+    mask_of_first,
+    selecting,
+)
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 REGISTERS = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
-
-
-class Vector(types.Type):
-    def __init__(self, dtype, lanes):
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager, vector):
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
-
-
-def _numbers(values, bits=32):
-    values = list(values)
-    return ir.Constant(ir.VectorType(ir.IntType(bits), len(values)), values)
-
-
-def _repeated(builder, value, lanes):
-    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
-    first = builder.insert_element(empty, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, _numbers([0] * lanes))
-
-
-def _as_vector(context, builder, value, given, vector):
-    """A scalar in every lane; a vector as it is."""
-    if isinstance(given, Vector):
-        return value
-    return _repeated(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
-
-
-def _llvm(builder, name, vector, result, arguments):
-    kind = "f" if isinstance(vector.dtype, types.Float) else "i"
-    name = name.format(f"v{vector.lanes}{kind}{vector.dtype.bitwidth}")
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _address(context, builder, array_type, array, index, vector):
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
-
-
-def _first_lanes(builder, count, lanes):
-    limit = ir.IntType(64)(lanes)
-    count = builder.select(builder.icmp_signed("<", count, limit), count, limit)
-    counts = _repeated(builder, builder.trunc(count, ir.IntType(32)), lanes)
-    return builder.icmp_signed("<", _numbers(range(lanes)), counts)
 
 
 @intrinsic(prefer_literal=True)
@@ -97,7 +54,7 @@ def lanes(_, vector):
 @intrinsic
 def lane_numbers(_, like):
     """0, 1, 2, …, for a vector of integers."""
-    return like(like), lambda *_: _numbers(range(like.lanes), like.dtype.bitwidth)
+    return like(like), lambda *_: constants(range(like.lanes), like.dtype.bitwidth)
 
 
 @intrinsic
@@ -105,7 +62,7 @@ def load(_, array, index, like):
     vector = Vector(array.dtype, like.lanes)
 
     def code(context, builder, _, values):
-        return builder.load(_address(context, builder, array, *values[:2], vector), align=1)
+        return builder.load(address_of(context, builder, array, *values[:2], vector), align=1)
 
     return vector(array, types.intp, like), code
 
@@ -113,7 +70,7 @@ def load(_, array, index, like):
 @intrinsic
 def store(_, array, index, vector):
     def code(context, builder, _, values):
-        builder.store(values[2], _address(context, builder, array, *values[:2], vector), align=1)
+        builder.store(values[2], address_of(context, builder, array, *values[:2], vector), align=1)
 
     return (types.none(array, types.intp, vector), code) if array.dtype == vector.dtype else None
 
@@ -124,13 +81,11 @@ def load_first(_, array, index, like, count):
     vector = Vector(array.dtype, like.lanes)
 
     def code(context, builder, _, values):
-        address = _address(context, builder, array, *values[:2], vector)
-        mask, rest = (
-            _first_lanes(builder, values[3], like.lanes),
-            context.get_value_type(vector)(None),
-        )
+        address = address_of(context, builder, array, *values[:2], vector)
+        mask = mask_of_first(builder, values[3], like.lanes)
+        rest = context.get_value_type(vector)(None)
         arguments = [address, ir.IntType(32)(1), mask, rest]
-        return _llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
+        return call_llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
 
     return vector(array, types.intp, like, types.intp), code
 
@@ -141,11 +96,11 @@ def load_where(_, array, index, signs):
     vector = Vector(array.dtype, signs.lanes)
 
     def code(context, builder, _, values):
-        address = _address(context, builder, array, *values[:2], vector)
+        address = address_of(context, builder, array, *values[:2], vector)
         mask = builder.icmp_signed("<", values[2], values[2].type(None))
         rest = context.get_value_type(vector)(None)
         arguments = [address, ir.IntType(32)(1), mask, rest]
-        return _llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
+        return call_llvm(builder, "llvm.masked.load.{}.p0", vector, rest.type, arguments)
 
     return vector(array, types.intp, signs), code
 
@@ -153,10 +108,10 @@ def load_where(_, array, index, signs):
 @intrinsic
 def store_first(_, array, index, vector, count):
     def code(context, builder, _, values):
-        address = _address(context, builder, array, *values[:2], vector)
-        mask = _first_lanes(builder, values[3], vector.lanes)
+        address = address_of(context, builder, array, *values[:2], vector)
+        mask = mask_of_first(builder, values[3], vector.lanes)
         arguments = [values[2], address, ir.IntType(32)(1), mask]
-        _llvm(builder, "llvm.masked.store.{}.p0", vector, ir.VoidType(), arguments)
+        call_llvm(builder, "llvm.masked.store.{}.p0", vector, ir.VoidType(), arguments)
 
     signature = types.none(array, types.intp, vector, types.intp)
     return (signature, code) if array.dtype == vector.dtype else None
@@ -167,7 +122,7 @@ def first_lanes(_, vector, count):
     """Zeros in the others."""
 
     def code(context, builder, _, values):
-        mask = _first_lanes(builder, values[1], vector.lanes)
+        mask = mask_of_first(builder, values[1], vector.lanes)
         return builder.select(mask, values[0], values[0].type(None))
 
     return vector(vector, types.intp), code
@@ -179,8 +134,8 @@ def multiply_add(_, a, b, c):
     vector = next(each for each in (a, b, c) if isinstance(each, Vector))
 
     def code(context, builder, _, values):
-        vectors = [_as_vector(context, builder, *each, vector) for each in zip(values, (a, b, c))]
-        return _llvm(builder, "llvm.fmuladd.{}", vector, vectors[0].type, vectors)
+        vectors = [as_vector(context, builder, *each, vector) for each in zip(values, (a, b, c))]
+        return call_llvm(builder, "llvm.fmuladd.{}", vector, vectors[0].type, vectors)
 
     return vector(a, b, c), code
 
@@ -189,7 +144,7 @@ def _of_each_lane(name):
     @intrinsic
     def function(_, vector):
         def code(context, builder, _, values):
-            return _llvm(builder, name, vector, values[0].type, values)
+            return call_llvm(builder, name, vector, values[0].type, values)
 
         return vector(vector), code
 
@@ -197,32 +152,6 @@ def _of_each_lane(name):
 
 
 sqrt, absolute = _of_each_lane("llvm.sqrt.{}"), _of_each_lane("llvm.fabs.{}")
-
-
-def _define(functions, for_floats, for_integers):
-    """Give Python's operators to vectors, by the builder's instructions. One side may be a scalar."""
-
-    def result_type(a, b):
-        return next((each for each in (a, b) if isinstance(each, Vector)), None)
-
-    def code(context, builder, signature, values):
-        vector = signature.return_type
-        sides = (
-            _as_vector(context, builder, *each, vector) for each in zip(values, signature.args)
-        )
-        if isinstance(vector.dtype, types.Float):
-            return for_floats(builder, *sides)
-        keeps_the_sign = for_integers is Builder.lshr and vector.dtype.signed
-        return (Builder.ashr if keeps_the_sign else for_integers)(builder, *sides)
-
-    for function in functions:
-        type_callable(function)(lambda _: result_type)
-        for sides in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
-            lower_builtin(function, *sides)(code)
-
-
-def _selecting(comparison):
-    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
 def minimum(a, b):
@@ -233,17 +162,8 @@ def maximum(a, b):
     """Of each lane; in compiled code only."""
 
 
-_define([minimum], _selecting("<"), None)
-_define([maximum], _selecting(">"), None)
-_define([operator.add, operator.iadd], Builder.fadd, Builder.add)
-_define([operator.sub], Builder.fsub, Builder.sub)
-_define([operator.mul, operator.imul], Builder.fmul, Builder.mul)
-_define([operator.truediv], Builder.fdiv, None)
-_define([operator.and_], None, Builder.and_)
-_define([operator.or_], None, Builder.or_)
-_define([operator.xor], None, Builder.xor)
-_define([operator.lshift], None, Builder.shl)
-_define([operator.rshift], None, Builder.lshr)
+define_operators([minimum], selecting("<"), None)
+define_operators([maximum], selecting(">"), None)
 
 
 def _dtype(kind):
@@ -287,14 +207,14 @@ def totals(_, vectors):
         # Each round adds neighbouring lanes, and packs two vectors' results into one.
         while remaining > count:
             size = parts[0].type.count * min(2, len(parts))
-            even, odd = _numbers(range(0, size, 2)), _numbers(range(1, size, 2))
+            even, odd = constants(range(0, size, 2)), constants(range(1, size, 2))
             parts = [
                 builder.fadd(builder.shuffle_vector(a, b, even), builder.shuffle_vector(a, b, odd))
                 for a, b in zip(parts[::2], parts[1::2] or parts)
             ]
             remaining //= 2
         while len(parts) > 1:
-            both = _numbers(range(2 * parts[0].type.count))
+            both = constants(range(2 * parts[0].type.count))
             parts = [builder.shuffle_vector(a, b, both) for a, b in zip(parts[::2], parts[1::2])]
         return parts[0]
 
@@ -306,7 +226,7 @@ def repeated(_, value, like):
     """One number in every lane."""
 
     def code(context, builder, _, values):
-        return _as_vector(context, builder, values[0], value, like)
+        return as_vector(context, builder, values[0], value, like)
 
     return like(value, like), code
 
@@ -319,8 +239,8 @@ def largest(_, vector):
         rest = values[0]
         while (size := rest.type.count) > 1:
             spans = range(size // 2), range(size // 2, size)
-            halves = (builder.shuffle_vector(rest, rest, _numbers(span)) for span in spans)
-            rest = _selecting(">")(builder, *halves)
+            halves = (builder.shuffle_vector(rest, rest, constants(span)) for span in spans)
+            rest = selecting(">")(builder, *halves)
         return builder.extract_element(rest, ir.IntType(32)(0))
 
     return vector.dtype(vector), code
@@ -340,7 +260,7 @@ def quarters(_, vector):
     result = types.UniTuple(Vector(vector.dtype, size), 4)
 
     def code(context, builder, _, values):
-        spans = (_numbers(range(part * size, (part + 1) * size)) for part in range(4))
+        spans = (constants(range(part * size, (part + 1) * size)) for part in range(4))
         return context.make_tuple(
             builder, result, [builder.shuffle_vector(values[0], values[0], s) for s in spans]
         )
@@ -363,6 +283,6 @@ def element(_, array, index):
 def interleaved(_, a, b):
     def code(context, builder, _, values):
         order = (lane + a.lanes * side for lane in range(a.lanes) for side in range(2))
-        return builder.shuffle_vector(*values, _numbers(order))
+        return builder.shuffle_vector(*values, constants(order))
 
     return Vector(a.dtype, 2 * a.lanes)(a, b), code
