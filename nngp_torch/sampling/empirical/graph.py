@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
 from .function import Function, Inputs
-from .uses import Use, result_shape, use_at
+from .recognising import use_at
+from .uses import Use, result_shape
 
 MOST_CHECKED_INPUTS = 64  # each has its own weight ±2^k in the check of whose rows are whose
 

@@ -12,9 +12,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ...networks.modules.products import patches
+
+Place = tuple[Any, int, tuple[int, ...], bool]  # the first four fields of a `Use`
+# The parameters of these nodes lie along the second axis of the result, not along the last.
+ALONG_CHANNELS = {
+    "ConvolutionBackward0",
+    "NativeGroupNormBackward0",
+    "NativeBatchNormBackward0",
+    "CudnnBatchNormBackward0",
+}
 
 
 def result_shape(node: Any, number: int = 0) -> tuple[int, ...]:
@@ -55,8 +63,8 @@ class Use(ABC):
 class Broadcast(Use):
     """A bias, a gain or a table of positions: the gradient is δ, times a factor, summed."""
 
-    def __init__(self, use: "Place", factor: Callable[[], Tensor | float] = lambda: 1) -> None:
-        super().__init__(*use)
+    def __init__(self, place: Place, factor: Callable[[], Tensor | float] = lambda: 1) -> None:
+        super().__init__(*place)
         self._find_factor = factor
 
     @cached_property
@@ -66,7 +74,7 @@ class Broadcast(Use):
     @cached_property
     def _padded_shape(self) -> tuple[int, ...]:
         axes = len(result_shape(self.node))
-        if self.node.name() in _ALONG_CHANNELS:
+        if self.node.name() in ALONG_CHANNELS:
             return (1, *self.shape, *[1] * (axes - 2))
         return (*[1] * (axes - len(self.shape)), *self.shape)
 
@@ -225,57 +233,3 @@ class Convolution(Product):
         return torch.ops.aten.convolution_backward(
             delta, a, a.new_empty(weight_shape), None, *self._steps, *form, weight_alone
         )[1]
-
-
-Place = tuple[Any, int, tuple[int, ...], bool]  # the first four fields of a `Use`
-_ALONG_CHANNELS = {
-    "ConvolutionBackward0",
-    "NativeGroupNormBackward0",
-    "NativeBatchNormBackward0",
-    "CudnnBatchNormBackward0",
-}
-
-
-def _normalised(node: Any) -> Tensor:
-    """What a normalising layer multiplies by its gain."""
-    a, eps = node._saved_input, getattr(node, "_saved_eps", None)
-    match node.name():
-        case "NativeLayerNormBackward0":
-            return (a - node._saved_result1) * node._saved_result2
-        case "NativeGroupNormBackward0":
-            return functional.group_norm(a, node._saved_group, eps=eps or 0.0)
-    statistics = node._saved_running_mean, node._saved_running_var
-    eps = node._saved_epsilon if eps is None else eps
-    return functional.batch_norm(a, *statistics, training=node._saved_training, eps=eps)
-
-
-def use_at(place: Place) -> Use | None:
-    node, slot, _, _ = place
-    if node._input_metadata[0].dtype.is_complex:
-        return None
-    match node.name(), slot:
-        case ("AddmmBackward0", 2) | ("MmBackward0", 1):
-            return RightMatrix(*place)
-        case ("AddmmBackward0", 1) | ("MmBackward0", 0):
-            return LeftMatrix(*place)
-        case "ConvolutionBackward0", 1:
-            return Convolution(*place)
-        case "EmbeddingBackward0", 0 if not node._saved_scale_grad_by_freq:
-            return Lookup(*place)
-        case "AddmmBackward0", 0:
-            return Broadcast(place, lambda: node._saved_beta)
-        case "AddBackward0", 1:
-            return Broadcast(place, lambda: node._saved_alpha)
-        case ("AddBackward0" | "ExpandBackward0", 0) | ("ConvolutionBackward0", 2):
-            return Broadcast(place)
-        case "MulBackward0", _:
-            return Broadcast(place, lambda: node._saved_self if slot else node._saved_other)
-        case name, 1 | 2 if name == "NativeLayerNormBackward0" or _normalises_each_input(
-            node, name
-        ):
-            return Broadcast(place, (lambda: _normalised(node)) if slot == 1 else lambda: 1)
-    return None
-
-
-def _normalises_each_input(node: Any, name: str) -> bool:
-    return name in _ALONG_CHANNELS and not getattr(node, "_saved_training", False)
