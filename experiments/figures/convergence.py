@@ -26,6 +26,8 @@ from nngp_torch.lab.style import (
     zero_line,
 )
 
+from .noise import is_clear_of_zero
+
 Meanings = dict[str, str]  # of the styles that a panel used, for the legend
 
 # Each quantity's label, and its words in a caption.
@@ -73,7 +75,7 @@ def plot(tables: Tables) -> Iterator[Plot]:
 def _clear_of_noise(table: pd.DataFrame, quantity: str, colours: dict[Any, Any]) -> pd.DataFrame:
     """A quantity's rows, for those of the layers shown at which it isn't zero within errors."""
     rows = table[(table["quantity"] == quantity) & table["layer"].isin(list(colours))]
-    clear = rows["estimate"].abs() > 4 * rows["stderr"]
+    clear = is_clear_of_zero(rows)
     return rows[rows["layer"].isin(rows["layer"][clear])]
 
 

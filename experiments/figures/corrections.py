@@ -7,6 +7,9 @@ from matplotlib.axes import Axes
 
 from nngp_torch.lab import Plot, Tables, style
 
+from .noise import is_clear_of_zero
+
+_ROUNDING = 1e-9  # a smaller size is an exact zero
 _ORDERS = {
     "kernel_bias": ("bias", -1),
     "covariance_remainder": ("variances' remainder", -2),
@@ -18,7 +21,7 @@ def plot(tables: Tables) -> Iterator[Plot]:
     colours = style.shades(style.spread_out(tables["shift"]["layer"], 5))
     sizes = tables["orders"][tables["orders"]["layer"].isin(list(colours))]
     sizes = sizes.assign(estimate=sizes["estimate"].abs())
-    sizes["clear"] = (sizes["estimate"] > 4 * sizes["stderr"]) & (sizes["estimate"] > 1e-9)
+    sizes["clear"] = is_clear_of_zero(sizes) & (sizes["estimate"] > _ROUNDING)
     shown = [name for name in _ORDERS if sizes["clear"][sizes["quantity"] == name].any()]
     figure, axes = style.panels(2 + len(shown), 2 if len(shown) == 2 else 3, size=(3.3, 2.9))
     for axis, name in zip(axes, ("shift", "covariance")):
