@@ -47,7 +47,7 @@ def test_narrow_networks_have_the_law_of_torchs(name, device):
 
 def sampled_limit(net, x, monkeypatch, **options):
     with monkeypatch.context() as patch:
-        patch.setattr("nngp_torch.sampling.estimating.has_formula", lambda *_: False)
+        patch.setattr("nngp_torch.sampling.estimating.has_formula", lambda *_, **__: False)
         return nngp.estimate(net, x, math.inf, **options)
 
 

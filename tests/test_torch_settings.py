@@ -29,6 +29,12 @@ def module():
     return nngp.FromModule(build, ["1"])
 
 
+def trained():
+    with torch.random.fork_rng([]), torch.inference_mode(False):
+        torch.default_generator.manual_seed(0)
+        return nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 2))
+
+
 def x(points=3):
     return normal_inputs(points, 4)
 
@@ -43,6 +49,7 @@ CALLS = {
     "kernel": lambda: [nngp.kernel(net, x(), x(2), readout=True) for net in (smooth(), own())],
     "kernels": lambda: nngp.kernels(nngp.ConvNet(), x(8).view(2, 1, 4, 4).float()),
     "ntk": lambda: [nngp.ntk(net, x()) for net in (smooth(), own())],
+    "empirical_ntk": lambda: nngp.empirical_ntk(trained(), x().float()),
     "backward_kernels": lambda: [nngp.backward_kernels(net, x()) for net in (smooth(), own())],
     "posterior": lambda: nngp.posterior(smooth(), x(), x()[:, 0], 2 * x(), f64(0.1)),
     "gradient_flow": lambda: nngp.gradient_flow(own(), x(), x(), 2 * x(), f64([1, 10])),
