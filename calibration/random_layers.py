@@ -33,7 +33,8 @@ def block(rng, sites, nesting):
     inner = block(rng, sites, nesting - 1)
     residual = {"layer": "Residual", "branch": inner, "scale": one_of(rng, [0.3, 1])}
     joined = {"layer": "Concat", "branches": [inner, [weighted(rng, ratio=2)]]}
-    return one_of(rng, [plain, ["LayerNorm", *plain], [residual], [joined, *plain]])
+    narrowed = ["Dense"] if plain[-1]["layer"] == "Attention" else []  # which keeps its channels
+    return one_of(rng, [plain, ["LayerNorm", *plain], [residual], [joined, *plain, *narrowed]])
 
 
 def block_without_a_formula(rng, sites):

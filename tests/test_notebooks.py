@@ -10,6 +10,7 @@ import pytest
 import torch
 from conftest import normal_inputs
 from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
 from torch import nn
 
 import nngp_torch as nngp
@@ -52,6 +53,7 @@ def test_run_leaves_the_process_as_it_was_and_sees_edits(cli, tmp_path):
         settings = torch.get_num_threads(), torch.get_rng_state().tolist(), Path.cwd()
         return settings, list(sys.path), signal.getsignal(signal.SIGTERM), compose("own").key
 
+    GlobalHydra.instance().clear()  # the command leaves its own, in a process that then ends
     with initialize_config_dir(str(tmp_path), version_base=None):
         before, kernels = state(), []
         for gain in (1, 10):
