@@ -113,9 +113,13 @@ class Universality(Experiment):
         yield reaches
         errors = np.array([float(tally["error"].mean) for tally in tallies.values()])
         if moments > 4 and errors.max() > 1e-6:
+            # The error also holds the mean's offset, which falls faster and bends the power law.
+            offset_share = np.square(reaches.values).mean(1) / np.maximum(errors, 1e-6) ** 2
             yield stats.FallsAs(
                 f"Kernel error falls as 1/√N: {name}",
-                widths,
+                widths.with_expansion_at_least(
+                    offset_share, "the error is mostly the mean's offset"
+                ),
                 errors,
                 np.array([float(tally["error"].stderr) for tally in tallies.values()]),
                 layer=net.depth,

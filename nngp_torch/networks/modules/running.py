@@ -17,7 +17,7 @@ from .arguments import Signature
 from .graph import Graph
 from .laws import Unreadable
 from .recording import Recorder
-from .watching import Layer, watched
+from .watching import Layer, WrongAtAnyWidth, watched
 
 _GLOBAL_GENERATOR = threading.RLock()  # a module's own initialisation draws from it
 TRIAL_SEED = 0x5EED_0F_7E57  # one that no `build` would choose
@@ -68,7 +68,7 @@ class Runner:
         with torch.enable_grad():  # build may train its module
             module = self.build(width)
         if not isinstance(module, nn.Module):
-            raise ValueError(f"build must return an nn.Module; got {type(module).__name__}")
+            raise WrongAtAnyWidth(f"build must return an nn.Module; got {type(module).__name__}")
         return module.to(device, torch.float64 if self.in_float64 else None)
 
     def _floats(self, module: nn.Module) -> torch.dtype:

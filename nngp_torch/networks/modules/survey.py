@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .arguments import Signature
 from .recording import Recorder
 from .running import Runner, as_a_trial, cause_of
-from .watching import OUTPUT
+from .watching import OUTPUT, WrongAtAnyWidth
 
 # Tried in turn, since `build` may want a width that its heads divide, or the reverse.
 _TRIAL_WIDTHS = 64, 128, 96, 256, 768, 120, 840, 1024
@@ -71,9 +71,9 @@ def _first_that_works(
         for runner in runners:
             try:
                 return runner, width, _shapes(runner, x, width)
+            except WrongAtAnyWidth:
+                raise
             except Exception as error:  # build may refuse a width in any way
-                if str(error).startswith(("layers:", "build must")):
-                    raise
                 errors.append(error)
     # Whole numbers were tried as floats and as integers, and either error may be the telling one.
     firsts = errors[: len(runners) // 2]

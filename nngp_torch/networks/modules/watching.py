@@ -15,6 +15,10 @@ OUTPUT = "output"
 _LISTS = nn.ModuleList, nn.ModuleDict
 
 
+class WrongAtAnyWidth(ValueError):
+    """`layers` or `build` is at fault, so there is no use in trying other widths or dtypes."""
+
+
 @dataclass(frozen=True)
 class Layer(Generic[Seen]):
     h: Seen  # its neurons
@@ -79,9 +83,11 @@ def watched(
     known = dict(module.named_modules(remove_duplicate=False))
     if missing := [name for name in names or () if name not in known and name != OUTPUT]:
         if missing[0].partition("#")[0] in known:
-            raise ValueError(f"layers: drop the # from {missing[0]!r}; a name gives all its calls")
+            raise WrongAtAnyWidth(
+                f"layers: drop the # from {missing[0]!r}; a name gives all its calls"
+            )
         listed = ", ".join(list(filter(None, known))[:40])
-        raise ValueError(f"layers: the module has no {missing[0]!r}; it has {listed}")
+        raise WrongAtAnyWidth(f"layers: the module has no {missing[0]!r}; it has {listed}")
     inputs: dict[str, tuple[Seen, Any] | None] = {}
     calls: list[tuple[str, Layer[Seen], Tensor]] = []
 
@@ -117,7 +123,7 @@ def _by_name(
 ) -> dict[str, Layer[Seen]]:
     if names is not None:
         if silent := [name for name in names if name not in dict(calls)]:
-            raise ValueError(f"layers: {silent[0]!r} never runs, or gives no tensor")
+            raise WrongAtAnyWidth(f"layers: {silent[0]!r} never runs, or gives no tensor")
         calls = [call for name in names for call in calls if call[0] == name]
     layers, counts = {}, Counter[str]()
     for name, layer in calls:
