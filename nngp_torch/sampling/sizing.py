@@ -16,10 +16,11 @@ class Limits(NamedTuple):
     stored: int  # numbers in all the layers of a block
 
 
-LIMITS = {"cpu": Limits(2**18, 16, 2**12, 2**25), "cuda": Limits(2**26, 1, 2**20, 2**30)}
+LIMITS = {"cpu": Limits(2**19, 8, 2**12, 2**25), "cuda": Limits(2**26, 1, 2**20, 2**30)}
 _BYTES_FOR_LIMITS = 24 * 2**30  # a GPU with less free memory gets smaller blocks
 _OBSERVERS_ROOM = 16  # float64 kernels and their temporaries take this many times the packed ones'
 _LEAST_LARGE_BLOCK = 16  # merging large kernels costs as much as drawing a few networks
+_GROUPS_IN_A_BLOCK = 8
 _MOST_IN_A_GROUP, _LEAST_GROUPS = 16, 32
 # With fewer inputs groups gain less, so they are used only where the errors hardly notice.
 _LEAST_GROUPED_POINTS, _LEAST_GROUPS_OF_FEW_POINTS = 16, 256
@@ -76,7 +77,8 @@ class Sizing:
             by_memory = 4 * limits.stored // (of_neurons + self._kernel_entries)
             by_time = 256 * limits.tile // largest
             least = min(_LEAST_LARGE_BLOCK, self.points // _LEAST_LARGE_BLOCK, by_memory, by_time)
-            block = max(block, least, 4 * self.group)
+            groups = _GROUPS_IN_A_BLOCK if self.group > 1 else 4
+            block = max(block, least, groups * self.group)
         batch = self.group * max(1, batch // self.group)
         return batch, batch * max(1, int(block // batch))
 

@@ -12,7 +12,7 @@ from ...workers import exact_arithmetic, run_in_order
 
 Tile = tuple[slice, slice]
 
-_CPU_SIDE, _GPU_SIDE = 448, 4096
+_CPU_SIDE, _GPU_SIDE = 640, 4096
 _LAYERS_AT_FULL_TILE = 128  # a tile holds every layer's result, so with more it shrinks
 BYTES_FOR_AN_ENTRY = 80  # about ten arrays are alive at a time
 
