@@ -124,7 +124,8 @@ def test_closed_forms_and_integrals_agree_to_third_order(name):
 
 
 def test_second_derivatives_across_tiles(device, monkeypatch):
-    monkeypatch.setattr(tiling, "_GPU_SIDE", tiling._CPU_SIDE)
+    for side in ("_CPU_SIDE", "_GPU_SIDE"):
+        monkeypatch.setattr(tiling, side, 448)
     assert len(tiling.tiles(500, 500, True, torch.device(device))) > 1
     x, weights = normal_inputs(500, 3).to(device), normal_inputs(500, 500).to(device)
     x[470] = x[3]
